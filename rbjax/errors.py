@@ -1,0 +1,48 @@
+"""The error that bad input raises, and the checks on single values that every layer shares."""
+
+import numbers
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+
+
+class InputError(ValueError):
+    """Input that rbjax cannot use. The message names the cause, the place and the remedy."""
+
+
+def choose(what: str, name: object, valid: Iterable[str]) -> str:
+    """The valid name that `name` spells, whatever its letter case and its choice of - or _."""
+
+    def plain(text: str) -> str:
+        return text.strip().lower().replace("-", "_").replace(" ", "_")
+
+    options = {plain(option): option for option in valid}
+    if isinstance(name, str) and plain(name) in options:
+        return options[plain(name)]
+    raise InputError(f"Unknown {what} {name!r}. Use one of: {', '.join(options.values()) or '(none)'}.")
+
+
+def whole_number(what: str, value: object, least: int, most: int) -> int:
+    """A count given as 1000000, 1e6, "1e6" or "1_000_000"."""
+    try:
+        number = Decimal(str(value))
+        if number.is_finite() and least <= number <= most and number == int(number):
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise InputError(f"{what} must be a whole number from {least:,} to {most:,}, but got {value!r}.")
+
+
+def real_number(what: str, value: object, least: float, most: float, *, ends: str = "[]") -> float:
+    """A number in an interval, whose `ends` are closed (square) or open (round)."""
+    try:
+        # By way of text, so that a float32 0.29 stays 0.29.
+        number = float(value if isinstance(value, numbers.Rational) else str(value))
+    except (ValueError, OverflowError):
+        number = float("nan")
+    above = number >= least if ends[0] == "[" else number > least
+    below = number <= most if ends[1] == "]" else number < most
+    if isinstance(value, bool) or not (above and below):
+        raise InputError(
+            f"{what} must be a number in {ends[0]}{least:g}, {most:g}{ends[1]}, but got {value!r}."
+        )
+    return number

@@ -1,0 +1,70 @@
+"""Problems as .json and .npz files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rbjax import instances, storage
+from rbjax.errors import InputError, choose
+from rbjax.problems.model import Problem, RestlessBandit, WeaklyCoupledMDP
+
+SUFFIXES = (".json", ".npz")
+_SHARED_KEYS = ("transitions", "rewards", "population", "fractions")
+_BANDIT_KEYS = ("budget_fraction", "constraint")
+_COUPLED_KEYS = ("costs", "budgets_per_arm")
+
+
+def load(source: storage.PathLike, /, **parameters: object) -> Problem:
+    """The problem in a .json or .npz file, or the built-in one of that name with `parameters`."""
+    path = Path(source).expanduser()
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        if suffix or len(path.parts) > 1:
+            raise InputError(f"{path} is not a problem file: its name must end in .json or .npz.")
+        return instances.build(str(source), parameters)
+    if parameters:
+        raise InputError(
+            f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead."
+        )
+    data: dict[str, Any]
+    if suffix == ".json":
+        data = storage.read_json(path)
+    else:
+        data = {key: array if array.ndim else array[()] for key, array in storage.read_arrays(path).items()}
+    try:
+        return from_dict(data, name=path.stem)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def from_dict(data: Mapping[str, Any], name: str) -> Problem:
+    values = {choose("key", key, _SHARED_KEYS + _BANDIT_KEYS + _COUPLED_KEYS): data[key] for key in data}
+    if len(values) < len(data):
+        raise InputError(f"One key is spelled in two ways among: {', '.join(data)}. Keep one of them.")
+    coupled = any(key in values for key in _COUPLED_KEYS)
+    if coupled and any(key in values for key in _BANDIT_KEYS):
+        raise InputError(
+            "Give either budget_fraction and constraint (a restless bandit), "
+            "or costs and budgets_per_arm (a weakly coupled MDP), not keys of both."
+        )
+    for key in ("transitions", "rewards", *(_COUPLED_KEYS if coupled else ["budget_fraction"])):
+        if key not in values:
+            raise InputError(f"The key {key!r} is missing. Add it.")
+    return (WeaklyCoupledMDP if coupled else RestlessBandit)(**values, name=name)
+
+
+def save(problem: Problem, path: storage.PathLike) -> None:
+    """Writes a file that `load` reads. JSON has one row of numbers a line, for editing."""
+    path = Path(path).expanduser()
+    if choose("file ending", path.suffix, SUFFIXES) == ".npz":
+        storage.write_arrays(path, problem.to_dict())
+        return
+    entries = [f'  "{key}": {_rows(value, "  ")}' for key, value in problem.to_dict().items()]
+    storage.write_text(path, "{\n" + ",\n".join(entries) + "\n}\n")
+
+
+def _rows(value: Any, margin: str) -> str:
+    if getattr(value, "ndim", 0) < 2:
+        return storage.to_json(value, indent=None)
+    inner = margin + "  "
+    return "[\n" + ",\n".join(inner + _rows(row, inner) for row in value) + f"\n{margin}]"

@@ -1,0 +1,1 @@
+"""Problems: their types, checks, files and built-in instances."""

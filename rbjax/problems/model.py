@@ -1,0 +1,290 @@
+"""One model for every problem: M kinds of arm, S states, A actions and K budgets.
+
+A restless bandit is the case A = 2, K = 1, in which action 1 costs one unit.
+"""
+
+import copy
+import hashlib
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax.errors import InputError, choose, real_number
+from rbjax.problems import validation
+
+CONSTRAINTS = ("at_most", "exactly")
+POPULATIONS = ("types", "individuals")
+
+
+class Problem:
+    """What `RestlessBandit` and `WeaklyCoupledMDP` share. Problems are immutable.
+
+    `P` [M, S, A, S], `r` [M, S, A] and `c` [K, M, S, A] always have the M axis. `transitions`,
+    `rewards` and `costs` have the shapes that the user gave.
+    """
+
+    P: np.ndarray
+    r: np.ndarray
+    c: np.ndarray
+    budgets_per_arm: np.ndarray
+    fractions: np.ndarray
+    constraint: str
+    population: str | None
+    name: str
+
+    def _set(self, **values: Any) -> None:
+        for value in values.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"Problems are immutable, so {name} cannot be set. Make a new problem.")
+
+    def _set_arms(
+        self, transitions: object, rewards: object, population: object, fractions: object, actions: int | None
+    ) -> None:
+        typed = population is not None
+        self._set(population=choose("population", population, POPULATIONS) if typed else None)
+        self._set(P=validation.transition_array(transitions, typed=typed, actions=actions))
+        shape = self.P.shape[:3]
+        r = validation.shaped("rewards", rewards, shape[not typed :], f"[{'M, ' * typed}S, A]")
+        shares = np.full(self.types, 1 / self.types)
+        if fractions is not None:
+            if self.population != "types":
+                raise InputError("fractions needs population 'types'. Set that, or remove fractions.")
+            shares = validation.shaped("fractions", fractions, (self.types,), "[M]")
+            shares = validation.distributions("fractions", shares)
+        self._set(r=r.reshape(shape), fractions=shares)
+
+    def _with(self, **values: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).pop("fingerprint", None)
+        changed._set(**values)
+        return changed
+
+    @property
+    def types(self) -> int:
+        return self.P.shape[0]
+
+    @property
+    def states(self) -> int:
+        return self.P.shape[1]
+
+    @property
+    def actions(self) -> int:
+        return self.P.shape[2]
+
+    @property
+    def transitions(self) -> np.ndarray:
+        return self.as_given(self.P)
+
+    @property
+    def rewards(self) -> np.ndarray:
+        return self.as_given(self.r)
+
+    @property
+    def costs(self) -> np.ndarray:
+        return self.c if self.population else self.c[:, 0]
+
+    @cached_property
+    def unit_cost(self) -> bool:
+        """Whether the one budget counts the arms that take action 1 of two."""
+        return self.actions == 2 and len(self.c) == 1 and bool((self.c == [0, 1]).all())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two problems just when they are the same mathematically."""
+        digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
+        for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()
+
+    def as_given(self, array: np.ndarray) -> np.ndarray:
+        """Drops the leading M axis, unless the problem was stated with one."""
+        return array if self.population else array[0]
+
+    def budgets(self, arms: int) -> np.ndarray:
+        """What N arms may spend in a step, for each budget."""
+        total = self.budgets_per_arm * arms
+        # The tolerance is for products such as 0.29 × 100 = 28.999…
+        return np.minimum(np.floor(total * (1 + 1e-14)), arms) if self.unit_cost else total
+
+    def first(self, arms: int) -> Self:
+        """The problem from which the policy for N arms is made."""
+        if self.population != "individuals" or arms == self.types:
+            return self
+        if arms > self.types:
+            raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
+        return self._with(
+            P=self.P[:arms], r=self.r[:arms], c=self.c[:, :arms], fractions=np.full(arms, 1 / arms)
+        )
+
+    def type_counts(self, arms: int) -> np.ndarray:
+        """Whole arms of each kind, by largest remainder."""
+        shares = self.fractions * arms
+        counts = np.floor(shares + 1e-9).astype(np.int64)
+        counts[np.argsort(counts - shares, kind="stable")[: arms - counts.sum()]] += 1
+        return counts
+
+    def arm_types(self, arms: int) -> np.ndarray:
+        """The kind of each arm, in the user's order."""
+        counts = self.first(arms).type_counts(arms)
+        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    def as_simulated(self, arms: int) -> Self:
+        """The problem with the population and budgets that N arms really have: its LP is the valid bound."""
+        problem = self.first(arms)
+        budgets = problem.budgets(arms) / arms if self.unit_cost else self.budgets_per_arm
+        return problem._with(fractions=problem.type_counts(arms) / arms, budgets_per_arm=budgets)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys and values of the problem's file."""
+        data: dict[str, Any] = {"transitions": self.transitions, "rewards": self.rewards}
+        if self.population:
+            data["population"] = self.population
+        if self.population == "types":
+            data["fractions"] = self.fractions
+        return data
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "fingerprint": self.fingerprint,
+            "types": self.types,
+            "states": self.states,
+            "actions": self.actions,
+            "budgets_per_arm": self.budgets_per_arm.tolist(),
+            "constraint": self.constraint,
+        }
+
+    def __repr__(self) -> str:
+        budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm)
+        kinds = f"{self.types:,} {self.population}, " if self.population else ""
+        return (
+            f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {self.actions} actions, "
+            f"{self.constraint} {budgets} per arm)"
+        )
+
+
+class RestlessBandit(Problem):
+    """Arms with a passive action 0 and an active action 1, of which ⌊αN⌋ may be active at a step.
+
+    `transitions[s][a][s']` and `rewards[s][a]` take a leading M axis when `population` is given.
+    """
+
+    def __init__(
+        self,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        budget_fraction: float,
+        constraint: str = "at_most",
+        *,
+        population: str | None = None,
+        fractions: ArrayLike | None = None,
+        name: str = "problem",
+    ) -> None:
+        self._set_arms(transitions, rewards, population, fractions, actions=2)
+        self._set(c=np.broadcast_to([0.0, 1.0], (1, *self.r.shape)), name=name)
+        self._set(**_budget(budget_fraction, constraint))
+
+    @classmethod
+    def from_matrices(
+        cls,
+        *,
+        passive: ArrayLike,
+        active: ArrayLike,
+        rewards: ArrayLike | None = None,
+        passive_rewards: ArrayLike | None = None,
+        active_rewards: ArrayLike | None = None,
+        **options: Any,
+    ) -> Self:
+        """From one [S, S] matrix per action, with `rewards` [S, 2] or one vector of rewards per action."""
+        rest = validation.numeric("passive", passive)
+        if rest.ndim < 2 or rest.shape[-1] != rest.shape[-2] or rest.size == 0:
+            raise InputError(f"passive has shape {list(rest.shape)}, but must be a square matrix.")
+        work = validation.shaped("active", active, rest.shape, "the shape of passive")
+        matrices = [validation.distributions("passive", rest), validation.distributions("active", work)]
+        vectors = {"passive_rewards": passive_rewards, "active_rewards": active_rewards}
+        if any((vector is None) == (rewards is None) for vector in vectors.values()):
+            raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
+        if rewards is None:
+            rewards = np.stack(
+                [validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1
+            )
+        return cls(np.stack(matrices, axis=-2), rewards, **options)
+
+    @property
+    def budget_fraction(self) -> float:
+        return float(self.budgets_per_arm[0])
+
+    def replace(self, *, budget_fraction: float | None = None, constraint: str | None = None) -> Self:
+        """The same arms under another budget."""
+        fraction = self.budget_fraction if budget_fraction is None else budget_fraction
+        return self._with(**_budget(fraction, constraint or self.constraint))
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"budget_fraction": self.budget_fraction, "constraint": self.constraint}
+
+
+class WeaklyCoupledMDP(Problem):
+    """Arms with A actions, whose `costs[k][s][a]` may total N × `budgets_per_arm[k]` at a step.
+
+    Action 0 must be free. With `population`, an M axis comes before S in every array.
+    """
+
+    def __init__(
+        self,
+        transitions: ArrayLike,
+        rewards: ArrayLike,
+        costs: ArrayLike,
+        budgets_per_arm: ArrayLike,
+        *,
+        population: str | None = None,
+        fractions: ArrayLike | None = None,
+        name: str = "problem",
+    ) -> None:
+        self._set_arms(transitions, rewards, population, fractions, actions=None)
+        budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
+        if budgets.ndim != 1 or budgets.size == 0:
+            raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")
+        validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
+        axes = f"[K, {'M, ' * bool(population)}S, A]"
+        c = validation.shaped("costs", costs, (len(budgets), *self.rewards.shape), axes)
+        validation.reject("costs", c, c < 0, "A cost cannot be negative: model a gain as a reward.")
+        paid_rest = (c > 0) & (np.arange(self.actions) == 0)
+        validation.reject("costs", c, paid_rest, "Action 0 must be free, since refused arms take it.")
+        self._set(c=c.reshape(-1, *self.r.shape), budgets_per_arm=budgets, constraint="at_most", name=name)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
+
+
+def with_budget(problem: Problem, budget_fraction: float | None, constraint: str | None = None) -> Problem:
+    """The problem with the overrides that were given."""
+    if budget_fraction is None and constraint is None:
+        return problem
+    if not isinstance(problem, RestlessBandit):
+        raise InputError(
+            f"budget_fraction and constraint apply to restless bandits, and {problem.name} is a weakly "
+            "coupled MDP. Change its budgets_per_arm instead."
+        )
+    return problem.replace(budget_fraction=budget_fraction, constraint=constraint)
+
+
+def require_problem(problem: object) -> Problem:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"Expected a problem, but got {problem!r:.60}. Use rbjax.load(name or path), "
+            "rbjax.RestlessBandit(...) or rbjax.WeaklyCoupledMDP(...)."
+        )
+    return problem
+
+
+def _budget(fraction: object, constraint: object) -> dict[str, Any]:
+    return {
+        "budgets_per_arm": np.array([real_number("budget_fraction", fraction, 0, 1)]),
+        "constraint": choose("constraint", constraint, CONSTRAINTS),
+    }

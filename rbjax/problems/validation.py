@@ -1,0 +1,119 @@
+"""Checks on users' arrays. Each error names the entry at fault."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax.errors import InputError
+
+MAX_STATES = 5_000
+MAX_TYPES = 1_000_000
+MAX_ENTRIES = 200_000_000
+MAX_ARMS = 2_000_000_000
+MAX_MAGNITUDE = 1e100
+
+
+def entry(name: str, index: ArrayLike) -> str:
+    return name + "".join(f"[{i}]" for i in np.ravel(index))
+
+
+def numeric(name: str, values: object) -> np.ndarray:
+    """A private float64 copy of `values`, all finite."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{_ragged(name, values)}. Give every row the same length.") from None
+    if array.size > MAX_ENTRIES:
+        raise InputError(f"{name} has {array.size:,} entries, and the limit is {MAX_ENTRIES:,}.")
+    if array.dtype.kind not in "biuf":
+        for index, item in np.ndenumerate(np.asarray(values, dtype=object)):
+            if not isinstance(item, int | float) or abs(item) > MAX_MAGNITUDE:
+                raise InputError(f"{entry(name, index)} is {item!r:.40}. Replace it with a real number.")
+    array = np.array(array, dtype=np.float64, order="C")
+    reject(name, array, ~(np.abs(array) <= MAX_MAGNITUDE), f"Use finite numbers up to {MAX_MAGNITUDE:g}.")
+    return array
+
+
+def reject(name: str, array: np.ndarray, wrong: np.ndarray, remedy: str) -> None:
+    """Raises an error for the first entry that `wrong` marks."""
+    if wrong.any():
+        index = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise InputError(f"{entry(name, index)} is {array[index]:g}. {remedy}")
+
+
+def shaped(name: str, values: object, shape: tuple[int, ...], axes: str) -> np.ndarray:
+    array = numeric(name, values)
+    if array.shape != shape:
+        hint = " It looks transposed." if array.shape[::-1] == shape else ""
+        raise InputError(
+            f"{name} has shape {list(array.shape)}, but this problem needs {axes} = {list(shape)}.{hint}"
+        )
+    return array
+
+
+def distributions(name: str, array: np.ndarray) -> np.ndarray:
+    """Checks that the last axis holds probabilities, and normalises rows that are off by rounding."""
+    reject(name, array, array < -1e-12, "A probability cannot be negative.")
+    array = np.maximum(array, 0.0)
+    sums = array.sum(axis=-1, keepdims=True)
+    error = np.abs(sums[..., 0] - 1)
+    suspects = np.asarray(error > 1e-5)
+    wrong = error[suspects] > _rounding_allowance(array[suspects])
+    if wrong.any():
+        index = tuple(np.argwhere(suspects)[wrong.argmax()])
+        swapped = array.ndim > 1 and np.allclose(array.sum(axis=-2 if array.ndim == 2 else -3), 1)
+        hint = " The columns do sum to 1, so the matrix is probably transposed." if swapped else ""
+        raise InputError(
+            f"{entry(name, index)} sums to {sums[index][0]:.6g}, not 1. "
+            f"Correct these probabilities (rounding to three or more decimals is allowed).{hint}"
+        )
+    # Rows that are already right stay bit for bit, so that saving and loading changes nothing.
+    return np.where(np.abs(sums - 1) > 1e-14, array / sums, array)
+
+
+def transition_array(values: object, *, typed: bool, actions: int | None) -> np.ndarray:
+    """Transitions as [M, S, A, S]. `actions` is the A that the kind of problem fixes, if any."""
+    array = numeric("transitions", values)
+    layout = f"[{'M, ' * typed}S, {actions or 'A'}, S]"
+    problem = f"transitions has shape {list(array.shape)}, but the layout is {layout}"
+    if array.ndim == 4 and not typed:
+        raise InputError(f"{problem}. For M kinds of arm, set population to 'types' or 'individuals'.")
+    if array.ndim != 3 + typed or array.size == 0:
+        raise InputError(f"{problem}: transitions[s][a][s'].")
+    first, middle, last = array.shape[-3:]
+    if first != last and middle == last:
+        raise InputError(
+            f"{problem}. It looks like [A, S, S]: swap those two axes, as in P.swapaxes(-3, -2)."
+        )
+    if first != last or middle != (actions or middle):
+        raise InputError(f"{problem}: transitions[s][a][s'].")
+    if last > MAX_STATES:
+        raise InputError(f"transitions has {last:,} states, and the limit is {MAX_STATES:,}.")
+    if typed and len(array) > MAX_TYPES:
+        raise InputError(f"transitions has {len(array):,} kinds of arm, and the limit is {MAX_TYPES:,}.")
+    return distributions("transitions", array).reshape(-1, first, middle, last)
+
+
+def _rounding_allowance(rows: np.ndarray) -> np.ndarray:
+    """How far each row's sum can be from 1 through the decimals that its entries were cut to."""
+    allowance = np.zeros_like(rows)
+    for decimals in (6, 5, 4, 3):
+        allowance[np.abs(rows - rows.round(decimals)) <= 1e-7 * rows] = 0.5 * 10.0**-decimals
+    # An entry may also have been rounded to zero.
+    unseen = allowance.min(axis=-1, initial=1.0)
+    return np.minimum((allowance * (rows > 0)).sum(axis=-1) + unseen, 0.025) + 1e-5
+
+
+def _ragged(name: str, values: object) -> str:
+    level = [(name, values)]
+    while level:
+        sizes = [len(item) if isinstance(item, list | tuple | np.ndarray) else None for _, item in level]
+        for (place, _), size in zip(level, sizes, strict=True):
+            if size != sizes[0]:
+                return f"{place} has {size or 'no'} entries where {level[0][0]} has {sizes[0] or 'none'}"
+        level = [
+            (f"{place}[{i}]", child)
+            for place, item in level
+            if isinstance(item, list | tuple | np.ndarray)
+            for i, child in enumerate(item)
+        ]
+    return f"{name} is not a rectangular array"

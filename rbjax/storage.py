@@ -1,0 +1,126 @@
+"""Reading and writing data files. Nothing is unpickled, and no write is left half done."""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+
+from rbjax.errors import InputError
+
+MAX_TEXT_BYTES = 500 * 10**6
+MAX_UNPACKED_BYTES = 2 * 10**9
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: Path) -> str:
+    with _reading(path, "UTF-8 text"):
+        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with _reading(path, "JSON"):
+        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+        data = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold one JSON object, {{...}}, but holds a {type(data).__name__}.")
+    return data
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    with _reading(path, "a NumPy .npz file of plain arrays"), zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_UNPACKED_BYTES)
+        arrays = {}
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+        return arrays
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on disk."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is intact. "
+            "Free some space or choose another place, then run again."
+        ) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def to_json(data: object, indent: int | None = 2) -> str:
+    """Strict JSON: arrays become lists, and numbers that are not finite become null."""
+    return json.dumps(_plain(data), indent=indent, ensure_ascii=False, allow_nan=False)
+
+
+def _plain(data: object) -> object:
+    if isinstance(data, np.ndarray | np.generic):
+        return data.tolist() if data.dtype.kind == "f" and np.isfinite(data).all() else _plain(data.tolist())
+    if isinstance(data, dict):
+        return {key: _plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise ValueError(f"the key {key!r} appears twice")
+        data[key] = value
+    return data
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} holds {size:,} bytes, and the limit for this kind of file is {limit:,}.")
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
+    except (
+        ValueError,
+        RuntimeError,
+        EOFError,
+        MemoryError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InputError(f"Cannot read {path} as {kind}: {error}. Correct it or save it again.") from None
