@@ -1,0 +1,1 @@
+"""The single-arm LP and the Markov chains that its policy induces."""

@@ -1,0 +1,57 @@
+"""Average-reward policy iteration for a batch of arms (Puterman, *Markov Decision Processes*, 9.2)."""
+
+import numpy as np
+
+from rbjax.relaxation.chains import Factored
+
+_TOLERANCE = 1e-13
+
+
+class PolicyIteration:
+    """Solves the same arms for one reward after another, starting each time from the last policy."""
+
+    def __init__(self, transitions: np.ndarray, actions: np.ndarray) -> None:
+        self.transitions, self.actions = transitions, actions.copy()
+        self.factored = Factored.of(self.chosen(transitions))
+
+    def chosen(self, values: np.ndarray, arms: np.ndarray | None = None) -> np.ndarray:
+        """`values` [M, S, A, ...] at the current policy's actions."""
+        arms = np.arange(len(values)) if arms is None else arms
+        return values[arms[:, None], np.arange(values.shape[1]), self.actions[arms]]
+
+    def solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The optimal gain and relative values, each [M, S], for `rewards` [M, S, A]."""
+        count, states, _ = rewards.shape
+        gains, values = np.empty((2, count, states))
+        arms = np.arange(count)
+        # Improvement can take one pass per state. Past that, only rounding is being chased.
+        for _ in range(2 * states + 50):
+            part = slice(None) if len(arms) == count else arms
+            factored, transitions = self.factored[part], self.transitions[part]
+            gain, value = factored.solve(self.chosen(rewards, arms)[..., None])
+            gains[part], values[part] = gain[..., 0], value[..., 0]
+            score = rewards[part] + expected(transitions, values[part])
+            if not factored.unichain.all():
+                reach = expected(transitions, gains[part])
+                slack = 1e-11 * np.abs(gains[part]).max(axis=1)[:, None, None]
+                score[reach < reach.max(axis=-1, keepdims=True) - slack] = -np.inf
+            best = score.argmax(axis=-1)
+            top, held = (
+                np.take_along_axis(score, a[..., None], -1)[..., 0] for a in (best, self.actions[part])
+            )
+            better = top - held > _TOLERANCE * (np.abs(top) + np.abs(values[part]).max(axis=1, keepdims=True))
+            # A rise in gain must come before any rise in value, or the iteration can cycle.
+            stranded = np.isinf(held)
+            better &= stranded | ~stranded.any(axis=1, keepdims=True)
+            self.actions[part] = np.where(better, best, self.actions[part])
+            arms = arms[better.any(axis=1)]
+            if not len(arms):
+                break
+            self.factored[arms] = Factored.of(self.chosen(self.transitions, arms))
+        return gains, values
+
+
+def expected(transitions: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """[M, S, A]: the mean of `values` [M, S] at the next state."""
+    count, states, actions, _ = transitions.shape
+    return (transitions.reshape(count, -1, states) @ values[..., None]).reshape(count, states, actions)

@@ -1,0 +1,144 @@
+"""Finite Markov chains, batched over a leading axis. Multichain and periodic ones are handled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+_LONGEST_DOUBLING = 50
+
+
+def under(policy: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Averages `values` [M, S, A, ...] over the actions of `policy` [M, S, A]."""
+    return np.einsum("msa,msa...->ms...", policy, values)
+
+
+def generator(transitions: np.ndarray) -> np.ndarray:
+    """P − I for [M, S, ..., S], with the diagonal summed from the rest, so that rates of 1e-9 survive."""
+    result, diagonal = transitions.copy(), np.arange(transitions.shape[-1])
+    result[:, diagonal, ..., diagonal] = 0
+    result[:, diagonal, ..., diagonal] = -np.moveaxis(result.sum(axis=-1), 1, 0)
+    return result
+
+
+def recurrent_classes(chains: np.ndarray) -> np.ndarray:
+    """[M, S]: the lowest state of each state's recurrent class, or −1 for a transient state."""
+    count, states, _ = chains.shape
+    if chains.all():
+        return np.zeros((count, states), np.intp)
+    graph = _graph(chains)
+    components, labels = csgraph.connected_components(graph, connection="strong")
+    lowest = np.empty(components, np.intp)
+    lowest[labels[::-1]] = np.arange(count * states)[::-1] % states
+    sources, targets = labels[graph.row], labels[graph.col]
+    lowest[sources[sources != targets]] = -1
+    return lowest[labels].reshape(count, states)
+
+
+def periods(chains: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """[M]: the longest period among each chain's recurrent classes."""
+    count, states, _ = chains.shape
+    if chains.all():
+        return np.ones(count, np.intp)
+    graph = _graph(chains * (classes >= 0)[..., None])
+    roots = np.flatnonzero(classes == np.arange(states))
+    depth = csgraph.dijkstra(graph.tocsr(), indices=roots, unweighted=True, min_only=True)
+    result = np.zeros((count, states), np.intp)
+    lag = (depth[graph.row] + 1 - depth[graph.col]).astype(np.intp)
+    np.gcd.at(result, (graph.row // states, classes.ravel()[graph.row]), lag)
+    return result.max(axis=1)
+
+
+@dataclass
+class Factored:
+    """Chains ready for Poisson's equation g + h = r + P·h, with h = 0 at the lowest state of each class.
+
+    `inverse` inverts I − P after the column of each such state is replaced by its class's indicator.
+    """
+
+    chains: np.ndarray
+    classes: np.ndarray
+    inverse: np.ndarray
+
+    @classmethod
+    def of(cls, chains: np.ndarray) -> "Factored":
+        classes = recurrent_classes(chains)
+        states = np.arange(chains.shape[-1])
+        matrix = np.where((classes == states)[:, None], classes[..., None] == states, -generator(chains))
+        return cls(chains, classes, np.linalg.inv(matrix))
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Factored":
+        return Factored(self.chains[index], self.classes[index], self.inverse[index])
+
+    def __setitem__(self, index: np.ndarray, other: "Factored") -> None:
+        self.chains[index], self.classes[index], self.inverse[index] = (
+            other.chains,
+            other.classes,
+            other.inverse,
+        )
+
+    @property
+    def roots(self) -> np.ndarray:
+        return self.classes == np.arange(self.classes.shape[1])
+
+    @property
+    def unichain(self) -> np.ndarray:
+        return self.roots.sum(axis=1) == 1
+
+    def stationary(self) -> np.ndarray:
+        """[M, S]: the stationary distributions of all classes, side by side. Positive on every class."""
+        mass = (self.roots[:, None].astype(float) @ self.inverse)[:, 0]
+        return np.where(self.classes >= 0, np.maximum(mass, 1e-200), 0.0)
+
+    def solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gain and the relative values of `rewards` [M, S, F], each of the same shape."""
+        roots, recurrent = self.roots[..., None], (self.classes >= 0)[..., None]
+        solution = self.inverse @ rewards
+        if self.unichain.all():
+            gain = np.broadcast_to((solution * roots).sum(axis=1, keepdims=True), rewards.shape)
+        else:
+            gain = np.take_along_axis(solution, self.classes[..., None], axis=1) * recurrent
+            gain = np.where(recurrent, gain, self.inverse @ (self.chains @ gain * ~recurrent))
+        return gain, self.inverse @ (rewards - gain) * ~roots
+
+    def limit(self) -> np.ndarray:
+        """[M, S, S]: the long-run average of Pᵗ."""
+        return self.solve(np.broadcast_to(np.eye(self.chains.shape[-1]), self.chains.shape))[0]
+
+
+def mixing_time(chains: np.ndarray, limit: np.ndarray) -> int | None:
+    """The first t at which every row of every Pᵗ is within 1/e of `limit` in L1; None past 2⁵⁰."""
+
+    def mixed(powers: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.abs(powers - targets).sum(axis=-1).max(axis=-1) <= 1 / np.e
+
+    def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        result = left @ right
+        result[result < 1e-100] = 0  # Subnormal numbers slow matrix products a hundredfold.
+        return result / result.sum(axis=-1, keepdims=True)
+
+    if mixed(np.eye(chains.shape[-1]), limit).all():
+        return 0
+    # The distance never grows with t, so double and then bisect, keeping only the slowest chains.
+    squares = [chains]
+    while not (done := mixed(squares[-1], limit)).all():
+        if len(squares) > _LONGEST_DOUBLING:
+            return None
+        if done.any():
+            squares, limit = [square[~done] for square in squares], limit[~done]
+        squares.append(product(squares[-1], squares[-1]))
+    if len(squares) == 1:
+        return 1
+    power, steps = squares[-2], 2 ** (len(squares) - 2)
+    for exponent in reversed(range(len(squares) - 2)):
+        if not mixed(further := product(power, squares[exponent]), limit).all():
+            power, steps = further, steps + 2**exponent
+    return steps + 1
+
+
+def _graph(chains: np.ndarray) -> sparse.coo_array:
+    count, states, _ = chains.shape
+    sources, targets = np.nonzero(chains.reshape(-1, states))
+    edges = (sources.astype(np.int32), (sources // states * states + targets).astype(np.int32))
+    return sparse.coo_array((np.ones(len(sources)), edges), shape=(count * states,) * 2)

@@ -1,0 +1,75 @@
+"""The linear programs, in cvxpy with HiGHS: a simplex solver returns a vertex when the optimum is tied."""
+
+import warnings
+
+import numpy as np
+from scipy import sparse
+
+from rbjax.problems.model import Problem
+from rbjax.relaxation.chains import generator
+
+_OPTIONS = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
+
+class SolverFailure(ArithmeticError):
+    """HiGHS found no optimum."""
+
+
+def solve_direct(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies y [M, S, A] and prices [K], from one LP over all kinds of arm."""
+    types, states, actions = problem.r.shape
+    rates = generator(problem.P).reshape(types, -1, states).swapaxes(1, 2)
+    # HiGHS takes small entries for zeros, so each row is scaled up to its largest.
+    largest = np.abs(rates).max(axis=-1, keepdims=True)
+    flow = sparse.block_diag([sparse.csr_array(block) for block in rates / np.where(largest > 0, largest, 1)])
+    mass = sparse.kron(sparse.eye(types), np.ones((1, states * actions)))
+    equalities = sparse.vstack([flow, mass]).tocsr()
+    targets = np.r_[np.zeros(types * states), np.ones(types)]
+    weights = problem.fractions[:, None, None]
+    rewards, costs = (weights * problem.r).ravel(), (weights * problem.c).reshape(len(problem.c), -1)
+    y, prices, reduced = _maximise(problem, rewards, costs, equalities, targets)
+    free = prices * costs.max(axis=1) <= 1e-10 * np.ptp(rewards)
+    if problem.constraint == "at_most" and free.any():
+        # Among the optima, spend least: an arm that acts for nothing would starve the others.
+        optimal = (reduced <= 1e-10) | (y > 0)
+        equalities = sparse.vstack([equalities, costs[~free]]).tocsc()[:, optimal]
+        targets = np.r_[targets, costs[~free] @ y]
+        spending = costs[free].sum(axis=0)[optimal]
+        y[optimal] = _maximise(problem, -spending, costs[:, optimal], equalities, targets)[0]
+    return np.where(y > 1e-14, y, 0).reshape(problem.r.shape), prices
+
+
+def solve_master(problem: Problem, rewards: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The best mixture of plans with `rewards` [J] and `costs` [K, J], and the prices."""
+    weights, prices, _ = _maximise(problem, rewards, costs, np.ones((1, len(rewards))), np.ones(1))
+    return np.maximum(weights, 0), prices
+
+
+def _maximise(
+    problem: Problem, rewards: np.ndarray, costs: np.ndarray, equalities: object, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The solution, the budgets' prices, and the reduced costs as a share of the rewards' range."""
+    import cvxpy
+
+    reward_scale, cost_scale = np.ptp(rewards) or np.abs(rewards).max() or 1.0, costs.max(axis=1)
+    cost_scale = np.where(cost_scale > 0, cost_scale, 1)
+    y = cvxpy.Variable(len(rewards))
+    use, limits = (costs / cost_scale[:, None]) @ y, problem.budgets_per_arm / cost_scale
+    budget, positive = use == limits if problem.constraint == "exactly" else use <= limits, y >= 0
+    program = cvxpy.Problem(
+        cvxpy.Maximize(rewards / reward_scale @ y), [equalities @ y == targets, budget, positive]
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Every solution is verified afterwards.
+            program.solve(solver=cvxpy.HIGHS, **_OPTIONS)
+    except (cvxpy.SolverError, ValueError) as error:
+        raise SolverFailure(str(error)) from None
+    if program.status != cvxpy.OPTIMAL:
+        raise SolverFailure(program.status)
+    prices = budget.dual_value * reward_scale / cost_scale + 0.0
+    return (
+        np.array(y.value),
+        prices if problem.constraint == "exactly" else np.maximum(prices, 0),
+        positive.dual_value,
+    )
