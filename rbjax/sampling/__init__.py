@@ -1,0 +1,1 @@
+"""Random words, and the draws that are made from them."""

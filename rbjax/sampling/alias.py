@@ -1,0 +1,54 @@
+"""Walker's alias method in integers: one 32-bit word and one lookup per draw.
+
+Probabilities are rounded to multiples of 2⁻³², each by less than that, and a zero stays zero.
+The low bits of a word pick a column and the high bits decide between it and its alias. An entry holds
+the threshold in its high bits and the alias in its low bits.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.sampling.fusion import lookup, stage
+
+_ENTRIES_AT_ONCE = 2**17
+
+
+def columns_for(outcomes: int) -> int:
+    return max(2, 1 << (outcomes - 1).bit_length())
+
+
+def alias_table(probabilities: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """[rows, columns] of uint32, for distributions along the last axis."""
+    rows = probabilities.reshape(-1, probabilities.shape[-1])
+    table = np.empty((len(rows), columns or columns_for(rows.shape[1])), np.uint32)
+    height = max(1, _ENTRIES_AT_ONCE // table.shape[1])
+    for top in range(0, len(rows), height):
+        table[top : top + height] = _entries(rows[top : top + height], table.shape[1])
+    return table
+
+
+def draw(table: jax.Array, rows: jax.Array, words: jax.Array) -> jax.Array:
+    """An outcome (uint32) from each of `rows`."""
+    columns = table.shape[1]
+    column = words & (columns - 1)
+    entry = stage(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
+    return jnp.where((words | (columns - 1)) < entry, column, entry & (columns - 1))
+
+
+def _entries(rows: np.ndarray, columns: int) -> np.ndarray:
+    """Lays all deficits end to end beside all excesses; each short column borrows where it begins."""
+    edges = np.cumsum(rows, axis=1)
+    weights = np.zeros((len(rows), columns), np.int64)
+    weights[:, : rows.shape[1]] = np.diff(np.rint(edges / edges[:, -1:] * 2**32), prepend=0)
+    keep, capacity = weights.ravel(), 2**32 // columns
+    short, tall = np.flatnonzero(keep < capacity), np.flatnonzero(keep >= capacity)
+    deficits = np.concatenate([[0], np.cumsum(capacity - keep[short])])
+    excesses = np.cumsum(keep[tall] - capacity)
+    alias = np.empty_like(keep)
+    alias[short] = tall[np.searchsorted(excesses, deficits[:-1], side="right")]
+    # A tall column that lent more than its excess is short in turn, and borrows from the next.
+    overdraft = deficits[np.searchsorted(deficits, excesses)] - excesses
+    alias[tall] = np.where(overdraft > 0, np.roll(tall, -1), tall)
+    keep[tall] = (capacity - overdraft) % capacity
+    return (keep * columns + (alias & (columns - 1))).reshape(-1, columns)

@@ -1,0 +1,192 @@
+"""Binomial and hypergeometric draws in float64, for counts up to billions.
+
+Both laws are odds^k / Π (offset ± k)!, so one sampler serves them: inversion where the mean is small,
+and elsewhere the ratio of uniforms with Stadlober's table-mountain hat (J. Comput. Appl. Math. 31, 1990).
+Factorials enter only as ratios, in a form that does not cancel.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.sampling.fusion import stage
+from rbjax.sampling.streams import word_pairs
+
+_SMALL_MEAN = 12
+_LONGEST_INVERSION = 80  # Past this, less than 1e-35 of the mass is left.
+_ATTEMPTS = 256
+MAX_ROWS = 2**32 // _ATTEMPTS
+_TABULATED = 8
+_SIGNS = (1, -1, -1, 1)
+
+
+class _Law(NamedTuple):
+    """P(k) ∝ (good/bad)^k / Π (offset + sign·k)! on 0 ≤ k ≤ top."""
+
+    good: jax.Array | float
+    bad: jax.Array | float
+    offsets: tuple[jax.Array, ...]
+    top: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+    mode: jax.Array
+    log_zero: Callable[[], jax.Array]
+
+
+class Source(NamedTuple):
+    """Where draws of shape [..., R] take their words: `key` is [2, R], and each row has its own number."""
+
+    key: jax.Array
+    step: jax.Array
+    first_row: jax.Array | int = 0
+
+
+def binomial(source: Source, trials: jax.Array, chance: jax.Array) -> jax.Array:
+    chance = jnp.clip(jnp.broadcast_to(chance, trials.shape), 0, 1)
+    p = jnp.minimum(chance, 1 - chance)
+    law = _Law(
+        good=p,
+        bad=1 - p,
+        offsets=(jnp.zeros_like(trials), trials),
+        top=trials,
+        mean=trials * p,
+        variance=trials * p * (1 - p),
+        mode=jnp.floor((trials + 1) * p),
+        log_zero=lambda: trials * _log_ratio(jnp.ones_like(p), -p),
+    )
+    drawn = _sample(source, law)
+    return jnp.where(chance > 0.5, trials - drawn, drawn)
+
+
+def hypergeometric(source: Source, good: jax.Array, bad: jax.Array, sample: jax.Array) -> jax.Array:
+    """The number of good items among `sample` drawn without replacement."""
+    total = good + bad
+    rarer, fewer = jnp.minimum(good, bad), jnp.minimum(sample, total - sample)
+    small, large = jnp.minimum(rarer, fewer), jnp.maximum(rarer, fewer)
+    mean = small * large / jnp.maximum(total, 1)
+    law = _Law(
+        good=1.0,
+        bad=1.0,
+        offsets=(jnp.zeros_like(total), small, large, total - small - large),
+        top=small,
+        mean=mean,
+        variance=mean * (total - small) * (total - large) / jnp.maximum(total * (total - 1), 1),
+        mode=jnp.floor((small + 1) * (large + 1) / (total + 2)),
+        log_zero=lambda: jnp.subtract(
+            *stage(_log_factorial_ratio(jnp.stack([total - large, total]))(-small))
+        ),
+    )
+    drawn = _sample(source, law)
+    drawn = jnp.where(fewer < sample, rarer - drawn, drawn)
+    return jnp.where(good > bad, sample - drawn, drawn)
+
+
+def hat_width(variance: jax.Array) -> jax.Array:
+    return 2 * math.sqrt(2 / math.e) * jnp.sqrt(variance + 0.5) + 3 - 2 * math.sqrt(3 / math.e)
+
+
+def _sample(source: Source, law: _Law) -> jax.Array:
+    rows = jnp.arange(law.top.size // law.top.shape[-1], dtype=jnp.uint32).reshape(*law.top.shape[:-1], 1)
+
+    def uniforms(attempt: jax.Array | int) -> list[jax.Array]:
+        pair = word_pairs(
+            source.key, (rows + jnp.uint32(source.first_row)) * _ATTEMPTS + attempt, source.step
+        )
+        return [(word.astype(jnp.float64) + 0.5) * 2.0**-32 for word in pair]
+
+    small, large = (law.mean > 0) & (law.mean < _SMALL_MEAN), law.mean >= _SMALL_MEAN
+    drawn = lax.cond(small.any(), lambda: _invert(law, small, *uniforms(0)), lambda: jnp.zeros_like(law.top))
+    return lax.cond(large.any(), lambda: _reject(law, jnp.where(large, -1, drawn), uniforms), lambda: drawn)
+
+
+def _invert(law: _Law, wanted: jax.Array, coarse: jax.Array, fine: jax.Array) -> jax.Array:
+    def advance(state: tuple) -> tuple:
+        k, drawn, mass, left = state
+        above, below = law.good, law.bad
+        for sign, offset in zip(_SIGNS, law.offsets, strict=False):
+            above, below = (above, below * (offset + k + 1)) if sign > 0 else (above * (offset - k), below)
+        mass = mass * above / below
+        return k + 1, drawn + (left > 0), mass, left - mass
+
+    mass = jnp.exp(law.log_zero())
+    left = jnp.where(wanted, coarse + (fine - 0.5) * 2.0**-32 - mass, -1)
+    state = (jnp.float64(0), jnp.zeros_like(mass), mass, left)
+    state = lax.while_loop(lambda held: (held[3] > 0).any() & (held[0] < _LONGEST_INVERSION), advance, state)
+    return jnp.minimum(state[1], law.top)
+
+
+def _reject(law: _Law, drawn: jax.Array, uniforms: Callable[[jax.Array], list[jax.Array]]) -> jax.Array:
+    """Fills in the entries of `drawn` that are negative."""
+    signs = np.reshape(_SIGNS[: len(law.offsets)], (-1, *[1] * drawn.ndim)).astype(float)
+    ratios = _log_factorial_ratio(stage(jnp.stack(law.offsets) + signs * law.mode))
+    log_odds, width = _log(jnp.asarray(law.good / law.bad)), hat_width(law.variance)
+
+    def attempt(state: tuple) -> tuple:
+        turn, drawn = state
+        height, across = uniforms(turn)
+        k = stage(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
+        log_mass = (k - law.mode) * log_odds + sum(stage(ratios(signs * (k - law.mode))))
+        accepted = (k >= 0) & (k <= law.top) & (2 * _log(height) <= log_mass)
+        return turn + 1, jnp.where((drawn < 0) & accepted, k, drawn)
+
+    state = (jnp.uint32(0), drawn)
+    return lax.while_loop(lambda held: (held[1] < 0).any() & (held[0] < _ATTEMPTS), attempt, state)[1]
+
+
+def _log_factorial_ratio(base: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    """The function d ↦ log(base! / (base + d)!)."""
+    slope, remainder = _log(base + 1) - 1, _stirling_remainder(base)
+
+    def ratio(d: jax.Array) -> jax.Array:
+        return (
+            remainder - _stirling_remainder(base + d) - d * slope - (base + d + 0.5) * _log_ratio(base + 1, d)
+        )
+
+    return ratio
+
+
+def _stirling_remainder(n: jax.Array) -> jax.Array:
+    """log n! − [(n + ½)·log(n + 1) − (n + 1) + ½·log 2π]."""
+    x = 1 / (n + 1)
+    y = x * x
+    result = x * (
+        1 / 12 - y * (1 / 360 - y * (1 / 1260 - y * (1 / 1680 - y * (1 / 1188 - y * 691 / 360360))))
+    )
+    for small in range(_TABULATED):
+        leading = (small + 0.5) * math.log(small + 1) - (small + 1) + math.log(2 * math.pi) / 2
+        result = jnp.where(n == small, math.lgamma(small + 1) - leading, result)
+    return result
+
+
+def _log(x: jax.Array) -> jax.Array:
+    exponent = _nearest_exponent(x)
+    mantissa = x * _power_of_two(-exponent)
+    return exponent * math.log(2) + _twice_artanh((mantissa - 1) / (mantissa + 1))
+
+
+def _log_ratio(base: jax.Array, change: jax.Array) -> jax.Array:
+    """log(1 + change/base) to full relative precision. XLA's own float64 logarithms do not vectorise."""
+    exponent = _nearest_exponent((base + change) / base)
+    scaled = base * _power_of_two(exponent)
+    return exponent * math.log(2) + _twice_artanh((base - scaled + change) / (base + scaled + change))
+
+
+def _nearest_exponent(x: jax.Array) -> jax.Array:
+    return (lax.bitcast_convert_type((x * math.sqrt(2)).astype(jnp.float32), jnp.int32) >> 23) - 127
+
+
+def _power_of_two(exponent: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type((exponent + 127) << 23, jnp.float32).astype(jnp.float64)
+
+
+def _twice_artanh(z: jax.Array) -> jax.Array:
+    """For |z| ≤ 0.172."""
+    square, series = z * z, jnp.zeros_like(z)
+    for odd in range(19, 0, -2):
+        series = series * square + 2 / odd
+    return z * series

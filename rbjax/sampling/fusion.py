@@ -1,0 +1,55 @@
+"""Where one compiled loop ends and the next begins.
+
+XLA fuses all it can. That suits a GPU. On a CPU a table lookup stops the whole fused loop from
+vectorising, and a fused value is computed again for each use, so there the steps are cut into stages.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+
+T = TypeVar("T")
+
+_staged = ContextVar("staged", default=False)
+
+
+@contextmanager
+def staging(enabled: bool) -> Iterator[None]:
+    """Turns `stage` on or off for the code that is traced inside."""
+    token = _staged.set(enabled)
+    try:
+        yield
+    finally:
+        _staged.reset(token)
+
+
+def is_staging() -> bool:
+    return _staged.get()
+
+
+def stage(values: T) -> T:
+    """The same values, written to memory first if staging is on."""
+    return jax.lax.optimization_barrier(values) if is_staging() else values
+
+
+@jax.custom_batching.custom_vmap
+def anywhere(flag: jax.Array) -> jax.Array:
+    """Under `vmap`, whether the flag is set in any replication.
+
+    A loop that is harmless once finished can run on this, and so spare `vmap` masking all that it carries.
+    """
+    return flag
+
+
+@anywhere.def_vmap
+def _anywhere_batched(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return anywhere(flags.any(axis=0)), False
+
+
+def lookup(table: jax.Array, index: jax.Array) -> jax.Array:
+    """`table[index]` for indices that are known to be in range."""
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

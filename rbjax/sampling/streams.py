@@ -1,0 +1,75 @@
+"""Counter-based random words: each is a function of (seed, N, replication, purpose, step, arm).
+
+The generator is Threefry-2x32 with 13 rounds, the fewest that pass BigCrush in Salmon, Moraes, Dror
+and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (SC11). It runs on NumPy and JAX arrays alike.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.sampling.fusion import is_staging, stage
+
+GENERATOR = "threefry2x32-13"
+POLICY_STREAMS = 8
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+class Purpose(IntEnum):
+    """Independent streams within one replication. A policy has the numbers from `POLICY` on."""
+
+    MOVES = 0
+    POLICY = 1
+    SPLITS = POLICY + POLICY_STREAMS
+    TIES = SPLITS + 1
+    WIDENING = SPLITS + 2
+
+
+def threefry(key: Any, first: Any, second: Any, rounds: int = 13) -> tuple[Any, Any]:
+    """Two words for the counter (`first`, `second`). All are uint32, and `key` has a leading axis of 2."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
+    first, second = first + schedule[0], second + schedule[1]
+    for done in range(1, rounds + 1):
+        turn = _ROTATIONS[(done - 1) % 8]
+        first = first + second
+        second = ((second << turn) | (second >> (32 - turn))) ^ first
+        if done % 4 == 0:
+            added = done // 4
+            first, second = first + schedule[added % 3], second + (schedule[(added + 1) % 3] + added)
+    return first, second
+
+
+def replication_keys(seed: int, arms: int, replications: Any) -> np.ndarray:
+    """[2, R]: the root key of each replication."""
+    base = np.random.SeedSequence(seed, spawn_key=(arms,)).generate_state(2)
+    return subkey(base[:, None], np.asarray(replications, np.uint32))
+
+
+def subkey(key: Any, number: Any) -> Any:
+    """An independent key for each number."""
+    xp = np if isinstance(key, np.ndarray) else jnp
+    return xp.stack(threefry(key, xp.asarray(number, np.uint32), np.uint32(0), rounds=20))
+
+
+def word_pairs(key: jax.Array, lanes: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Two words for each of `lanes` at a step."""
+    pair = threefry(key, lanes.astype(jnp.uint32), step.astype(jnp.uint32))
+    if not is_staging():
+        return pair
+    # XLA would run the generator once for each output, so both words leave as the bits of one complex
+    # number. A 64-bit integer would halve the vector width.
+    packed = stage(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in pair)))
+    return lax.bitcast_convert_type(packed.real, jnp.uint32), lax.bitcast_convert_type(
+        packed.imag, jnp.uint32
+    )
+
+
+def words(key: jax.Array, count: int, step: jax.Array) -> jax.Array:
+    """[count] words at a step."""
+    first, second = word_pairs(key, jnp.arange((count + 1) // 2, dtype=jnp.uint32), step)
+    return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
