@@ -1,12 +1,36 @@
 """The error that bad input raises, and the checks on single values that every layer shares."""
 
 import numbers
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 
 
 class InputError(ValueError):
     """Input that rbjax cannot use. The message names the cause, the place and the remedy."""
+
+
+class ResultWarning(UserWarning):
+    """Something to know before a result is trusted. It is also listed in the result's `warnings`."""
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Turns an error in code that the user wrote into one message that says where it arose."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = [
+            frame
+            for frame in traceback.extract_tb(error.__traceback__)
+            if "site-packages" not in frame.filename
+        ]
+        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        first_line = str(error).partition("\n")[0]
+        raise InputError(f"{what} failed{place}: {type(error).__name__}: {first_line}") from error
 
 
 def choose(what: str, name: object, valid: Iterable[str]) -> str:

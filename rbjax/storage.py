@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import tomllib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -21,10 +22,10 @@ MAX_UNPACKED_BYTES = 2 * 10**9
 PathLike = str | os.PathLike[str]
 
 
-def read_text(path: Path) -> str:
-    with _reading(path, "UTF-8 text"):
+def read_toml(path: Path) -> dict[str, Any]:
+    with _reading(path, "TOML in UTF-8"):
         _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
-        return path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -79,16 +80,17 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def to_json(data: object, indent: int | None = 2) -> str:
     """Strict JSON: arrays become lists, and numbers that are not finite become null."""
-    return json.dumps(_plain(data), indent=indent, ensure_ascii=False, allow_nan=False)
+    return json.dumps(plain(data), indent=indent, ensure_ascii=False, allow_nan=False)
 
 
-def _plain(data: object) -> object:
-    if isinstance(data, np.ndarray | np.generic):
-        return data.tolist() if data.dtype.kind == "f" and np.isfinite(data).all() else _plain(data.tolist())
+def plain(data: Any) -> Any:
+    if hasattr(data, "__array__"):
+        data = np.asarray(data)
+        return data.tolist() if data.dtype.kind == "f" and np.isfinite(data).all() else plain(data.tolist())
     if isinstance(data, dict):
-        return {key: _plain(value) for key, value in data.items()}
+        return {key: plain(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return [_plain(value) for value in data]
+        return [plain(value) for value in data]
     return None if isinstance(data, float) and not math.isfinite(data) else data
 
 

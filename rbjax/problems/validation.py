@@ -50,6 +50,18 @@ def shaped(name: str, values: object, shape: tuple[int, ...], axes: str) -> np.n
     return array
 
 
+def states(name: str, values: object, arms: int, count: int) -> np.ndarray:
+    """One of `count` states for each arm."""
+    array = shaped(name, values, (arms,), "[N]")
+    reject(
+        name,
+        array,
+        (array != array.round()) | (array < 0) | (array >= count),
+        f"The states are 0 to {count - 1}.",
+    )
+    return array.astype(np.int32)
+
+
 def distributions(name: str, array: np.ndarray) -> np.ndarray:
     """Checks that the last axis holds probabilities, and normalises rows that are off by rounding."""
     reject(name, array, array < -1e-12, "A probability cannot be negative.")

@@ -1,0 +1,83 @@
+"""Follow the Virtual Advice (Hong, Xie, Chen and Wang, NeurIPS 2023).
+
+Each arm has a virtual twin that starts from μ and follows the single-arm policy with no budget. The arm
+asks for its twin's action, and is protected while it shares its twin's state. When state and action both
+agree the two move together, and otherwise independently. An arm's tag is its twin's state.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+from rbjax.policies.interface import Controller, require_bandit
+from rbjax.policies.ranked import RankedRule, for_each, merging
+from rbjax.policies.single_arm import Following
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem
+from rbjax.relaxation.solution import relax
+from rbjax.sampling import alias
+from rbjax.sampling.fusion import stage
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FTVA(Following):
+    """Each arm copies a virtual twin that has no budget."""
+
+    def build(self, problem: Problem) -> Controller:
+        require_bandit(problem, "FTVA", identical=True)
+        mu = relax(problem).y.sum(axis=-1).ravel()
+        twin_moves = alias.alias_table(np.vstack([problem.P.reshape(-1, problem.states), mu]))
+        return TwinRule.of(self.probabilities(problem), mu=mu, twin_moves=twin_moves)
+
+
+class TwinRule(RankedRule):
+    """The last row of `twin_moves` draws from μ."""
+
+    mu: np.ndarray
+    twin_moves: np.ndarray
+
+    def asker(self, state: Any, tag: Any) -> Any:
+        return tag
+
+    def protected(self, state: Any, tag: Any) -> Any:
+        return state == tag
+
+    def init(self, states: jax.Array, step: Step) -> Any:
+        """The row from which each twin draws its next state, and whether it moves with its arm instead."""
+        return jnp.full(step.width, 2 * step.states, jnp.int16), jnp.zeros(step.width, bool)
+
+    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        rows, together = memory
+        twins = stage(
+            jnp.where(together, states, alias.draw(self.twin_moves, rows, step.words(1)).astype(jnp.int32))
+        )
+        actions, ideal = self.decide(states, twins, step)
+        return actions, ((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
+
+    @property
+    def tags(self) -> int:
+        return len(self.mu)
+
+    def draws(self, branches: int) -> int:
+        return 2 * self.tags * branches
+
+    def first_tags(self) -> np.ndarray:
+        return self.mu
+
+    def moves(self, problem: Problem) -> list[sparse.csr_array]:
+        """Sorts pairs into those apart and those together, moves the real arms, and then the twins."""
+        size, move = self.tags, problem.P.reshape(-1, problem.states)
+        twin, state, ideal, action = np.indices((size, size, 2, 2))
+        twin_row = np.where(_together(state, twin, action, ideal), 2 * size, 2 * twin + ideal)
+        sort = merging(twin_row * 2 * size + 2 * state + action, (2 * size + 1) * 2 * size)
+        apart = sparse.kron(sparse.csr_array(move), sparse.eye_array(size), format="csr")
+        along = merging(np.arange(size) * (size + 1), size * size)
+        return [sort, for_each(2 * size + 1, move), sparse.vstack([apart, along], format="csr")]
+
+
+def _together(state: Any, twin: Any, action: Any, ideal: Any) -> Any:
+    return (state == twin) & (action == ideal)

@@ -1,0 +1,117 @@
+"""The ID policy, and its twin with a fresh random order at each step.
+
+Each arm draws an ideal action from the single-arm policy. The longest prefix of the order whose ideal
+actions fit every limit takes them. The rest take action 0, or action 1 if too many wanted to be passive.
+Hong, Xie, Chen and Wang, arXiv 2402.05689; with K budgets, Zhang, Hong and Wang, arXiv 2502.06072.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.policies.interface import Controller
+from rbjax.policies.ranked import RankedRule
+from rbjax.policies.single_arm import Following, ideal_actions
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem
+from rbjax.sampling import bits
+from rbjax.sampling.alias import alias_table
+from rbjax.sampling.fusion import lookup, stage
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ID(Following):
+    """Grants ideal actions in ID order. Arms of several kinds are shuffled first, unless `shuffle` is off."""
+
+    shuffle: bool = True
+
+    def build(self, problem: Problem) -> Controller:
+        policy = self.probabilities(problem)
+        return IdRule(policy, alias_table(policy), shuffle=bool(self.shuffle) and problem.types > 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RandomTiebreak(Following):
+    """Grants ideal actions in a new random order at each step."""
+
+    def build(self, problem: Problem) -> Controller:
+        policy = self.probabilities(problem)
+        return RankedRule.of(policy) if problem.unit_cost else RandomOrderRule(policy, alias_table(policy))
+
+
+class _PrefixRule(Controller):
+    feasible_by_construction = True
+
+    policy: np.ndarray
+    table: np.ndarray
+
+    def followed(self) -> np.ndarray:
+        return self.policy
+
+
+class IdRule(_PrefixRule):
+    shuffle: bool = field(metadata={"static": True})
+
+    def init(self, states: jax.Array, step: Step) -> Any:
+        """The arms in the order of service, and each arm's place in it."""
+        if not self.shuffle:
+            return ()
+        places = jnp.arange(step.width, dtype=jnp.int32)
+        order = lax.sort((jnp.where(step.present, step.words(1), jnp.uint32(2**32 - 1)), places))[1]
+        return order, jnp.zeros_like(order).at[order].set(places)
+
+    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)
+        rows = stage(step.rows(states, ideal))
+        if self.shuffle:
+            rows = stage(lookup(rows, memory[0]))
+        blocks = jnp.pad(rows, (0, -step.width % bits.LANES)).reshape(-1, bits.LANES)
+        block, room, _ = _first_overflow(
+            lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits
+        )
+        lane, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
+        cut = stage(jnp.where(exceeded.any(), block * bits.LANES + lane, step.width))
+        refusal = exceeded[1].astype(jnp.int32) if step.unit_cost else 0
+        return jnp.where(self.places(memory, step) < cut, ideal, refusal), memory
+
+    def places(self, memory: Any, step: Step) -> jax.Array:
+        return memory[1] if self.shuffle else super().places(memory, step)
+
+
+def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The first row of `costs` that does not fit, the room left before it, and the limits it exceeds."""
+    spent = stage(jnp.cumsum(stage(costs), axis=0))
+    row = stage(jnp.minimum((spent <= limits).all(axis=1).sum(dtype=jnp.int32), len(costs) - 1))
+    return row, limits - spent[row] + costs[row], spent[row] > limits
+
+
+class RandomOrderRule(_PrefixRule):
+    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        """Reveals only as much of the order as it takes: coin flips halve the arms still undecided."""
+        ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)
+        costs = stage(lookup(step.costs, stage(step.rows(states, ideal))))
+        present = bits.marked(step.present)
+
+        def cost_of(masks: jax.Array) -> jax.Array:
+            return bits.weigh(masks, costs)
+
+        def halve(held: tuple) -> tuple:
+            granted, undecided, room, turn = held
+            front = undecided & bits.coin_flips(step.stream(1), len(present), step.clock, turn)
+            left = room - cost_of(front)
+            fits = (left >= 0).all()
+            granted, undecided = (
+                jnp.where(fits, granted | front, granted),
+                jnp.where(fits, undecided ^ front, front),
+            )
+            return granted, undecided, jnp.where(fits, left, room), turn + 1
+
+        # The undecided arms never all fit, so the last one left is the first to be refused.
+        undecided = jnp.where((cost_of(present) <= step.limits).all(), 0, present)
+        start = (present ^ undecided, undecided, step.limits, jnp.uint32(0))
+        granted = lax.while_loop(lambda held: bits.size(held[1]) > 1, halve, start)[0]
+        return jnp.where(bits.unpack(granted, step.width) > 0, ideal, 0), memory

@@ -1,0 +1,83 @@
+"""The policy interface. A `Policy` holds options; building it for a problem gives a `Controller`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.errors import InputError, users_code
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem
+
+
+class Policy(ABC):
+    @abstractmethod
+    def build(self, problem: Problem) -> "Controller":
+        """Does the work that needs the problem, once and on the host."""
+
+
+@dataclass_transform(frozen_default=True)
+class Controller(Policy):
+    """A policy ready to run under `jit`. Subclasses become frozen dataclasses and pytrees.
+
+    Fields are traced, so that new numbers do not recompile. Mark any other field with
+    `dataclasses.field(metadata={"static": True})`. A controller is also a policy that builds itself.
+    """
+
+    # Engines check every step of a controller against the budgets, unless it cannot overspend.
+    feasible_by_construction: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+
+    def build(self, problem: Problem) -> "Controller":
+        return self
+
+    def init(self, states: jax.Array, step: Step) -> Any:
+        """The memory before the first step: any pytree of arrays."""
+        return ()
+
+    @abstractmethod
+    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        """Each arm's action, and the new memory."""
+
+    def followed(self) -> np.ndarray | None:
+        """The single-arm policy [M, S, A] that the arms try to follow, if there is one."""
+        return None
+
+    def places(self, memory: Any, step: Step) -> jax.Array:
+        """Each arm's ID, by which traces sort the arms."""
+        return jnp.arange(step.width, dtype=jnp.int32)
+
+
+def build(policy: Policy, problem: Problem) -> Controller:
+    """`policy.build`, checked."""
+    name = type(policy).__name__
+    with users_code(f"{name}.build"):
+        controller = policy.build(problem)
+    if not isinstance(controller, Controller):
+        raise InputError(f"{name}.build must return a Controller, but returned {controller!r:.60}.")
+    for leaf in jax.tree.leaves(controller):
+        if np.asarray(leaf).dtype.kind not in "biuf":
+            raise InputError(
+                f"{type(controller).__name__} has a field that holds {leaf!r:.60}, which is not a number or an "
+                'array. Declare it with dataclasses.field(metadata={"static": True}).'
+            )
+    return controller
+
+
+def require_bandit(
+    problem: Problem, user: str, *, identical: bool = False, remedy: str = "Use id or random_tiebreak."
+) -> None:
+    if not problem.unit_cost:
+        raise InputError(
+            f"{user} needs a restless bandit (two actions, and one budget that counts active arms), "
+            f"and {problem.name} is not one. {remedy}"
+        )
+    if identical and problem.types > 1:
+        raise InputError(
+            f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}"
+        )

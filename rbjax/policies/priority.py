@@ -1,0 +1,130 @@
+"""Priority policies: activate arms by a score of their state, ties at random.
+
+Under `at_most`, a state whose score is below zero is never activated.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax import indices
+from rbjax.errors import InputError, real_number
+from rbjax.policies.interface import Controller, Policy, require_bandit
+from rbjax.policies.ranked import RankedRule
+from rbjax.problems import validation
+from rbjax.problems.model import Problem
+
+_ROUNDING = 1e-11
+
+
+class PriorityRule(RankedRule):
+    def followed(self) -> None:
+        return None
+
+
+class Scoring(Policy):
+    """A priority policy. Subclass it and define `state_scores` to get every engine for your own index."""
+
+    @abstractmethod
+    def state_scores(self, problem: Problem) -> ArrayLike:
+        """[S], or [M, S] if the problem has a population."""
+
+    def build(self, problem: Problem) -> Controller:
+        require_bandit(problem, type(self).__name__)
+        scores, shape = np.asarray(self.state_scores(problem), float), problem.rewards.shape[:-1]
+        if scores.shape != shape:
+            raise InputError(
+                f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}."
+            )
+        validation.reject("scores", scores, np.isnan(scores), "A score must be a number.")
+        wanted = scores.reshape(problem.r.shape[:2]) >= 0
+        return PriorityRule.of(np.stack([~wanted, wanted], axis=-1).astype(float), scores)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Priority(Scoring):
+    """By `order`, a list of states with the most urgent first, or by `scores`.
+
+    States that `order` leaves out are activated only when `exactly` forces it.
+    """
+
+    order: ArrayLike | None = None
+    scores: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        if (self.order is None) == (self.scores is None):
+            raise InputError(
+                "The priority policy needs either an order or scores: Priority(order=[3, 2, 1, 0]) in Python, "
+                "or --order 3,2,1,0 on the command line."
+            )
+
+    def state_scores(self, problem: Problem) -> ArrayLike:
+        if self.scores is not None:
+            return validation.numeric("scores", self.scores)
+        order = validation.numeric("order", self.order)
+        if order.ndim != 1:
+            raise InputError(f"order has shape {list(order.shape)}, but must be a list of states.")
+        unknown = ~np.isin(order, np.arange(problem.states))
+        validation.reject("order", order, unknown, f"The states are 0 to {problem.states - 1}.")
+        repeated = np.ones(len(order), bool)
+        repeated[np.unique(order, return_index=True)[1]] = False
+        validation.reject("order", order, repeated, "List each state once.")
+        scores = np.full(problem.rewards.shape[:-1], -1.0)
+        scores[..., order.astype(int)] = np.arange(len(order), 0, -1)
+        return scores
+
+
+@dataclass(frozen=True)
+class LPIndex(Scoring):
+    """By the advantage of acting at the LP's price (Gast, Gaujal and Yan, 2023)."""
+
+    def state_scores(self, problem: Problem) -> np.ndarray:
+        return without_rounding(indices.lp(problem).values, problem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whittle(Scoring):
+    """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable."""
+
+    discount: float = 1.0
+
+    def __post_init__(self) -> None:
+        real_number("discount", self.discount, 0, 1, ends="(]")
+
+    def state_scores(self, problem: Problem) -> np.ndarray:
+        result = indices.whittle(problem.transitions, problem.rewards, discount=self.discount)
+        if not np.all(result.indexable):
+            raise InputError(
+                f"{problem.name} has no Whittle index. {result.message} Use lp_index, which always exists."
+            )
+        return without_rounding(result.values, problem)
+
+
+@dataclass(frozen=True)
+class Myopic(Scoring):
+    """By the immediate gain r(s, 1) − r(s, 0)."""
+
+    def state_scores(self, problem: Problem) -> np.ndarray:
+        return without_rounding(problem.rewards[..., 1] - problem.rewards[..., 0], problem)
+
+
+@dataclass(frozen=True)
+class UniformRandom(Scoring):
+    """Activates B arms chosen uniformly at random."""
+
+    def state_scores(self, problem: Problem) -> np.ndarray:
+        return np.zeros(problem.rewards.shape[:-1])
+
+
+def without_rounding(scores: np.ndarray, problem: Problem) -> np.ndarray:
+    """Makes scores equal, or zero, where only rounding sets them apart."""
+    levels, places = np.unique(np.append(scores, 0.0), return_inverse=True)
+    # The median, because one prohibitive penalty must not blur all the other scores.
+    paid = np.abs(problem.r[problem.r != 0])
+    scale = (np.median(paid) if len(paid) else 0) + np.minimum(np.abs(levels[1:]), np.abs(levels[:-1]))
+    apart = np.r_[True, np.diff(levels) > _ROUNDING * scale]
+    cluster = np.cumsum(apart) - 1
+    merged = np.where(cluster == cluster[places[-1]], 0.0, levels[apart][cluster])
+    return merged[places[:-1]].reshape(scores.shape)

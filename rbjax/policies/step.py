@@ -1,0 +1,97 @@
+"""What a policy is told at each step."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rbjax.errors import InputError
+from rbjax.sampling import bits, streams
+from rbjax.sampling.streams import POLICY_STREAMS, Purpose
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Step:
+    """One replication at one step. Arrays over arms have `width` entries, the first `arms` of them real.
+
+    `costs` [M·S·A, K] and `limits` [K] are integers in a common unit, so that sums are exact. A restless
+    bandit has two limits: on the active arms, and on the passive ones (N − B under `exactly`, else N).
+    """
+
+    arms: jax.Array
+    limits: jax.Array
+    types: jax.Array | None
+    keys: jax.Array
+    costs: jax.Array
+    clock: jax.Array
+    width: int = field(metadata={"static": True})
+    states: int = field(metadata={"static": True})
+    actions: int = field(metadata={"static": True})
+    unit_cost: bool = field(metadata={"static": True})
+
+    @property
+    def time(self) -> jax.Array:
+        """0 at the first `act`, burn-in included."""
+        return self.clock.astype(jnp.int32) - 1
+
+    @property
+    def budget(self) -> jax.Array:
+        """B, in a restless bandit."""
+        return self.limits[0]
+
+    @property
+    def present(self) -> jax.Array:
+        """Which entries are real arms. The actions of the others are ignored."""
+        return jnp.arange(self.width, dtype=jnp.int32) < self.arms
+
+    def flat(self, states: jax.Array) -> jax.Array:
+        """Each arm's index into a table over (kind, state)."""
+        return states if self.types is None else self.types * self.states + states
+
+    def rows(self, states: jax.Array, actions: jax.Array) -> jax.Array:
+        """Each arm's index into a table over (kind, state, action)."""
+        return self.flat(states) * self.actions + actions.astype(jnp.int32)
+
+    def stream(self, number: int) -> jax.Array:
+        if not 0 <= number < POLICY_STREAMS:
+            raise InputError(
+                f"A policy has streams 0 to {POLICY_STREAMS - 1}, not {number}. Use step.key() for more."
+            )
+        return self.keys[:, Purpose.POLICY + number]
+
+    def words(self, stream: int = 0) -> jax.Array:
+        """A random uint32 for each arm: the same within a step and stream, and independent otherwise."""
+        return streams.words(self.stream(stream), self.width, self.clock)
+
+    def uniform(self, stream: int = 0) -> jax.Array:
+        """A random float32 in [0, 1) for each arm, from `words`."""
+        return (self.words(stream) >> 8).astype(jnp.float32) * 2.0**-24
+
+    def key(self) -> jax.Array:
+        """A fresh key for `jax.random`. It uses the second last stream."""
+        data = streams.subkey(self.stream(POLICY_STREAMS - 2), self.clock)
+        return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+    def activate(self, preferences: list[jax.Array], wanted: jax.Array) -> jax.Array:
+        """Actions that activate `wanted` arms, or as near as the limits allow.
+
+        Arms are taken by each mask of `preferences` in turn. Ties are broken at random, by the last stream.
+        """
+        count = jnp.clip(wanted, self.arms - self.limits[1], self.limits[0])
+        chosen = bits.choose(
+            bits.marked(self.present), preferences, count, self.stream(POLICY_STREAMS - 1), self.clock
+        )
+        return bits.unpack(chosen, self.width).astype(jnp.int32)
+
+    def top(self, scores: jax.Array) -> jax.Array:
+        """Actions that activate the B arms of highest score, ties at random.
+
+        Scores are compared as int32 if they are integers, and otherwise as float32.
+        """
+        if jnp.issubdtype(scores.dtype, jnp.floating):
+            signed = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
+            scores = jnp.where(signed < 0, -(signed & (2**31 - 1)), signed)
+        ordered = lax.bitcast_convert_type(scores.astype(jnp.int32), jnp.uint32) ^ jnp.uint32(2**31)
+        return self.activate(list(bits.planes(ordered, 32)), self.budget)
