@@ -1,0 +1,1 @@
+"""The simulation engines. All are exact in distribution; they differ in what they hold and what it costs."""

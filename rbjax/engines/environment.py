@@ -1,0 +1,89 @@
+"""N arms that users drive themselves."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from rbjax.engines import dynamics
+from rbjax.engines.limits import cost_table
+from rbjax.engines.start import parse_start
+from rbjax.errors import InputError, whole_number
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem, require_problem
+from rbjax.sampling.alias import alias_table
+
+
+class State(NamedTuple):
+    """`states` holds each arm's state. The rest is the random stream and the place in it."""
+
+    states: jax.Array
+    keys: jax.Array
+    clock: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Tables:
+    moves: Any
+    starts: dynamics.Starts
+    rewards: Any
+    blank: Step
+
+
+@jax.tree_util.register_pytree_node_class
+class Environment:
+    """A pytree with pure `reset` and `step`, which work under `jit`, `vmap` and `scan`."""
+
+    def __init__(self, problem: Problem, arms: int, start: Any = "stationary") -> None:
+        arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
+        problem, bits = require_problem(problem).first(arms), 64 if jax.config.jax_enable_x64 else 32
+        blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
+        starts = dynamics.Starts.of(parse_start(start, problem, arms), arms)
+        self._tables = jax.tree.map(
+            jnp.asarray, _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank)
+        )
+
+    def reset(self, key: jax.Array) -> State:
+        """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
+        return self.from_keys(dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32)))
+
+    def from_keys(self, keys: jax.Array) -> State:
+        first = self._tables.starts.draw(dynamics.at(replace(self._tables.blank, keys=keys), 0))
+        return State(first, keys, jnp.uint32(1))
+
+    def step(self, state: State, actions: jax.Array) -> tuple[State, jax.Array]:
+        """The next state, and each arm's reward. Budgets are not enforced: see `feasible`.
+
+        An arm given an action that does not exist earns NaN.
+        """
+        step, actions = self.context(state), self._checked(state, actions)
+        rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
+        rewards = jnp.where((actions >= 0) & (actions < step.actions), self._tables.rewards[rows], jnp.nan)
+        return State(dynamics.draw(self._tables.moves, rows, step), state.keys, state.clock + 1), rewards
+
+    def feasible(self, state: State, actions: jax.Array) -> jax.Array:
+        """Whether the actions exist and keep to every budget."""
+        return dynamics.fault(state.states, self._checked(state, actions), self.context(state)) == 0
+
+    def context(self, state: State) -> Step:
+        """What a `Controller` needs in `init` and `act`."""
+        return dynamics.at(replace(self._tables.blank, keys=state.keys), state.clock)
+
+    def _checked(self, state: State, actions: jax.Array) -> jax.Array:
+        actions = jnp.asarray(actions)
+        if actions.shape != state.states.shape or jnp.issubdtype(actions.dtype, jnp.floating):
+            raise InputError(
+                f"actions is {actions.dtype}{list(actions.shape)}. Give an integer for each arm: {list(state.states.shape)}."
+            )
+        return actions.astype(jnp.int32)
+
+    def tree_flatten(self) -> tuple[tuple[_Tables], None]:
+        return (self._tables,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[_Tables]) -> "Environment":
+        environment = cls.__new__(cls)
+        (environment._tables,) = children
+        return environment

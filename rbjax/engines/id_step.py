@@ -1,0 +1,141 @@
+"""The ID policy's fused step, for identical arms with one unit budget.
+
+An arm's *code* stands for its state and its ideal action, so one word and one lookup give both of the
+next. Arms lie in *blocks* of consecutive IDs, and blocks of any replications lie end to end in a *tile*
+of fixed shape. An arm depends only on lower IDs, and only through their number of requests, so a tile
+needs nothing from outside but that number at each step.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.engines import measures
+from rbjax.engines.jobs import Setup
+from rbjax.sampling import alias, bits
+from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.streams import word_pairs
+
+Codes = tuple[jax.Array, jax.Array]  # [lanes/2, blocks] each: the even IDs and the odd ones.
+
+
+class Codebook(NamedTuple):
+    """Codes below `requesting` ask to be active. The last two are padding and arms not yet started.
+
+    Row 2·code + action of `moves` draws the next code, and `feature_rows` gives that row's features.
+    """
+
+    code_of: np.ndarray
+    requesting: int
+    moves: np.ndarray
+    feature_rows: np.ndarray
+
+    @property
+    def padding(self) -> int:
+        return len(self.moves) // 2 - 2
+
+
+def code_count(setup: Setup) -> int:
+    """The same for every policy that randomises in one state at most, as the LP's does."""
+    states = setup.problem.states
+    return 2 + (states + 1 if np.count_nonzero(setup.single_arm_policy) <= states + 1 else 2 * states)
+
+
+def codebook(setup: Setup) -> Codebook:
+    policy, count = setup.single_arm_policy[0], code_count(setup)
+    passive, state = np.nonzero(policy.T[::-1])
+    ideal, used = 1 - passive, len(state)
+    code_of = np.zeros(policy.shape, np.int64)
+    code_of[state, ideal] = np.arange(used)
+    origins = np.vstack([setup.problem.P[0].reshape(-1, len(policy)), setup.start.distribution])
+    drawn = alias.alias_table(origins[:, state] * policy[state, ideal], alias.columns_for(count - 1))
+    feature_rows = np.full(2 * count, -1)
+    feature_rows[: 2 * used] = (2 * state[:, None] + [0, 1]).ravel()
+    moves = drawn[feature_rows]
+    moves[2 * used : -2] = count - 2  # A threshold of zero: always the alias, which is padding.
+    return Codebook(code_of, int(ideal.sum()), moves, feature_rows)
+
+
+class Slots(NamedTuple):
+    """For each replication in a tile. `origin` is the ID that the tile's first block would have in it."""
+
+    key_high: jax.Array
+    key_low: jax.Array
+    head: jax.Array
+    origin: jax.Array
+    first_arm: jax.Array
+    arms: jax.Array
+    active_limit: jax.Array
+    passive_limit: jax.Array
+    requesting: jax.Array
+    book: jax.Array
+
+
+def advance_tile(
+    codes: Codes,
+    slots: jax.Array,
+    moves: jax.Array,
+    features: jax.Array,
+    incoming: jax.Array,
+    settings: jax.Array,
+) -> tuple[Codes, jax.Array, jax.Array]:
+    """Runs some steps. Returns the codes, each slot's totals, and the requests that leave the last block.
+
+    `slots` is [fields of Slots, slots]; `moves` and `features` have one layer for each codebook. `incoming`
+    holds `stride` numbers a step, the requests before each slot; later slots share the last of them.
+    """
+    clock, steps, measuring, stride = settings
+    (half, blocks), (books, rows_per_book, columns) = codes[0].shape, moves.shape
+    heads, places = Slots(*slots).head, jnp.arange(blocks, dtype=jnp.int32)
+    slot = stage(jnp.cumsum(jnp.zeros_like(places).at[heads[1:]].add(1, mode="drop")))
+    own = Slots(*stage(slots[:, slot]))
+    key = lax.bitcast_convert_type(jnp.stack([own.key_high, own.key_low]), jnp.uint32)
+    first_id, feed = stage((own.origin + 2 * half * places, jnp.minimum(slot, stride - 1)))
+    lanes = [2 * jnp.arange(half, dtype=jnp.int32)[:, None] + parity for parity in (0, 1)]
+    code_type, row_type = codes[0].dtype, np.min_scalar_type(books * rows_per_book - 1)
+    requesting, first_row = own.requesting.astype(code_type), (own.book * rows_per_book).astype(row_type)
+
+    def unstarted(lane: jax.Array) -> jax.Array:
+        real = (first_id + lane >= own.first_arm) & (first_id + lane < own.arms)
+        return real.astype(code_type) + (rows_per_book // 2 - 2)
+
+    def step(index: jax.Array, held: tuple) -> tuple:
+        codes, totals, outgoing = held
+        requests = bits.pack([codes[lane % 2][lane // 2] < requesting for lane in range(2 * half)])
+        asked = stage(bits.ones(requests))
+        earlier = stage(jnp.cumsum(asked) - asked)
+        earlier = stage(earlier - lookup(earlier, own.head) + lookup(incoming, index * stride + feed))
+        # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
+        crowded = earlier + asked > own.active_limit
+        room = jnp.where(crowded, own.active_limit - earlier, own.passive_limit - (first_id - earlier))
+        granted = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
+        active = stage(jnp.where(crowded, granted, ~granted))
+        rows = [
+            2 * code.astype(row_type) + ((active >> lane.astype(jnp.uint32)) & 1).astype(row_type)
+            for code, lane in zip(codes, lanes, strict=True)
+        ]
+        rows = stage([row + first_row for row in rows] if books > 1 else rows)
+        words = word_pairs(key, (first_id >> 1) + (lanes[0] >> 1), clock + index)
+        table = moves.reshape(-1, columns)
+        codes = tuple(
+            alias.draw(table, row, word).astype(code_type) for row, word in zip(rows, words, strict=True)
+        )
+        totals = measures.tally(
+            totals, features.reshape(len(table), -1), lambda: jnp.concatenate(rows).T, measuring > 0
+        )
+        return codes, totals, outgoing.at[index].set(earlier[-1] + asked[-1])
+
+    held = (
+        tuple(jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True)),
+        jnp.zeros((blocks, features.shape[-1]), jnp.int64),
+        jnp.zeros(measures.LONGEST_CHUNK, jnp.int32),
+    )
+    codes, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
+    return (
+        codes,
+        jax.ops.segment_sum(measures.limbs(totals), slot, len(heads), indices_are_sorted=True),
+        outgoing,
+    )

@@ -1,0 +1,227 @@
+"""The `per_arm` engine's fast path: lays replications of the ID policy out in tiles, and drives them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbjax.engines import id_step, measures
+from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines.id_step import Slots
+from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed
+from rbjax.engines.limits import limits
+from rbjax.policies.id import IdRule
+from rbjax.sampling.streams import Purpose, subkey, threefry
+
+_TILES_PER_BATCH = 32
+_BOOK_BYTES, _MOST_BOOKS = 2**22, 64
+_ARM_STEPS_PER_BATCH = 2**30
+_FEED = 2**13
+
+
+class Shape(NamedTuple):
+    """`books` is the number of problems that may share a tile."""
+
+    lanes: int
+    blocks: int
+    books: int = 1
+
+
+# Measured nanoseconds for one step of a tile, in units of 1,000. Short blocks waste less on small N.
+_CPU_SHAPES = {Shape(32, 256): 22.0, Shape(32, 32): 4.3, Shape(20, 256): 15.5, Shape(10, 256): 9.2}
+
+
+def applies(setup: Setup) -> bool:
+    return type(setup.controller) is IdRule and setup.problem.unit_cost and setup.problem.types == 1
+
+
+def choose_shape(
+    widths: Sequence[int], counts: Sequence[int], hardware: Hardware, workers: bool = True
+) -> Shape:
+    """For `counts` replications of `widths` arms, spread over all workers or given to one."""
+
+    def blocks(lanes: int) -> int:
+        total = sum(-(-width // lanes) * count for width, count in zip(widths, counts, strict=True))
+        return hardware.share(total) if workers else total
+
+    if hardware.staged:
+        return min(
+            _CPU_SHAPES, key=lambda shape: -(-blocks(shape.lanes) // shape.blocks) * _CPU_SHAPES[shape]
+        )
+    return Shape(32, min(hardware.arms_at_once // 32, max(32, 1 << (blocks(32) - 1).bit_length())))
+
+
+def kinship(run: Run, hardware: Hardware) -> Any:
+    """Equal for runs that can share a tile."""
+    return (
+        run.setup if hardware.staged or run.setup.start.states is not None else id_step.code_count(run.setup)
+    )
+
+
+def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], Shape]]:
+    setups = list(dict.fromkeys(job.run.setup for job in jobs))
+    books = (
+        1
+        if hardware.staged
+        else min(_MOST_BOOKS, max(1, _BOOK_BYTES // (8 * id_step.code_count(setups[0]) ** 2)))
+    )
+    batches = []
+    for first in range(0, len(setups), books):
+        group = [job for job in jobs if job.run.setup in setups[first : first + books]]
+        counts, run = [len(job.replications) for job in group], group[0].run
+        shape = choose_shape([job.run.arms for job in group], counts, hardware)._replace(books=books)
+
+        def size(run: Run, lanes: int = shape.lanes) -> int:
+            return -(-run.arms // lanes)
+
+        # Batches are the unit of saving and of sharing out, so long runs get small ones.
+        affordable = _ARM_STEPS_PER_BATCH // ((run.burn_in + run.steps) * shape.lanes * shape.blocks)
+        share = hardware.share(sum(size(job.run) * len(job.replications) for job in group))
+        rounds = -(-share // (shape.blocks * max(1, min(affordable, _TILES_PER_BATCH))))
+        tiles = (
+            -(-(share // rounds + max(size(job.run) for job in group) - 1) // shape.blocks) if rounds else 1
+        )
+        batches += [(batch, shape) for batch in packed(group, max(1, tiles) * shape.blocks, size)]
+    return batches
+
+
+class Tiles(Batch):
+    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them."""
+
+    def __init__(
+        self, jobs: Sequence[Job], worker: Worker, shape: Shape, first_arm: np.ndarray | None = None
+    ) -> None:
+        super().__init__(jobs)
+        self.worker, self.shape = worker, shape
+        self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
+        self.books = [setup.derived(id_step.codebook) for setup in self.setups]
+        self.book = self.each(lambda run: self.setups.index(run.setup))
+        self.moves = self._layers(_moves)
+        self.arms, self.move_keys = self.each(lambda run: run.arms), subkey(self.keys(), Purpose.MOVES)
+        self.limits = self.each(lambda run: limits(run.setup.problem, run.arms)).T
+        self.code_type = np.min_scalar_type(self.books[0].padding + 1)
+        self._lay_out(np.zeros_like(self.arms) if first_arm is None else first_arm)
+        blank = worker.put((np.zeros((shape.lanes // 2, shape.blocks), self.code_type),) * 2)
+        self.codes = [blank] * len(self.slots)
+        self.totals = np.zeros((self.count, 4, 2), np.int64)
+        if (states := self.setups[0].start.states) is not None:
+            self._start_from(states)
+
+    def advance(self, phase: Phase) -> np.ndarray:
+        if phase.clock == 0 and self.setups[0].start.states is not None:
+            phase = phase._replace(clock=1, steps=phase.steps - 1)
+        for chunk in phase.chunks(measures.LONGEST_CHUNK):
+            self.run(chunk)
+            self.worker.report(chunk.steps)
+        return self.collect(phase)
+
+    def longest_feed(self) -> int:
+        """The most steps for which `run` can take `requests`."""
+        return self._feed_size() // (max(len(numbers) for numbers in self.members) + 1)
+
+    def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
+        """`requests` [steps, R] come from the arms before `first_arm`."""
+        table, spill = self._layers(_features, *chunk.place), None
+        parts = np.zeros_like(self.totals)
+        for index, members in enumerate(self.members):
+            stride = 2 if requests is None else len(members) + 1
+            incoming = np.zeros(self._feed_size(), np.int32)
+            feed = incoming[: chunk.steps * stride].reshape(-1, stride)
+            if requests is not None:
+                feed[:, :-1] = requests[:, members.start : members.stop]
+            if self.offsets[members.start] < index * self.shape.blocks:
+                feed[:, 0] = np.asarray(spill)[: chunk.steps]
+            settings = np.array([chunk.clock, chunk.steps, chunk.measuring, stride], np.int32)
+            arguments = (self.codes[index], self.slots[index], self.moves, table, incoming, settings)
+            self.codes[index], totals, spill = self.worker.call(id_step.advance_tile, *arguments)
+            parts[members.start : members.stop] += np.asarray(totals)[: len(members)]
+        self.totals = measures.add_limbs(self.totals, parts)
+
+    def collect(self, phase: Phase) -> np.ndarray:
+        """The totals since the last call."""
+        units = np.array([setup.derived(features, *phase.place).unit for setup in self.setups])
+        totals, self.totals = self.totals, np.zeros_like(self.totals)
+        return measures.from_limbs(totals, units[self.book])
+
+    def prepend(self, replications: np.ndarray, ids: np.ndarray, codes: np.ndarray) -> None:
+        """Takes in arms with IDs just below those that their replications hold."""
+        held, sizes, first_arm = self.read(), np.diff(self.offsets), self.first_arm.copy()
+        np.minimum.at(first_arm, replications, ids)
+        self._lay_out(first_arm)
+        grid = self._blank_grid()
+        grid[np.arange(sizes.sum()) + np.repeat(self.offsets[1:] - np.cumsum(sizes), sizes)] = held[
+            : sizes.sum()
+        ]
+        grid.ravel()[self.position(replications, ids)] = codes
+        self._write(grid)
+
+    def read(self) -> np.ndarray:
+        """[blocks, lanes]: the codes in ID order."""
+        return np.concatenate([np.stack(pair, axis=1).reshape(self.shape.lanes, -1).T for pair in self.codes])
+
+    def position(self, replications: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """Where arms lie in `read().ravel()`."""
+        lanes = self.shape.lanes
+        return (self.offsets[replications] - self.first_arm[replications] // lanes) * lanes + ids
+
+    def _write(self, grid: np.ndarray) -> None:
+        tiles = grid.reshape(-1, self.shape.blocks, self.shape.lanes)
+        self.codes = [(tile[:, 0::2].T.copy(), tile[:, 1::2].T.copy()) for tile in tiles]
+
+    def _blank_grid(self) -> np.ndarray:
+        size = (len(self.slots) * self.shape.blocks, self.shape.lanes)
+        return np.full(size, self.books[0].padding, self.code_type)
+
+    def _start_from(self, states: np.ndarray) -> None:
+        ids, grid = np.arange(len(states)), self._blank_grid()
+        even, odd = threefry(self.move_keys[..., None], (ids // 2).astype(np.uint32), np.uint32(0))
+        asks = np.where(ids % 2, odd, even) < self.setups[0].single_arm_policy[0, states, 1] * 2**32
+        places = self.position(np.arange(self.count)[:, None], ids)
+        grid.ravel()[places] = self.books[0].code_of[states, asks.astype(int)]
+        self._write(grid)
+
+    def _lay_out(self, first_arm: np.ndarray) -> None:
+        lanes, blocks, _ = self.shape
+        self.first_arm, first_block = first_arm, first_arm // lanes
+        self.offsets = np.concatenate([[0], np.cumsum(-(-self.arms // lanes) - first_block)])
+        tops = np.arange(0, self.offsets[-1], blocks)
+        starts = np.searchsorted(self.offsets, tops, side="right") - 1
+        self.members = list(map(range, starts, np.searchsorted(self.offsets[:-1], tops + blocks)))
+        most = max(map(len, self.members))
+        capacity = (
+            blocks if self.worker.hardware.staged else min(blocks, 4 ** -(-(most - 1).bit_length() // 2))
+        )
+        requesting = np.array([book.requesting for book in self.books])[self.book]
+        heads, origins = self.offsets[:-1], (first_block - self.offsets[:-1]) * lanes
+        fields = np.array(
+            Slots(*self.move_keys, heads, origins, first_arm, self.arms, *self.limits, requesting, self.book)
+        )
+        self.slots = []
+        for top, members in zip(tops, self.members, strict=True):
+            # The blocks left over extend the last replication past its N, so they hold padding.
+            slots = np.zeros((len(fields), capacity), np.int64)
+            slots[:, : len(members)] = fields[:, members.start : members.stop]
+            named = Slots(*slots)
+            named.head[:] = np.where(
+                np.arange(capacity) < len(members), np.maximum(named.head - top, 0), blocks
+            )
+            named.origin[:] += top * lanes
+            self.slots.append(slots.astype(np.int32))
+
+    def _feed_size(self) -> int:
+        return _FEED if self.worker.hardware.staged else max(_FEED, 2 * self.shape.blocks)
+
+    def _layers(self, make: Any, *arguments: bool) -> Any:
+        """One layer for each codebook, and as many more as the shape has room for."""
+        if self.shape.books == 1:
+            return self.worker.shared(self.setups[0], make, *arguments)
+        layers = np.concatenate([setup.derived(make, *arguments) for setup in self.setups])
+        return self.worker.put(np.pad(layers, [(0, self.shape.books - len(layers)), (0, 0), (0, 0)]))
+
+
+def _moves(setup: Setup) -> np.ndarray:
+    return setup.derived(id_step.codebook).moves[None]
+
+
+def _features(setup: Setup, opens: bool, closes: bool) -> np.ndarray:
+    return setup.derived(features, opens, closes).table[setup.derived(id_step.codebook).feature_rows][None]

@@ -1,0 +1,215 @@
+"""What is asked of an engine, and what it hands back."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from rbjax.engines import measures
+from rbjax.engines.start import Start
+from rbjax.policies.interface import Controller
+from rbjax.problems.model import Problem
+from rbjax.relaxation.solution import relax
+from rbjax.sampling.streams import replication_keys
+
+T = TypeVar("T")
+
+MIN_STEPS_FOR_WINDOWS = 8
+_TYPE_ENTRIES = 2**20
+_SAME_FROM_ANY_START = set()
+
+
+def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
+    """Marks a table that setups which differ only in their start can share."""
+    _SAME_FROM_ANY_START.add(make)
+    return make
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """A problem, a controller and a start: all that runs with different N and seeds have in common."""
+
+    problem: Problem
+    controller: Controller
+    start: Start
+    origin: "Setup | None" = None
+    _made: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+    _lock: Any = field(default_factory=threading.RLock, init=False, repr=False)
+
+    def derived(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """`make(self, *arguments)`, worked out once."""
+        owner = self.owner(make)
+        with owner._lock:
+            if (make, arguments) not in owner._made:
+                owner._made[make, arguments] = make(owner, *arguments)
+            return owner._made[make, arguments]
+
+    def owner(self, make: Callable[..., Any]) -> "Setup":
+        return self.origin if self.origin is not None and make in _SAME_FROM_ANY_START else self
+
+    def starting(self, start: Start) -> "Setup":
+        """The same from another start."""
+        return Setup(self.problem, self.controller, start, origin=self)
+
+    @property
+    def single_arm_policy(self) -> np.ndarray:
+        """[M, S, A]: the controller's, or else the LP's."""
+        followed = self.controller.followed()
+        return self.derived(_lp_policy) if followed is None else followed
+
+
+@same_from_any_start
+def _lp_policy(setup: Setup) -> np.ndarray:
+    return relax(setup.problem).single_arm_policy.reshape(setup.problem.r.shape)
+
+
+def _relative_values(setup: Setup) -> np.ndarray:
+    return measures.relative_values(setup.problem, setup.single_arm_policy)
+
+
+@same_from_any_start
+def features(setup: Setup, opens: bool, closes: bool) -> measures.Features:
+    return measures.features(setup.problem, setup.derived(_relative_values), opens, closes)
+
+
+class Phase(NamedTuple):
+    """A stretch of steps that are measured alike. `window` is None where nothing is measured."""
+
+    clock: int
+    steps: int
+    window: int | None = None
+    opens: bool = False
+    closes: bool = False
+
+    @property
+    def measuring(self) -> bool:
+        return self.window is not None
+
+    @property
+    def place(self) -> tuple[bool, bool]:
+        return self.opens, self.closes
+
+    def chunks(self, longest: int) -> Iterator["Phase"]:
+        longest = max(1, min(longest, measures.LONGEST_CHUNK))
+        for done in range(0, self.steps, longest):
+            yield self._replace(clock=self.clock + done, steps=min(longest, self.steps - done))
+
+
+@dataclass(frozen=True)
+class Run:
+    """The full definition of a replication, apart from its number."""
+
+    setup: Setup
+    arms: int
+    engine: str
+    seed: int
+    burn_in: int
+    steps: int
+
+    @property
+    def windows(self) -> list[int]:
+        """The measured steps in a first quarter and the rest, whose difference shows drift."""
+        early = self.steps // 4
+        return [early, self.steps - early] if self.steps >= MIN_STEPS_FOR_WINDOWS else [self.steps]
+
+    def phases(self) -> list[Phase]:
+        """The clock reads 0 when the arms are drawn from the start, and 1 at their first action."""
+        phases, clock = [Phase(0, 1 + self.burn_in)], 1 + self.burn_in
+        for window, steps in enumerate(self.windows):
+            phases.append(Phase(clock, 1, window, opens=True, closes=steps == 1))
+            if steps > 1:
+                phases += [
+                    Phase(clock + 1, steps - 2, window),
+                    Phase(clock + steps - 1, 1, window, closes=True),
+                ]
+            clock += steps
+        return [phase for phase in phases if phase.steps]
+
+    @property
+    def replications_by_type(self) -> int:
+        """How many replications keep their reward by type: with many types, memory allows only the first."""
+        problem = self.setup.problem
+        return max(16, _TYPE_ENTRIES // problem.types) if problem.population else 0
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    replications: range
+
+
+class Records(NamedTuple):
+    """Totals over arms and steps: `features` [R, windows, F], and `by_type` [R or fewer, M] of reward."""
+
+    features: np.ndarray
+    by_type: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Records"]) -> "Records":
+        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+    def between(self, start: int, stop: int) -> "Records":
+        return Records(self.features[start:stop], self.by_type[start:stop])
+
+
+class Batch(ABC):
+    """Replications that advance together. All their runs have the same phases."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs = jobs
+        self.count = sum(len(job.replications) for job in jobs)
+
+    @abstractmethod
+    def advance(self, phase: Phase) -> np.ndarray:
+        """Runs a phase, and returns the totals [R, F] of its features."""
+
+    def reward_by_type(self) -> np.ndarray:
+        """[R, M], over all measured steps. Only engines that take a population define it."""
+        raise NotImplementedError
+
+    def each(self, value: Callable[[Run], Any]) -> np.ndarray:
+        """`value` for each replication."""
+        return np.repeat(
+            [value(job.run) for job in self.jobs], [len(job.replications) for job in self.jobs], axis=0
+        )
+
+    def keys(self) -> np.ndarray:
+        """[2, R]."""
+        return np.hstack(
+            [replication_keys(job.run.seed, job.run.arms, job.replications) for job in self.jobs]
+        )
+
+    def complete(self) -> list[Records]:
+        """Runs every phase, and returns the records of each job."""
+        run = self.jobs[0].run
+        totals = np.zeros((self.count, len(run.windows), 2 + 2 * len(run.setup.problem.c)))
+        for phase in run.phases():
+            measured = self.advance(phase)
+            if phase.measuring:
+                totals[:, phase.window] += measured
+        by_type = self.reward_by_type() if run.setup.problem.types > 1 else totals[..., :1].sum(axis=1)
+        records, first = [], 0
+        for job in self.jobs:
+            rows = slice(first, first := first + len(job.replications))
+            kept = max(0, job.run.replications_by_type - job.replications.start)
+            records.append(Records(totals[rows], by_type[rows][:kept].copy()))
+        return records
+
+
+def packed(jobs: Sequence[Job], capacity: int, size: Callable[[Run], int] = lambda run: 1) -> list[list[Job]]:
+    """Deals replications into batches of at most `capacity`, or of one replication where that is larger."""
+    batches: list[list[Job]] = []
+    room = 0
+    for job in jobs:
+        each, left = size(job.run), job.replications
+        while left:
+            if room < each:
+                batches.append([])
+                room = capacity
+            taken = max(1, room // each)
+            batches[-1].append(replace(job, replications=left[:taken]))
+            room, left = room - len(left[:taken]) * each, left[taken:]
+    return batches

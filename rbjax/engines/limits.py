@@ -1,0 +1,35 @@
+"""Costs and budgets as integers, so that no rounding in a sum can let a step overspend.
+
+Costs are rounded up and budgets down. The unit is a decimal fraction over 63, so that costs such as
+0.1 or 1/3 are exact and ten of 0.1 fit a budget of 1.
+"""
+
+import numpy as np
+
+from rbjax.problems.model import Problem
+
+_FINEST = 1e13  # Units in the largest cost. Past this, floats could not tell a whole number of units.
+_SLACK = 1e-15
+
+
+def limits(problem: Problem, arms: int, width: int | None = None, bits: int = 64) -> np.ndarray:
+    """What N arms may spend. For a restless bandit: the most active arms, and the most passive ones."""
+    if problem.unit_cost:
+        budget = int(problem.budgets(arms)[0])
+        return np.array([budget, arms - budget if problem.constraint == "exactly" else arms], f"int{bits}")
+    total = problem.budgets(arms) * _scale(problem, width or arms, bits) * (1 + _SLACK)
+    return np.minimum(np.floor(total), 2.0 ** (bits - 2)).astype(f"int{bits}")
+
+
+def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
+    """[M·S·A, K], in the units of `limits`. The sum over `width` arms cannot overflow."""
+    if problem.unit_cost:
+        return np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.r.size // 2, 1))
+    scaled = problem.c.reshape(len(problem.c), -1).T * _scale(problem, width, bits)
+    return np.ascontiguousarray(np.ceil(scaled * (1 - _SLACK)), f"int{bits}")
+
+
+def _scale(problem: Problem, width: int, bits: int) -> np.ndarray:
+    largest = problem.c.max(axis=(1, 2, 3))
+    finest = min(_FINEST, 2.0 ** (bits - 2) / (width + 32)) / np.where(largest > 1e-250, largest, 1)
+    return 63 * 10.0 ** np.floor(np.log10(finest / 63))

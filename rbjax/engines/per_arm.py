@@ -1,0 +1,181 @@
+"""The `per_arm` engine for any controller and any problem: one array entry for each arm.
+
+Values of N share a program when they round up to the same width, of which there are three to a decade.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.engines import dynamics, measures
+from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, same_from_any_start
+from rbjax.engines.limits import cost_table
+from rbjax.errors import InputError
+from rbjax.policies.interface import Controller
+from rbjax.policies.step import Step
+from rbjax.sampling.alias import alias_table
+from rbjax.sampling.bits import LANES
+from rbjax.sampling.fusion import lookup, stage
+
+_ARM_STEPS_PER_CALL = 2**10  # In batches.
+_FEW = 8
+
+
+def width_for(setup: Setup, arms: int) -> int:
+    # Individuals have their own tables at each N, so there is no program to share.
+    alone = setup.problem.population == "individuals"
+    top = arms if alone else math.floor(10 ** (math.ceil(3 * math.log10(arms) - 1e-12) / 3) + 1e-6)
+    return -(-top // LANES) * LANES
+
+
+def kinship(run: Run, hardware: Hardware) -> Any:
+    return run.setup.owner(_constants), width_for(run.setup, run.arms)
+
+
+def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], int]]:
+    """Batches, and the number of replications that their program holds."""
+    lanes = max(1, hardware.arms_at_once // width_for(jobs[0].run.setup, jobs[0].run.arms))
+    share = hardware.share(sum(len(job.replications) for job in jobs))
+    shrink = _FEW if hardware.staged else 2
+    while lanes > 1 and lanes >= 2 * share:
+        lanes = max(1, lanes // shrink)
+    return [(batch, lanes) for batch in packed(jobs, lanes)]
+
+
+class Held(NamedTuple):
+    """What a batch carries from call to call."""
+
+    states: jax.Array
+    memory: Any
+    faults: jax.Array
+
+
+def _over_replications(function: Any, steps: Step, costs: jax.Array, clock: jax.Array, *held: Any) -> Any:
+    return jax.vmap(lambda step, *rest: function(dynamics.at(replace(step, costs=costs), clock), *rest))(
+        steps, *held
+    )
+
+
+def begin(controller: Controller, starts: dynamics.Starts, steps: Step, costs: jax.Array) -> Held:
+    def one(step: Step, start: dynamics.Starts) -> Held:
+        states = start.draw(step)
+        return Held(
+            states.astype(np.min_scalar_type(step.states - 1)),
+            dynamics.remember(controller, states, step),
+            jnp.int32(0),
+        )
+
+    return _over_replications(one, steps, costs, jnp.int32(0), starts)
+
+
+def advance(
+    held: Held,
+    controller: Controller,
+    moves: jax.Array,
+    steps: Step,
+    costs: jax.Array,
+    table: jax.Array,
+    settings: jax.Array,
+) -> tuple[Held, jax.Array, jax.Array | None]:
+    """Runs some steps. Returns the totals [R, F] and, if there are kinds of arm, the rewards [R, W]."""
+    clock, count, measuring = settings
+
+    def one(step: Step, held: Held) -> tuple[Held, jax.Array]:
+        states, faults = held.states.astype(jnp.int32), held.faults
+        actions, memory = dynamics.decide(controller, held.memory, states, step)
+        if not controller.feasible_by_construction:
+            faults = jnp.where(faults > 0, faults, dynamics.fault(states, actions, step))
+            actions = jnp.clip(actions, 0, step.actions - 1)
+        rows = stage(step.rows(states, actions))
+        moved = dynamics.draw(moves, rows, step).astype(held.states.dtype)
+        return Held(moved, memory, faults), jnp.where(step.present, rows, len(table) - 1).astype(
+            np.min_scalar_type(len(table))
+        )
+
+    def body(index: jax.Array, carried: tuple) -> tuple:
+        held, totals, earned = carried
+        held, rows = _over_replications(one, steps, costs, clock + index, held)
+        if earned is not None:
+            earned = earned + lookup(rewards, stage(rows))
+        return held, measures.tally(totals, table, lambda: rows.reshape(-1, LANES), measuring > 0), earned
+
+    rewards = table[:, 0]
+    totals = jnp.zeros((held.states.size // LANES, table.shape[1]), jnp.int64)
+    earned = None if steps.types is None else jnp.zeros(held.states.shape, jnp.int64)
+    held, totals, earned = lax.fori_loop(jnp.int32(0), count, body, (held, totals, earned))
+    return held, measures.limbs(totals).reshape(len(held.states), -1, table.shape[1], 2).sum(axis=1), earned
+
+
+class PerArm(Batch):
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
+        super().__init__(jobs)
+        self.worker, self.setup, width = (
+            worker,
+            jobs[0].run.setup,
+            width_for(jobs[0].run.setup, jobs[0].run.arms),
+        )
+        self.longest = _ARM_STEPS_PER_CALL * worker.hardware.arms_at_once // (lanes * width)
+        blanks = [
+            (self.setup.derived(_blank_step, job.run.arms, width), job.run.setup.derived(_starts, width))
+            for job in jobs
+        ]
+        # Spare lanes repeat the last replication.
+        lane = np.minimum(np.arange(lanes), self.count - 1)
+        job = np.repeat(np.arange(len(jobs)), [len(job.replications) for job in jobs])[lane]
+        steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *blanks)
+        self.types = steps.types
+        steps = replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, lane]), 1, 0))
+        steps, (controller, moves, costs) = worker.put(steps), worker.shared(self.setup, _constants, width)
+        self.constants = (controller, moves, steps, costs)
+        self.held = worker.call(begin, controller, starts, steps, costs)
+        self.earned = None if self.types is None else np.zeros((lanes, width, 2), np.int64)
+
+    def advance(self, phase: Phase) -> np.ndarray:
+        if phase.clock == 0:
+            phase = phase._replace(clock=1, steps=phase.steps - 1)
+        table = self.worker.shared(self.setup, features, *phase.place).table
+        totals = np.zeros((self.count, table.shape[1], 2), np.int64)
+        for chunk in phase.chunks(self.longest):
+            settings = np.array([chunk.clock, chunk.steps, chunk.measuring], np.int32)
+            self.held, more, earned = self.worker.call(advance, self.held, *self.constants, table, settings)
+            totals = measures.add_limbs(totals, np.asarray(more)[: self.count])
+            if self.earned is not None and phase.measuring:
+                self.earned += measures.limbs(np.asarray(earned))
+            if (worst := np.asarray(self.held.faults).max()) > 0:
+                raise InputError(
+                    f"{type(self.setup.controller).__name__} {dynamics.FAULTS[worst]}. "
+                    "rbjax.check_policy shows the step at which it does."
+                )
+            self.worker.report(chunk.steps)
+        return measures.from_limbs(totals, self.setup.derived(features, *phase.place).unit)
+
+    def reward_by_type(self) -> np.ndarray:
+        assert self.earned is not None
+        unit, kinds = self.setup.derived(features, False, False).unit[0], self.setup.problem.types
+        earned = measures.from_limbs(
+            measures.add_limbs(self.earned[: self.count], np.zeros(2, np.int64)), unit
+        )
+        return np.array(
+            [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
+        )
+
+
+@same_from_any_start
+def _blank_step(setup: Setup, arms: int, width: int) -> Step:
+    return dynamics.blank_step(setup.problem, arms, width, bits=64)
+
+
+@same_from_any_start
+def _constants(setup: Setup, width: int) -> tuple[Controller, np.ndarray, np.ndarray]:
+    return setup.controller, alias_table(setup.problem.P), cost_table(setup.problem, width)
+
+
+def _starts(setup: Setup, width: int) -> dynamics.Starts:
+    return dynamics.Starts.of(setup.start, width)

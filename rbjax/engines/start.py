@@ -1,0 +1,42 @@
+"""Where the arms start."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbjax.errors import InputError, choose, whole_number
+from rbjax.problems import validation
+from rbjax.problems.model import Problem
+from rbjax.relaxation.solution import relax
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state."""
+
+    name: str
+    distribution: np.ndarray
+    states: np.ndarray | None = None
+
+
+def parse_start(start: object, problem: Problem, arms: int) -> Start:
+    """From `stationary`, `uniform`, a state's index, a distribution, or each arm's state."""
+    shape = problem.P.shape[:2]
+    uniform = np.full(shape, 1 / problem.states)
+    if isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit():
+        if choose("start (or give a state's index)", start, ["stationary", "uniform"]) == "uniform":
+            return Start("uniform", uniform)
+        return Start("stationary", relax(problem).y.sum(axis=-1).reshape(shape))
+    if isinstance(start, str) or (values := validation.numeric("start", start)).ndim == 0:
+        state = whole_number("start", start, 0, problem.states - 1)
+        return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape))
+    # When N = S only the type of the numbers tells a distribution from each arm's state.
+    whole = np.asarray(start).dtype.kind in "iu"
+    if values.shape == (arms,) and (whole or arms != problem.states or values.max() > 1):
+        return Start("given states", uniform, validation.states("start", values, arms, problem.states))
+    if values.shape not in (shape, shape[1:]):
+        raise InputError(
+            f"start has shape {list(values.shape)}. Give a distribution over the {problem.states} states, "
+            f"or a state for each of the {arms:,} arms."
+        )
+    return Start("given distribution", np.broadcast_to(validation.distributions("start", values), shape))
