@@ -10,10 +10,21 @@ __version__ = "0.1.0"
 
 _MODULES = ("indices", "instances", "plots", "policies")
 _HOMES = {
-    "errors": ["InputError"],
+    "errors": ["InputError", "ResultWarning"],
     "problems.model": ["RestlessBandit", "WeaklyCoupledMDP"],
     "files": ["load", "save"],
     "relaxation.solution": ["relax"],
+    "engines.environment": ["Environment"],
+    "experiments.agent": ["Agent"],
+    "experiments.exact": ["exact_optimum", "exact_reward"],
+    "experiments.mean_field": ["mean_field"],
+    "experiments.rested": ["simulate_rested"],
+    "experiments.cluster": ["join_cluster"],
+    "experiments.conformance": ["check_policy"],
+    "experiments.store": ["load_study"],
+    "experiments.study_file": ["read_study"],
+    "experiments.traces": ["trace"],
+    "experiments.tuning": ["tune"],
     "experiments.analysis": ["analyze"],
     "experiments.running": ["simulate", "study"],
 }

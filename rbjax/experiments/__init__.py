@@ -1,0 +1,1 @@
+"""From engines to answers: estimates, studies, their storage, and tuning."""

@@ -1,0 +1,73 @@
+"""A policy in use: states in, actions out."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax.engines import dynamics
+from rbjax.engines.environment import Environment, State
+from rbjax.engines.hardware import Hardware, Worker
+from rbjax.errors import InputError
+from rbjax.experiments import grid
+from rbjax.experiments.settings import Settings
+from rbjax.policies.interface import Controller, build
+from rbjax.problems import validation
+from rbjax.problems.model import Problem
+from rbjax.sampling.streams import replication_keys
+
+
+class Agent:
+    """Runs a policy on real arms. Call `act` once a step: the agent keeps the policy's memory.
+
+    Arms of several kinds are listed kind by kind, as in `types`.
+    """
+
+    def __init__(
+        self, problem: Problem, policy: Any = "id", arms: int | None = None, *, seed: int = 0
+    ) -> None:
+        cell = grid.single(problem, policy, arms)
+        self.problem, self.arms = cell.problem.first(cell.arms), cell.arms
+        self.types = self.problem.arm_types(self.arms)
+        hardware = Hardware.local()
+        worker = Worker(hardware, hardware.devices[0])
+        with jax.enable_x64(True):
+            constants = worker.put(
+                (Environment(self.problem, self.arms, "uniform"), build(cell.policy, self.problem))
+            )
+        self._call, self._constants = worker.call, constants
+        self._keys = dynamics.stream_keys(
+            replication_keys(Settings.of({"seed": seed}).seed, self.arms, [0])[:, 0]
+        )
+        self._clock, self._memory = 0, None
+
+    def act(self, states: ArrayLike) -> np.ndarray:
+        """This step's action for each arm, given each arm's state."""
+        state = partial(
+            State, validation.states("states", states, self.arms, self.problem.states), self._keys
+        )
+        with jax.enable_x64(True):
+            if self._clock == 0:
+                self._memory = self._call(first_memory, *self._constants, state(np.uint32(0)))
+            actions, memory, fault = self._call(
+                act, *self._constants, state(np.uint32(self._clock + 1)), self._memory
+            )
+        if fault:
+            raise InputError(f"{type(self._constants[1]).__name__} {dynamics.FAULTS[int(fault)]}.")
+        self._clock, self._memory = self._clock + 1, memory
+        return np.array(actions)
+
+
+def first_memory(environment: Environment, controller: Controller, state: State) -> Any:
+    return dynamics.remember(controller, state.states, dynamics.at(environment.context(state), 0))
+
+
+def act(
+    environment: Environment, controller: Controller, state: State, memory: Any
+) -> tuple[jax.Array, Any, jax.Array]:
+    """The actions, the new memory, and the fault if there is one."""
+    step = environment.context(state)
+    actions, memory = dynamics.decide(controller, memory, state.states, step)
+    return actions, memory, dynamics.fault(state.states, actions, step)

@@ -1,0 +1,170 @@
+"""Figures of traces."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
+
+from rbjax import storage
+from rbjax.errors import InputError, choose, whole_number
+from rbjax.experiments.traces import Trace
+from rbjax.plots import style
+
+Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
+
+_FRAME_MILLISECONDS = 100
+_MOST_FRAMES = 300
+_WIDEST_BARS = 80
+
+
+def histograms(traces: Traces, frame: int = -1, *, path: storage.PathLike | None = None) -> Figure:
+    """The share of arms in each state in one frame, split by whether they follow the single-arm policy."""
+    figure, show, frames = _histograms(traces)
+    show(whole_number("frame", frame, -frames, frames - 1), rescale=True)
+    return style.saved(figure, path)
+
+
+def histogram_animation(traces: Traces, *, path: storage.PathLike | None = None) -> FuncAnimation:
+    """`histograms` over time, in at most 300 frames. `path` must end in .gif."""
+    figure, show, count = _histograms(traces)
+    frames = range(0, count, -(-count // _MOST_FRAMES))
+    canvas = FigureCanvasAgg(figure)
+    animation = FuncAnimation(figure, show, frames, interval=_FRAME_MILLISECONDS)
+    canvas.draw()
+    figure.set_layout_engine("none")
+    if path is not None:
+        path = Path(path).expanduser()
+        choose("ending for an animation", path.suffix, [".gif"])
+        first, *rest = _images(canvas, show, frames)
+        with storage.replacing(path) as file:
+            first.save(
+                file,
+                "GIF",
+                save_all=True,
+                append_images=rest,
+                duration=_FRAME_MILLISECONDS,
+                loop=0,
+                optimize=False,
+            )
+    return animation
+
+
+def _images(canvas: FigureCanvasAgg, show: Callable[..., list[Any]], frames: range) -> list[Image.Image]:
+    """Redraws only what moves, which is ten times as fast as matplotlib's own writer."""
+    moving, images = show(frames[-1]), []
+    canvas.draw()
+    palette = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]).quantize(64)
+    for visible in (False, True):
+        for artist in moving:
+            artist.set_visible(visible)
+        if not visible:
+            canvas.draw()
+    background = canvas.copy_from_bbox(canvas.figure.bbox)
+    for frame in frames:
+        canvas.restore_region(background)
+        for artist in show(frame):
+            canvas.figure.draw_artist(artist)
+        image = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
+        images.append(image.quantize(palette=palette, dither=Image.Dither.NONE))
+    return images
+
+
+def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
+    labelled = _labelled(traces)
+    first = next(iter(labelled.values()))
+    if any(not np.array_equal(trace.times, first.times) for trace in labelled.values()):
+        raise InputError("The traces have different frames. Make them with the same steps and frames.")
+    figure, panels = style.panels(len(labelled), size=(4.2, 3.3), sharey=True)
+    layers = []
+    for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
+        states = trace.histogram.shape[1]
+        half = 0.42 if states <= _WIDEST_BARS else 0.5
+        edges, empty = (np.arange(states)[:, None] + [-half, half]).ravel(), np.zeros(2 * states - 1)
+        bars = [
+            axes.stairs(empty, edges, fill=True, color=colour, linewidth=0) for colour in style.COLOURS[4::-4]
+        ]
+        layers.append(
+            (
+                trace,
+                *bars,
+                axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size="small"),
+            )
+        )
+        axes.set(xlabel="state")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        style.title(axes, label)
+    # The start is often one tall bar, which would flatten all that follows.
+    top = max(trace.histogram[len(trace.times) // 10 :].max() for trace in labelled.values())
+    panels[0].set(ylabel="share of arms", ylim=(0, 1.15 * top))
+    entries = {"follows the single-arm policy": layers[0][2], "does not": layers[0][1]}
+    style.legend(figure, entries, loc="outside lower center", ncols=2)
+
+    def show(frame: int, rescale: bool = False) -> list[Any]:
+        for trace, whole, following, caption in layers:
+            for bars, heights in ((whole, trace.histogram), (following, trace.following)):
+                bars.set_data(np.stack([heights[frame], 0 * heights[frame]], axis=1).ravel()[:-1])
+            caption.set_text(
+                f"step {trace.times[frame]:,}\nreward {trace.reward[frame]:.3g}, bound {trace.upper_bound:.3g}"
+            )
+        if rescale:
+            panels[0].set_ylim(0, 1.15 * max(layer[0].histogram[frame].max() for layer in layers))
+        return [artist for layer in layers for artist in layer[1:]]
+
+    return figure, show, len(first.times)
+
+
+def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
+    """Which arms follow the single-arm policy, by ID and time."""
+    labelled = _labelled(traces)
+    figure, panels = style.panels(len(labelled), size=(4.6, 3.4))
+    lowest = min(0.9, *(np.quantile(trace.following_by_id, 0.01) for trace in labelled.values()))
+    for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
+        look = {"origin": "lower", "aspect": "auto", "cmap": "cividis_r", "vmin": lowest, "vmax": 1}
+        image = axes.imshow(trace.following_by_id.T, extent=(0, trace.steps, 0, trace.arms), **look)
+        axes.set(xlabel="step", ylabel="ID")
+        style.title(axes, label)
+    figure.colorbar(
+        image,
+        ax=panels,
+        label="share of steps on the single-arm policy",
+        extend="min" if lowest else "neither",
+    )
+    return style.saved(figure, path)
+
+
+def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
+    """Reward, the share of arms that follow the single-arm policy, and budget use."""
+    labelled, entries = _labelled(traces), {}
+    figure, panels = style.panels(3, size=(6.0, 1.9), columns=1, sharex=True)
+    for number, (label, trace) in enumerate(labelled.items()):
+        look = {"color": style.line(number)["color"], "linestyle": ("-", "--", ":", "-.")[number % 4]}
+        for axes, values in zip(panels, (trace.reward, trace.share_following, trace.budget_use), strict=True):
+            entries[label] = axes.plot(trace.times, values, linewidth=1.2, **look)[0]
+    entries["LP bound"] = panels[0].axhline(trace.upper_bound, color=style.GUIDE, linewidth=0.8)
+    for axes, name in zip(panels, ("reward", "share following", "budget use"), strict=True):
+        axes.set_ylabel(name)
+    panels[-1].set_xlabel("step")
+    style.legend(figure, entries, loc="outside upper center", ncols=min(len(entries), 4))
+    return style.saved(figure, path)
+
+
+def _labelled(traces: Traces) -> dict[str, Trace]:
+    listed = list(
+        traces.values()
+        if isinstance(traces, Mapping)
+        else traces
+        if isinstance(traces, Sequence)
+        else [traces]
+    )
+    if not listed or not all(isinstance(trace, Trace) for trace in listed):
+        raise InputError("Give what rbjax.trace returns: one trace, a list of them, or a dict with labels.")
+    names = list(map(str, traces)) if isinstance(traces, Mapping) else [trace.policy for trace in listed]
+    return {
+        name if names.count(name) == 1 else f"{name} ({i + 1})": listed[i] for i, name in enumerate(names)
+    }
