@@ -6,7 +6,7 @@ from typing import Any
 
 from rbjax import instances, storage
 from rbjax.errors import InputError, choose
-from rbjax.problems.model import Problem, RestlessBandit, WeaklyCoupledMDP
+from rbjax.problems.model import Problem, RestlessBandit, WeaklyCoupledMDP, require_problem
 
 SUFFIXES = (".json", ".npz")
 _SHARED_KEYS = ("transitions", "rewards", "population", "fractions")
@@ -26,15 +26,17 @@ def load(source: storage.PathLike, /, **parameters: object) -> Problem:
         raise InputError(
             f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead."
         )
-    data: dict[str, Any]
-    if suffix == ".json":
-        data = storage.read_json(path)
-    else:
-        data = {key: array if array.ndim else array[()] for key, array in storage.read_arrays(path).items()}
+    data = read(path)
     try:
         return from_dict(data, name=path.stem)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def read(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() == ".json":
+        return storage.read_json(path)
+    return {key: array if array.ndim else array[()] for key, array in storage.read_arrays(path).items()}
 
 
 def from_dict(data: Mapping[str, Any], name: str) -> Problem:
@@ -54,13 +56,18 @@ def from_dict(data: Mapping[str, Any], name: str) -> Problem:
 
 
 def save(problem: Problem, path: storage.PathLike) -> None:
-    """Writes a file that `load` reads. JSON has one row of numbers a line, for editing."""
+    """Writes a file that `load` reads."""
     path = Path(path).expanduser()
     if choose("file ending", path.suffix, SUFFIXES) == ".npz":
-        storage.write_arrays(path, problem.to_dict())
-        return
+        storage.write_arrays(path, require_problem(problem).to_dict())
+    else:
+        storage.write_text(path, to_text(require_problem(problem)))
+
+
+def to_text(problem: Problem) -> str:
+    """JSON with one row of numbers a line, for editing."""
     entries = [f'  "{key}": {_rows(value, "  ")}' for key, value in problem.to_dict().items()]
-    storage.write_text(path, "{\n" + ",\n".join(entries) + "\n}\n")
+    return "{\n" + ",\n".join(entries) + "\n}\n"
 
 
 def _rows(value: Any, margin: str) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from rbjax.errors import choose
 from rbjax.problems.applications import (
@@ -25,11 +26,13 @@ BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor 
 
 def build(name: str, parameters: Mapping[str, object]) -> Problem:
     name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
-    known = defaults(name)
+    known = describe(name)["parameters"]
     return BUILT_IN[name](
         **{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters}
     )
 
 
-def defaults(name: str) -> dict[str, object]:
-    return {key: item.default for key, item in inspect.signature(BUILT_IN[name]).parameters.items()}
+def describe(name: str) -> dict[str, Any]:
+    """One line about a built-in problem, and its parameters with their defaults."""
+    parameters = {key: item.default for key, item in inspect.signature(BUILT_IN[name]).parameters.items()}
+    return {"summary": (BUILT_IN[name].__doc__ or "").partition("\n")[0], "parameters": parameters}

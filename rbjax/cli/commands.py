@@ -1,0 +1,254 @@
+"""What each command does: it turns text into a library call, and prints the answer."""
+
+import os
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import rbjax
+from rbjax import files, instances, storage
+from rbjax.errors import InputError, choose
+from rbjax.problems.model import Problem, with_budget
+
+_SETTINGS = (
+    "steps",
+    "burn_in",
+    "replications",
+    "seed",
+    "start",
+    "engine",
+    "rel_error",
+    "max_work",
+    "schedule",
+)
+_CACHE_BYTES = 500 * 10**6
+
+
+def run(options: Namespace) -> None:
+    action = COMMANDS[options.command]
+    if options.command in ("study", "simulate", "tune", "trace", "bench"):
+        _keep_compilations()
+    if options.command not in ("study", "simulate") or not _join(options):
+        return action(options)
+    from rbjax.experiments import cluster
+
+    with cluster.together():
+        action(options)
+
+
+def _keep_compilations() -> None:
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "rbjax"
+        try:
+            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        except OSError:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def _join(options: Namespace) -> bool:
+    place = (options.coordinator, options.processes, options.process_id)
+    if joining := options.distributed or any(value is not None for value in place):
+        rbjax.join_cluster(*place, **_given(timeout=options.peer_timeout))
+    return joining
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _items(text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _counts(name: str, text: str | None) -> list[str] | None:
+    if text is not None and re.search(r"\d,0\d\d\b", text):
+        raise InputError(
+            f"{name} {text} has a comma inside a number, but commas separate values. Write 1000 or 1e3."
+        )
+    return _items(text)
+
+
+def _numbers(name: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(item) for item in _items(text) or []]
+    except ValueError:
+        raise InputError(f"{name} must be numbers with commas between them, but got {text!r}.") from None
+
+
+def _parameters(options: Namespace) -> dict[str, str]:
+    pairs = [item.partition("=") for item in options.set or []]
+    if wrong := [name for name, equals, _ in pairs if not equals]:
+        raise InputError(f"--set {wrong[0]} has no value. Write --set {wrong[0]}=VALUE.")
+    return {name: value for name, _, value in pairs}
+
+
+def _problem(options: Namespace) -> Problem:
+    return with_budget(
+        files.load(options.problem, **_parameters(options)), options.budget_fraction, options.constraint
+    )
+
+
+def _policies(options: Namespace) -> dict[str, Any]:
+    from rbjax.experiments import grid
+
+    offered = _given(
+        unvisited=options.unvisited,
+        order=_numbers("--order", options.order),
+        scores=_numbers("--scores", options.scores),
+        shuffle=False if options.no_shuffle else None,
+    )
+    return grid.labelled_policies(_items("id" if options.policy is None else options.policy), **offered)
+
+
+def _settings(options: Namespace) -> dict[str, Any]:
+    chosen = {
+        "control_variates": False if options.no_control_variates else None,
+        "progress": False if options.quiet else None,
+    }
+    return _given(**{name: getattr(options, name) for name in _SETTINGS}, **chosen)
+
+
+def _show(options: Namespace, data: Any, text: str) -> None:
+    print(storage.to_json(data) if options.json else text)
+
+
+def simulate(options: Namespace) -> None:
+    from rbjax.experiments import cluster
+
+    result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_settings(options))
+    if cluster.leads():
+        _show(options, result.to_dict(), result.summary())
+
+
+def study(options: Namespace) -> None:
+    from rbjax.experiments import cluster, study_file
+
+    fractions = _items(options.budget_fraction)
+    given = _given(
+        arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint
+    )
+    given |= _given(out=options.out, min_arms=options.min_arms) | _settings(options)
+    if any(source.lower().endswith(".toml") for source in options.problem):
+        if len(options.problem) > 1 or any(
+            getattr(options, name) for name in ("set", "policy", "unvisited", "order", "scores", "no_shuffle")
+        ):
+            raise InputError(
+                "A .toml file lists its own problems and policies. Edit it, and give no others beside it."
+            )
+        given = study_file.read_study(options.problem[0]) | given
+    else:
+        given |= {
+            "problems": [files.load(name, **_parameters(options)) for name in options.problem],
+            "policies": _policies(options),
+        }
+    result = rbjax.study(**given)
+    if cluster.leads():
+        _show(options, result.to_dict(given.get("min_arms", 1)), result.summary(given.get("min_arms", 1)))
+    if all(row["status"] != "ok" for row in result.rows):
+        raise InputError("No row has a result, for the reasons above.")
+
+
+def analyze(options: Namespace) -> None:
+    result = rbjax.analyze(_problem(options), **_given(unvisited=options.unvisited, arms=options.arms))
+    _show(options, result.to_dict(), repr(result))
+
+
+def index(options: Namespace) -> None:
+    from rbjax.cli import index_tables
+
+    if (name := options.problem.strip().lower()) in index_tables.POSTERIORS:
+        _show(options, *index_tables.posterior(name, options.discount or 0.9, options.size or 10))
+    else:
+        kind = choose("kind of index", options.kind or "whittle", index_tables.KINDS)
+        _show(
+            options,
+            *index_tables.of_problem(options.problem, lambda: _problem(options), kind, options.discount),
+        )
+
+
+def tune(options: Namespace) -> None:
+    if options.out:
+        choose("ending for a policy file", Path(options.out).suffix, [".json"])
+    given = _given(**{name: getattr(options, name) for name in ("arms", "unvisited", "seed", "iterations")})
+    result = rbjax.tune(_problem(options), progress=False if options.quiet else None, **given)
+    _show(options, result.to_dict(), repr(result))
+    if options.out:
+        result.save(options.out)
+
+
+def trace(options: Namespace) -> None:
+    from rbjax import plots
+    from rbjax.plots.style import FORMATS
+
+    if not options.out:
+        raise InputError("trace needs a file to draw to, such as --out arms.gif.")
+    drawers = {"histogram": plots.histograms, "ids": plots.following_by_id, "series": plots.over_time}
+    kind, problem = choose("kind of figure", options.kind or "histogram", drawers), _problem(options)
+    ending = choose(
+        f"ending for --kind {kind}", Path(options.out).suffix, [*FORMATS, *[".gif"] * (kind == "histogram")]
+    )
+    given = _given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "start", "seed")})
+    traces = {label: rbjax.trace(problem, policy, **given) for label, policy in _policies(options).items()}
+    draw: Any = plots.histogram_animation if ending == ".gif" else drawers[kind]
+    draw(traces, path=options.out)
+    print(options.out)
+
+
+def plot(options: Namespace) -> None:
+    from rbjax.experiments import tables
+    from rbjax.plots.scaling import KINDS
+    from rbjax.plots.style import FORMATS
+
+    saved, kind = rbjax.load_study(options.problem), choose("kind of plot", options.kind or "gap", KINDS)
+    if not any(row["status"] == "ok" for row in saved.rows):
+        raise InputError(f"{options.problem} has no finished rows yet. Run its study again to carry on.")
+    path = Path(options.out or Path(options.problem) / f"{kind}.png").expanduser()
+    texts = {".md": saved.to_markdown, ".tex": saved.to_latex, ".csv": lambda: tables.as_csv(saved.rows)}
+    if (ending := choose("file ending", path.suffix, [*FORMATS, *texts])) in texts:
+        storage.write_text(path, texts[ending]())
+    else:
+        saved.plot(kind, min_arms=options.min_arms or 1, path=path)
+    print(path)
+
+
+def list_instances(options: Namespace) -> None:
+    if options.problem is None:
+        if options.out:
+            raise InputError("Name the problem to write out: rbjax instances NAME --out FILE.")
+        listed = {name: instances.describe(name) for name in instances.BUILT_IN}
+        lines = [
+            f"{name}\n    {about['summary']}\n"
+            + "".join(f"    --set {k}={v}" for k, v in about["parameters"].items() if v is not None)
+            for name, about in listed.items()
+        ]
+        _show(options, listed, "\n".join(line.rstrip() for line in lines))
+    elif not options.out:
+        print(files.to_text(_problem(options)), end="")
+    elif Path(options.out).expanduser().exists():
+        raise InputError(f"{options.out} exists, and may hold your edits. Delete it, or choose another name.")
+    else:
+        files.save(_problem(options), options.out)
+        print(options.out)
+
+
+def bench(options: Namespace) -> None:
+    from rbjax.experiments import throughput
+
+    given = _given(policy=options.policy, engine=options.engine, schedule=options.schedule)
+    given |= _given(
+        arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications)
+    )
+    measured = throughput.measure(_problem(options), **given)
+    _show(options, vars(measured), repr(measured))
+    if options.out:
+        measured.export(Path(options.out).expanduser())
+
+
+COMMANDS = {action.__name__: action for action in (simulate, study, analyze, index, tune, trace, plot, bench)}
+COMMANDS["instances"] = list_instances

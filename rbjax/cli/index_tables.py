@@ -1,0 +1,83 @@
+"""The output of `rbjax index`, as data and as text."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbjax import files, indices
+from rbjax.errors import InputError, whole_number
+from rbjax.problems.model import Problem
+
+KINDS = ("whittle", "gittins", "lp")
+POSTERIORS = ("bernoulli", "normal")
+
+
+def posterior(name: str, discount: Any, size: Any) -> tuple[dict[str, Any], str]:
+    counts = np.arange(1, whole_number("size", size, 1, 300) + 1)
+    if name == "bernoulli":
+        table = indices.bernoulli_gittins(counts[:, None], counts, discount)
+        heading = "Beta(a, b), with a = 1 + wins (rows) and b = 1 + losses (columns)"
+        lines = ["    " + "".join(f"{b:>9}" for b in counts)]
+    else:
+        table, heading, lines = (
+            indices.normal_gittins(counts, discount),
+            "mean 0 and variance 1, by observations n",
+            [],
+        )
+    lines += [
+        f"{n:>4}" + "".join(f"{value:9.5f}" for value in np.ravel(row))
+        for n, row in zip(counts, table.values, strict=True)
+    ]
+    title = f"Gittins indices per pull at discount {discount}, within {table.error.max():.1g}: {heading}"
+    data = {
+        "kind": "gittins",
+        "discount": float(discount),
+        "indices": table.values,
+        "error": table.error,
+        "indexable": True,
+    }
+    return data, "\n".join([title, *lines])
+
+
+def of_problem(
+    source: str, load: Callable[[], Problem], kind: str, discount: Any
+) -> tuple[dict[str, Any], str]:
+    if kind == "lp":
+        if discount is not None:
+            raise InputError("The LP index is for the average reward, and takes no --discount. Leave it out.")
+        result, discount = indices.lp(load()), 1
+    elif kind == "gittins":
+        result = indices.gittins(*_chain(source, load), discount := discount or 0.9)
+    else:
+        problem = load()
+        if not problem.unit_cost:
+            raise InputError(f"The Whittle index needs a restless bandit, and {problem.name} is not one.")
+        result = indices.whittle(problem.transitions, problem.rewards, discount := discount or 1)
+    indexable = bool(np.all(result.indexable))
+    lines = [f"{kind} index at discount {discount}, by {'kind and ' * (result.values.ndim > 1)}state"]
+    lines += [
+        f"  {' '.join(map(str, place)):<8} {value:.8g}"
+        for place, value in np.ndenumerate(result.values)
+        if not np.isnan(value)
+    ]
+    # JSON has no infinity, and null would lose its sign.
+    values = np.where(np.isinf(result.values), result.values.astype(str), result.values.astype(object))
+    data = {"kind": kind, "discount": float(discount), "indices": values, "indexable": indexable}
+    data |= {"breaking_state": result.breaking_state, "message": result.message}
+    return data, "\n".join([*lines, *filter(None, [result.message])])
+
+
+def _chain(source: str, load: Callable[[], Problem]) -> tuple[Any, Any]:
+    """A file with only a chain's transitions and rewards, or else what a problem's arm does when active."""
+    if Path(source).suffix.lower() in files.SUFFIXES:
+        data = {key.lower(): value for key, value in files.read(Path(source).expanduser()).items()}
+        if set(data) == {"transitions", "rewards"}:
+            return data["transitions"], data["rewards"]
+    problem = load()
+    if problem.actions != 2:
+        raise InputError(
+            f"The Gittins index needs a chain or two actions, and {problem.name} has {problem.actions}."
+        )
+    return problem.transitions[..., 1, :], problem.rewards[..., 1]

@@ -1,0 +1,148 @@
+"""The command line's grammar. Values stay text here: the library checks them, with one set of messages."""
+
+import argparse
+from typing import Any, NoReturn
+
+import rbjax
+
+_POLICIES = (
+    "id, random_tiebreak, priority, lp_index, whittle, myopic, uniform_random, ftva, set_expansion, "
+    "set_expansion_lp_index, module:name, or a policy's .json file"
+)
+_PROBLEM = "a built-in name (see: rbjax instances), or a .json or .npz file"
+_HELP = {
+    "--set": "a parameter of a built-in problem, such as k=5; may be repeated",
+    "--budget-fraction": "α, in place of the problem's own",
+    "--constraint": "at_most or exactly, in place of the problem's own",
+    "--policy": f"{_POLICIES} (default: id)",
+    "--unvisited": "return (default) or uniform: the single-arm policy in states that the LP never visits",
+    "--order": "for priority: the states, most urgent first, such as 3,2,1,0",
+    "--scores": "for priority: a score for each state; write --scores=-1,2 if the first is negative",
+    "--no-shuffle": "for id with several kinds of arm: keep the problem's order",
+    "--arms": "N, such as 500 or 1e6",
+    "--steps": "measured steps (default: at least 1,000, from the mixing time)",
+    "--burn-in": "steps before measuring (default: from the mixing time, and longer if the reward drifts)",
+    "--replications": "independent runs (default: 32 to 1,024, by their cost)",
+    "--seed": "default: 0",
+    "--start": "stationary (default), uniform or a state's index; naming one turns off the check from others",
+    "--engine": "auto (default), per_arm, counts or hybrid",
+    "--rel-error": "add replications until the 95%% interval is within this share of the gap, such as 0.01",
+    "--max-work": "the cap on each row's work for --rel-error, in arm-steps (default: 3e10)",
+    "--no-control-variates": "report the plain mean",
+    "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
+    "--min-arms": "fit only N from this on",
+    "--distributed": "share the replications among the processes of a Slurm step",
+    "--coordinator": "HOST:PORT of process 0, to share replications without Slurm",
+    "--processes": "the number of processes",
+    "--process-id": "this process's number, from 0",
+    "--peer-timeout": "seconds of silence after which a process counts as lost (default: 60)",
+    "--json": "print JSON",
+    "--quiet": "show no progress bar",
+}
+_FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet")
+_OF_PROBLEM = "--set --budget-fraction --constraint"
+_OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
+_OF_RUN = (
+    "--steps --burn-in --replications --seed --start --engine --rel-error --max-work --no-control-variates --schedule "
+    "--distributed --coordinator --processes --process-id --peer-timeout --json --quiet"
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}. See: {self.prog} --help\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="rbjax", description="Simulates restless bandits and weakly coupled MDPs.")
+    root.add_argument("--version", action="version", version=f"rbjax {rbjax.__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, shared: str, problem: dict[str, Any] | None, **own: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if problem is not None:
+            sub.add_argument("problem", **{"metavar": "PROBLEM", "help": _PROBLEM} | problem)
+        helps = {option: _HELP[option] for option in shared.split()} | {
+            f"--{k}".replace("_", "-"): own[k] for k in own
+        }
+        for option, text in helps.items():
+            kind = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"
+            sub.add_argument(option, help=text, action=kind)
+        return sub
+
+    command(
+        "study",
+        "Measure how the gap shrinks with N. --policy, --arms and --budget-fraction take comma lists.",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN}",
+        {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
+        arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
+        out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
+    )
+    command(
+        "simulate",
+        "Estimate one policy's reward and gap at one N.",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}",
+        {},
+    )
+    command(
+        "analyze",
+        "Solve the LP, and say which policies carry a guarantee.",
+        f"{_OF_PROBLEM} --unvisited --json",
+        {},
+        arms="also find the exact optimum for this small N",
+    )
+    command(
+        "index",
+        "Compute Whittle, Gittins or LP indices, or a table of Gittins indices.",
+        f"{_OF_PROBLEM} --json",
+        {"help": f"{_PROBLEM}; or bernoulli or normal, for a table"},
+        kind="whittle (default), gittins or lp",
+        discount="default: 1 (the average reward) for whittle, and 0.9 for gittins",
+        size="a table's extent: a and b, or n, run from 1 to this (default: 10)",
+    )
+    command(
+        "tune",
+        "Improve the ID policy's single-arm probabilities for one N.",
+        f"{_OF_PROBLEM} --unvisited --seed --json --quiet",
+        {},
+        arms="N (default: 100)",
+        iterations="gradient steps (default: 80)",
+        out="a .json file for the tuned policy, which --policy accepts",
+    )
+    command(
+        "trace",
+        "Draw one replication under each of a comma list of policies.",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed",
+        {},
+        kind="histogram (default; animated in a .gif, otherwise the last frame), ids or series",
+        start="stationary (default), uniform or a state's index",
+        steps="default: 1,000",
+        frames="stretches of time to average over (default: 200)",
+        out="a .gif, .png, .pdf or .svg file (required)",
+    )
+    command(
+        "plot",
+        "Redraw a saved study, or export its table, without simulating.",
+        "--min-arms",
+        {"metavar": "DIR", "help": "the folder that study --out named"},
+        kind="gap (default), ratio or scaled (√N·gap)",
+        out="a .png, .pdf, .svg, .md, .tex or .csv file (default: DIR/KIND.png)",
+    )
+    command(
+        "instances",
+        "List the built-in problems, or write one out to edit.",
+        f"{_OF_PROBLEM} --json",
+        {"nargs": "?", "metavar": "NAME", "help": "the problem to write out"},
+        out="a .json or .npz file (default: JSON on standard output)",
+    )
+    command(
+        "bench",
+        "Measure this machine's throughput over N and replications.",
+        f"{_OF_PROBLEM} --policy --schedule --json",
+        {"nargs": "?", "default": "flappy-bird"},
+        engine="per_arm (default), auto, counts or hybrid",
+        arms="default: 1e2,1e3,1e4,1e5,1e6",
+        replications="default: 1,32,1024",
+        out="a folder for bench.csv and bench.png",
+    )
+    return root
