@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines import count_model, measures
+from rbjax.engines import count_model
 from rbjax.engines.count_model import Ranking, draws_per_step
 from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, same_from_any_start
@@ -144,6 +144,11 @@ def advance(
     return groups, count_model.visits(rows, len(model.rule.merit))
 
 
+def by_state(groups: np.ndarray, states: int) -> np.ndarray:
+    """[R, M·S]."""
+    return groups.reshape(-1, states, 2, groups.shape[1]).sum(axis=(0, 2)).T
+
+
 def lanes_of(batch: Batch, size: int, first: np.ndarray) -> Lanes:
     """Spare lanes hold no arms."""
     keys = batch.keys()
@@ -174,6 +179,7 @@ class Counts(Batch):
 
     def advance(self, phase: Phase) -> np.ndarray:
         visits, ties = np.zeros_like(self.measured), self.setup.derived(has_ties)
+        before = self._by_state()
         for chunk in phase.chunks(self.longest):
             settings = np.array([chunk.clock, chunk.steps], np.int32)
             self.groups, more = self.worker.call(
@@ -182,7 +188,10 @@ class Counts(Batch):
             visits += np.asarray(more).T[: self.count].astype(np.int64)
             self.worker.report(chunk.steps)
         self.measured += visits * phase.measuring
-        return measures.from_visits(visits, self.setup.derived(features, *phase.place))
+        return self.setup.derived(features).of_counts(visits, before - self._by_state())
+
+    def _by_state(self) -> np.ndarray:
+        return by_state(np.asarray(self.groups), len(self.model.rule.merit))[: self.count]
 
     def reward_by_type(self) -> np.ndarray:
         rewards = self.setup.problem.r

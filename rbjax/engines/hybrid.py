@@ -104,16 +104,15 @@ class Hybrid(Batch):
         self.worker, self.setup, (size, shape) = worker, jobs[0].run.setup, layout
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
         self.tail = id_tiles.Tiles(jobs, worker, shape, first_arm=bulk)
-        self.model, self.lanes = (
-            worker.shared(self.setup, counts.chain, True),
-            counts.lanes_of(self, size, bulk[None]),
-        )
+        self.model = worker.shared(self.setup, counts.chain, True)
+        self.lanes = counts.lanes_of(self, size, bulk[None])
         self.groups = np.zeros((2 * self.setup.problem.states, size))
         draws = size * self.setup.derived(draws_per_step)
         self.longest = max(1, counts.DRAWS_PER_CALL * worker.hardware.arms_at_once // draws)
 
     def advance(self, phase: Phase) -> np.ndarray:
         visits, clock = np.zeros((self.count, len(self.groups)), np.int64), phase.clock
+        leaving = np.zeros_like(self.groups)
         while clock < phase.clock + phase.steps:
             if overflows(self.groups, self.lanes.limits).any():
                 self._widen(clock)
@@ -121,14 +120,14 @@ class Hybrid(Batch):
             chunk = next(rest.chunks(min(self.longest, self.tail.longest_feed())))
             settings = np.array([clock, chunk.steps], np.int32)
             output = self.worker.call(advance_bulk, self.groups, self.model, self.lanes, settings)
-            self.groups, visited, requests, done = map(np.array, output)
+            after, visited, requests, done = map(np.array, output)
+            leaving, self.groups = leaving + self.groups - after, after
             self.tail.run(chunk._replace(steps=int(done)), requests[:done])
             visits += visited.T[: self.count].astype(np.int64)
             clock += int(done)
             self.worker.report(int(done))
-        return self.tail.collect(phase) + measures.from_visits(
-            visits, self.setup.derived(features, *phase.place)
-        )
+        leaving = counts.by_state(leaving, self.setup.problem.states)[: self.count]
+        return self.tail.collect() + self.setup.derived(features).of_counts(visits, leaving)
 
     def _widen(self, clock: int) -> None:
         """Reveals the last arm of each bulk that overflows, again and again until none does."""

@@ -6,7 +6,7 @@ of fixed shape. An arm depends only on lower IDs, and only through their number 
 needs nothing from outside but that number at each step.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -78,13 +78,13 @@ def advance_tile(
     codes: Codes,
     slots: jax.Array,
     moves: jax.Array,
-    features: jax.Array,
+    features: tuple[jax.Array, jax.Array],
     incoming: jax.Array,
     settings: jax.Array,
 ) -> tuple[Codes, jax.Array, jax.Array]:
     """Runs some steps. Returns the codes, each slot's totals, and the requests that leave the last block.
 
-    `slots` is [fields of Slots, slots]; `moves` and `features` have one layer for each codebook. `incoming`
+    `slots` is [fields of Slots, slots]; `moves`, and the features and their ends, have a layer for each codebook. `incoming`
     holds `stride` numbers a step, the requests before each slot; later slots share the last of them.
     """
     clock, steps, measuring, stride = settings
@@ -97,6 +97,7 @@ def advance_tile(
     lanes = [2 * jnp.arange(half, dtype=jnp.int32)[:, None] + parity for parity in (0, 1)]
     code_type, row_type = codes[0].dtype, np.min_scalar_type(books * rows_per_book - 1)
     requesting, first_row = own.requesting.astype(code_type), (own.book * rows_per_book).astype(row_type)
+    per_step, ends = (table.reshape(books * rows_per_book, -1) for table in features)
 
     def unstarted(lane: jax.Array) -> jax.Array:
         real = (first_id + lane >= own.first_arm) & (first_id + lane < own.arms)
@@ -123,19 +124,20 @@ def advance_tile(
         codes = tuple(
             alias.draw(table, row, word).astype(code_type) for row, word in zip(rows, words, strict=True)
         )
-        totals = measures.tally(
-            totals, features.reshape(len(table), -1), lambda: jnp.concatenate(rows).T, measuring > 0
-        )
+        totals = measures.tally(totals, [per_step], lambda: jnp.concatenate(rows).T, measuring > 0)
         return codes, totals, outgoing.at[index].set(earlier[-1] + asked[-1])
 
+    def as_rows(codes: Codes) -> jax.Array:
+        return (2 * jnp.concatenate(codes).astype(row_type) + first_row).T
+
+    first: Any = tuple(
+        jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True)
+    )
     held = (
-        tuple(jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True)),
-        jnp.zeros((blocks, features.shape[-1]), jnp.int64),
+        first,
+        jnp.zeros((blocks, per_step.shape[1]), jnp.int64),
         jnp.zeros(measures.LONGEST_CHUNK, jnp.int32),
     )
     codes, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
-    return (
-        codes,
-        jax.ops.segment_sum(measures.limbs(totals), slot, len(heads), indices_are_sorted=True),
-        outgoing,
-    )
+    totals = measures.limbs(measures.with_ends(totals, ends, as_rows(first), as_rows(codes)))
+    return codes, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from rbjax.engines import id_step, measures
@@ -13,7 +14,7 @@ from rbjax.engines.limits import limits
 from rbjax.policies.id import IdRule
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
-_TILES_PER_BATCH = 32
+_TILES_PER_BATCH = 16
 _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
 _FEED = 2**13
@@ -27,8 +28,8 @@ class Shape(NamedTuple):
     books: int = 1
 
 
-# Measured nanoseconds for one step of a tile, in units of 1,000. Short blocks waste less on small N.
-_CPU_SHAPES = {Shape(32, 256): 22.0, Shape(32, 32): 4.3, Shape(20, 256): 15.5, Shape(10, 256): 9.2}
+# Measured microseconds for one step of a tile. Short blocks waste less on small N.
+_CPU_SHAPES = {Shape(32, 256): 25.0, Shape(32, 64): 7.1, Shape(20, 256): 17.5, Shape(10, 256): 10.8}
 
 
 def applies(setup: Setup) -> bool:
@@ -60,29 +61,33 @@ def kinship(run: Run, hardware: Hardware) -> Any:
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], Shape]]:
     setups = list(dict.fromkeys(job.run.setup for job in jobs))
-    books = (
-        1
-        if hardware.staged
-        else min(_MOST_BOOKS, max(1, _BOOK_BYTES // (8 * id_step.code_count(setups[0]) ** 2)))
+    fitting = _BOOK_BYTES // (8 * id_step.code_count(setups[0]) ** 2)
+    books = 1 if hardware.staged else min(_MOST_BOOKS, max(1, fitting))
+    groups = [set(setups[first : first + books]) for first in range(0, len(setups), books)]
+    return [
+        batch
+        for group in groups
+        for batch in _plan([job for job in jobs if job.run.setup in group], hardware, books)
+    ]
+
+
+def _plan(jobs: Sequence[Job], hardware: Hardware, books: int) -> list[tuple[list[Job], Shape]]:
+    counts, run = [len(job.replications) for job in jobs], jobs[0].run
+    shape = choose_shape([job.run.arms for job in jobs], counts, hardware)._replace(books=books)
+
+    def size(run: Run) -> int:
+        return -(-run.arms // shape.lanes)
+
+    # Batches are the unit of saving and of sharing out, so long runs get small ones.
+    affordable = _ARM_STEPS_PER_BATCH // ((run.burn_in + run.steps) * shape.lanes * shape.blocks)
+    sizes = [size(job.run) for job in jobs]
+    share = hardware.share(int(np.dot(sizes, counts)))
+    rounds = -(-share // (shape.blocks * max(1, min(affordable, _TILES_PER_BATCH))))
+    even = -(-share // (rounds * max(sizes))) * max(sizes)
+    tiles = (
+        -(-even // shape.blocks) if max(sizes) > shape.blocks // 8 else -(-share // (rounds * shape.blocks))
     )
-    batches = []
-    for first in range(0, len(setups), books):
-        group = [job for job in jobs if job.run.setup in setups[first : first + books]]
-        counts, run = [len(job.replications) for job in group], group[0].run
-        shape = choose_shape([job.run.arms for job in group], counts, hardware)._replace(books=books)
-
-        def size(run: Run, lanes: int = shape.lanes) -> int:
-            return -(-run.arms // lanes)
-
-        # Batches are the unit of saving and of sharing out, so long runs get small ones.
-        affordable = _ARM_STEPS_PER_BATCH // ((run.burn_in + run.steps) * shape.lanes * shape.blocks)
-        share = hardware.share(sum(size(job.run) * len(job.replications) for job in group))
-        rounds = -(-share // (shape.blocks * max(1, min(affordable, _TILES_PER_BATCH))))
-        tiles = (
-            -(-(share // rounds + max(size(job.run) for job in group) - 1) // shape.blocks) if rounds else 1
-        )
-        batches += [(batch, shape) for batch in packed(group, max(1, tiles) * shape.blocks, size)]
-    return batches
+    return [(batch, shape) for batch in packed(jobs, tiles * shape.blocks, size)]
 
 
 class Tiles(Batch):
@@ -96,7 +101,7 @@ class Tiles(Batch):
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
         self.books = [setup.derived(id_step.codebook) for setup in self.setups]
         self.book = self.each(lambda run: self.setups.index(run.setup))
-        self.moves = self._layers(_moves)
+        self.moves, self.features = self._tables()
         self.arms, self.move_keys = self.each(lambda run: run.arms), subkey(self.keys(), Purpose.MOVES)
         self.limits = self.each(lambda run: limits(run.setup.problem, run.arms)).T
         self.code_type = np.min_scalar_type(self.books[0].padding + 1)
@@ -113,7 +118,7 @@ class Tiles(Batch):
         for chunk in phase.chunks(measures.LONGEST_CHUNK):
             self.run(chunk)
             self.worker.report(chunk.steps)
-        return self.collect(phase)
+        return self.collect()
 
     def longest_feed(self) -> int:
         """The most steps for which `run` can take `requests`."""
@@ -121,8 +126,7 @@ class Tiles(Batch):
 
     def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
         """`requests` [steps, R] come from the arms before `first_arm`."""
-        table, spill = self._layers(_features, *chunk.place), None
-        parts = np.zeros_like(self.totals)
+        parts, spill = np.zeros_like(self.totals), None
         for index, members in enumerate(self.members):
             stride = 2 if requests is None else len(members) + 1
             incoming = np.zeros(self._feed_size(), np.int32)
@@ -132,14 +136,14 @@ class Tiles(Batch):
             if self.offsets[members.start] < index * self.shape.blocks:
                 feed[:, 0] = np.asarray(spill)[: chunk.steps]
             settings = np.array([chunk.clock, chunk.steps, chunk.measuring, stride], np.int32)
-            arguments = (self.codes[index], self.slots[index], self.moves, table, incoming, settings)
+            arguments = (self.codes[index], self.slots[index], self.moves, self.features, incoming, settings)
             self.codes[index], totals, spill = self.worker.call(id_step.advance_tile, *arguments)
             parts[members.start : members.stop] += np.asarray(totals)[: len(members)]
         self.totals = measures.add_limbs(self.totals, parts)
 
-    def collect(self, phase: Phase) -> np.ndarray:
+    def collect(self) -> np.ndarray:
         """The totals since the last call."""
-        units = np.array([setup.derived(features, *phase.place).unit for setup in self.setups])
+        units = np.array([setup.derived(features).unit for setup in self.setups])
         totals, self.totals = self.totals, np.zeros_like(self.totals)
         return measures.from_limbs(totals, units[self.book])
 
@@ -211,17 +215,18 @@ class Tiles(Batch):
     def _feed_size(self) -> int:
         return _FEED if self.worker.hardware.staged else max(_FEED, 2 * self.shape.blocks)
 
-    def _layers(self, make: Any, *arguments: bool) -> Any:
+    def _tables(self) -> Any:
         """One layer for each codebook, and as many more as the shape has room for."""
         if self.shape.books == 1:
-            return self.worker.shared(self.setups[0], make, *arguments)
-        layers = np.concatenate([setup.derived(make, *arguments) for setup in self.setups])
-        return self.worker.put(np.pad(layers, [(0, self.shape.books - len(layers)), (0, 0), (0, 0)]))
+            return self.worker.shared(self.setups[0], _layer)
+        spare = [(0, self.shape.books - len(self.setups)), (0, 0), (0, 0)]
+        layers = [setup.derived(_layer) for setup in self.setups]
+        return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables), spare), *layers))
 
 
-def _moves(setup: Setup) -> np.ndarray:
-    return setup.derived(id_step.codebook).moves[None]
-
-
-def _features(setup: Setup, opens: bool, closes: bool) -> np.ndarray:
-    return setup.derived(features, opens, closes).table[setup.derived(id_step.codebook).feature_rows][None]
+def _layer(setup: Setup) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    book, measured = setup.derived(id_step.codebook), setup.derived(features)
+    return book.moves[None], (
+        measured.tables[0][None, book.feature_rows],
+        measured.ends[None, book.feature_rows // 2],
+    )

@@ -66,31 +66,17 @@ def _lp_policy(setup: Setup) -> np.ndarray:
     return relax(setup.problem).single_arm_policy.reshape(setup.problem.r.shape)
 
 
-def _relative_values(setup: Setup) -> np.ndarray:
-    return measures.relative_values(setup.problem, setup.single_arm_policy)
-
-
 @same_from_any_start
-def features(setup: Setup, opens: bool, closes: bool) -> measures.Features:
-    return measures.features(setup.problem, setup.derived(_relative_values), opens, closes)
+def features(setup: Setup) -> measures.Features:
+    return measures.Features.of(setup.problem, setup.single_arm_policy)
 
 
 class Phase(NamedTuple):
-    """A stretch of steps that are measured alike. `window` is None where nothing is measured."""
+    """A stretch of steps. The clock reads 0 when the arms are drawn from the start, and 1 at their first action."""
 
     clock: int
     steps: int
-    window: int | None = None
-    opens: bool = False
-    closes: bool = False
-
-    @property
-    def measuring(self) -> bool:
-        return self.window is not None
-
-    @property
-    def place(self) -> tuple[bool, bool]:
-        return self.opens, self.closes
+    measuring: bool
 
     def chunks(self, longest: int) -> Iterator["Phase"]:
         longest = max(1, min(longest, measures.LONGEST_CHUNK))
@@ -114,19 +100,6 @@ class Run:
         """The measured steps in a first quarter and the rest, whose difference shows drift."""
         early = self.steps // 4
         return [early, self.steps - early] if self.steps >= MIN_STEPS_FOR_WINDOWS else [self.steps]
-
-    def phases(self) -> list[Phase]:
-        """The clock reads 0 when the arms are drawn from the start, and 1 at their first action."""
-        phases, clock = [Phase(0, 1 + self.burn_in)], 1 + self.burn_in
-        for window, steps in enumerate(self.windows):
-            phases.append(Phase(clock, 1, window, opens=True, closes=steps == 1))
-            if steps > 1:
-                phases += [
-                    Phase(clock + 1, steps - 2, window),
-                    Phase(clock + steps - 1, 1, window, closes=True),
-                ]
-            clock += steps
-        return [phase for phase in phases if phase.steps]
 
     @property
     def replications_by_type(self) -> int:
@@ -156,7 +129,7 @@ class Records(NamedTuple):
 
 
 class Batch(ABC):
-    """Replications that advance together. All their runs have the same phases."""
+    """Replications that advance together. All their runs have the same burn-in and steps."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs = jobs
@@ -183,13 +156,12 @@ class Batch(ABC):
         )
 
     def complete(self) -> list[Records]:
-        """Runs every phase, and returns the records of each job."""
+        """Runs the burn-in and the windows, and returns the records of each job."""
         run = self.jobs[0].run
-        totals = np.zeros((self.count, len(run.windows), 2 + 2 * len(run.setup.problem.c)))
-        for phase in run.phases():
-            measured = self.advance(phase)
-            if phase.measuring:
-                totals[:, phase.window] += measured
+        self.advance(Phase(0, clock := 1 + run.burn_in, measuring=False))
+        clocks = clock + np.cumsum([0, *run.windows[:-1]])
+        phases = [Phase(int(first), steps, True) for first, steps in zip(clocks, run.windows, strict=True)]
+        totals = np.stack([self.advance(phase) for phase in phases], axis=1)
         by_type = self.reward_by_type() if run.setup.problem.types > 1 else totals[..., :1].sum(axis=1)
         records, first = [], 0
         for job in self.jobs:

@@ -1,9 +1,9 @@
 """What is measured: reward, budget use, and terms of mean zero that serve as control variates.
 
-For any h, the sum of Ph(Sₜ, Aₜ) − h(Sₜ₊₁) has mean zero under every policy. Here h solves Poisson's
-equation under the single-arm policy, once for the reward and once for each cost. A window's first step
-contributes only Ph and its last only −h. Features are added up as integers, so that no total depends on
-the order of its terms.
+For any h, the sum of Ph(Sₜ, Aₜ) − h(Sₜ₊₁) has mean zero under every policy. It is the sum of Ph − h over the
+steps, plus h at the first state, less h after the last. Here h solves Poisson's equation under the single-arm
+policy, once for the reward and once for each cost. Features are added up as integers, so that no total
+depends on the order of its terms.
 """
 
 from collections.abc import Callable
@@ -17,56 +17,81 @@ from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import Factored, generator, under
 from rbjax.sampling.fusion import is_staging, lookup, stage
 
-# 32 arms × 512 steps × 2⁴⁸ fits in an int64.
+# 32 arms × (1,000 steps + 2 ends) × 2⁴⁸ fits in an int64.
 FEATURE_BITS = 48
-LONGEST_CHUNK = 512
+LONGEST_CHUNK = 1000
 _LIMB = 2**32
+_VECTOR = 4  # Features that fill a vector register. More than that in one sum are added one by one.
 
 
 class Features(NamedTuple):
-    """`table` [M·S·A + 1, F] counts in `unit` [F]. Its last row is zero, for padding."""
+    """F features: the reward, the K costs, and a control for each. They count in `unit` [F].
 
-    table: np.ndarray
+    `tables` are side by side [M·S·A + 1, F], and `ends` [M·S + 1, F/2] is h. Last rows are zero, for padding.
+    """
+
+    tables: tuple[np.ndarray, ...]
+    ends: np.ndarray
     unit: np.ndarray
 
+    @classmethod
+    def of(cls, problem: Problem, policy: np.ndarray) -> "Features":
+        payoffs = np.stack([problem.r, *problem.c], axis=-1)
+        values = Factored.of(under(policy, problem.P)).solve(under(policy, payoffs))[1]
+        change = generator(problem.P).reshape(problem.types, -1, problem.states) @ values
+        payoffs, change, values = (
+            array.reshape(-1, payoffs.shape[-1]) for array in (payoffs, change, values)
+        )
+        largest = [np.abs(array).max(axis=0) for array in (payoffs, change, values)]
+        exponents = np.frexp(np.concatenate([largest[0], np.maximum(*largest[1:])]))[1]
+        unit = np.ldexp(1.0, np.maximum(exponents, -900) - FEATURE_BITS)
+        real = [*payoffs.T, *change.T]
+        columns = [slice(first, first + _VECTOR) for first in range(0, len(real), _VECTOR)]
+        tables = tuple(_counted(np.transpose(real[part]), unit[part]) for part in columns)
+        return cls(tables, _counted(values, unit[len(largest[0]) :]), unit)
 
-def relative_values(problem: Problem, policy: np.ndarray) -> np.ndarray:
-    """h [M, S, 1 + K]."""
-    values = Factored.of(under(policy, problem.P)).solve(under(policy, _payoffs(problem)))[1]
-    return values - (values.max(axis=1, keepdims=True) + values.min(axis=1, keepdims=True)) / 2
+    def of_counts(self, visits: np.ndarray, leaving: np.ndarray) -> np.ndarray:
+        """[R, F], from `visits` [R, M·S·A] and the first less the last counts by state."""
+
+        def product(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
+            # A matrix product's rounding would depend on R.
+            counts = np.ascontiguousarray(counts, float)
+            return np.stack([(counts * column).sum(axis=1) for column in table[:-1].T], axis=1)
+
+        totals = product(visits, np.hstack(self.tables))
+        totals[:, self.ends.shape[1] :] += product(leaving, self.ends)
+        return totals * self.unit
 
 
-def features(problem: Problem, values: np.ndarray, opens: bool, closes: bool) -> Features:
-    """The reward, the K costs and their 1 + K controls, for a step that may open or close a window."""
-    payoffs = _payoffs(problem)
-    rates = generator(problem.P).reshape(problem.types, -1, problem.states)
-    change = 0 if closes else (rates @ values).reshape(payoffs.shape)
-    controls = np.broadcast_to(change + (int(opens) - int(closes)) * values[:, :, None], payoffs.shape)
-    real = np.concatenate([payoffs, controls], axis=-1).reshape(problem.r.size, -1)
-    unit = np.ldexp(1.0, np.maximum(np.frexp(np.abs(real).max(axis=0))[1], -900) - FEATURE_BITS)
+def _counted(real: np.ndarray, unit: np.ndarray) -> np.ndarray:
     table = np.zeros((len(real) + 1, len(unit)), np.int64)
     table[:-1] = np.rint(real / unit)
-    return Features(table, unit)
+    return table
 
 
-def _payoffs(problem: Problem) -> np.ndarray:
-    return np.stack([problem.r, *problem.c], axis=-1)
-
-
-def tally(
-    totals: jax.Array, table: jax.Array, rows: Callable[[], jax.Array], measuring: jax.Array
-) -> jax.Array:
+def tally(totals: jax.Array, tables: Any, rows: Callable[[], jax.Array], measuring: jax.Array) -> jax.Array:
     """Adds to `totals` [blocks, F] the features of `rows()` [blocks, arms of a block]."""
-    if not is_staging():  # A branch would stall a GPU, and a sum written out fuses with its neighbours.
-        return totals + sum(lookup(table, lane) for lane in rows().T)
-    # Four features fill a vector register. More than that in one sum are added one by one.
-    parts = stage([table[:, first : first + 4] for first in range(0, table.shape[1], 4)])
 
     def added() -> jax.Array:
         index = stage(rows())
-        return totals + jnp.hstack([stage(lookup(part, index).sum(axis=1)) for part in parts])
+        sums = [_block_sums(table, index) for table in tables]
+        return totals + (jnp.hstack(stage(sums)) if len(sums) > 1 else sums[0])
 
-    return jax.lax.cond(measuring, added, lambda: totals)
+    # A branch would stall a GPU.
+    return jax.lax.cond(measuring, added, lambda: totals) if is_staging() else added()
+
+
+def with_ends(totals: jax.Array, ends: jax.Array, first: jax.Array, last: jax.Array) -> jax.Array:
+    """Completes the controls in `totals`, given the states [blocks, arms of a block] before and after."""
+    change = _block_sums(ends, stage(first)) - _block_sums(ends, stage(last))
+    return totals + jnp.pad(change, [(0, 0), (ends.shape[1], 0)])
+
+
+def _block_sums(table: jax.Array, index: jax.Array) -> jax.Array:
+    if is_staging():
+        return lookup(table, index).sum(axis=1)
+    # Written out, the sum fuses with its neighbours.
+    return sum((lookup(table, lane) for lane in index.T), start=jnp.int64(0))
 
 
 def limbs(totals: Any) -> Any:
@@ -82,11 +107,3 @@ def add_limbs(total: np.ndarray, more: np.ndarray) -> np.ndarray:
 
 def from_limbs(total: np.ndarray, unit: np.ndarray) -> np.ndarray:
     return (total[..., 0] * float(_LIMB) + total[..., 1]) * unit
-
-
-def from_visits(visits: np.ndarray, features: Features) -> np.ndarray:
-    """The totals [R, F] of `visits` [R, rows]. A matrix product's rounding would depend on R."""
-    visits = np.ascontiguousarray(visits, float)
-    return (
-        np.stack([(visits * column).sum(axis=1) for column in features.table[:-1].T], axis=1) * features.unit
-    )

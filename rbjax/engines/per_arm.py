@@ -81,7 +81,7 @@ def advance(
     moves: jax.Array,
     steps: Step,
     costs: jax.Array,
-    table: jax.Array,
+    measured: measures.Features,
     settings: jax.Array,
 ) -> tuple[Held, jax.Array, jax.Array | None]:
     """Runs some steps. Returns the totals [R, F] and, if there are kinds of arm, the rewards [R, W]."""
@@ -95,32 +95,39 @@ def advance(
             actions = jnp.clip(actions, 0, step.actions - 1)
         rows = stage(step.rows(states, actions))
         moved = dynamics.draw(moves, rows, step).astype(held.states.dtype)
-        return Held(moved, memory, faults), jnp.where(step.present, rows, len(table) - 1).astype(
-            np.min_scalar_type(len(table))
-        )
+        return Held(moved, memory, faults), or_padding(rows, step, len(rewards))
+
+    def or_padding(index: jax.Array, step: Step, size: int) -> jax.Array:
+        return jnp.where(step.present, index, size - 1).astype(np.min_scalar_type(size))
+
+    def places(held: Held) -> jax.Array:
+        each = jax.vmap(lambda step, states: or_padding(step.flat(states), step, len(measured.ends)))
+        return each(steps, held.states).reshape(-1, LANES)
 
     def body(index: jax.Array, carried: tuple) -> tuple:
         held, totals, earned = carried
         held, rows = _over_replications(one, steps, costs, clock + index, held)
         if earned is not None:
             earned = earned + lookup(rewards, stage(rows))
-        return held, measures.tally(totals, table, lambda: rows.reshape(-1, LANES), measuring > 0), earned
+        return (
+            held,
+            measures.tally(totals, measured.tables, lambda: rows.reshape(-1, LANES), measuring > 0),
+            earned,
+        )
 
-    rewards = table[:, 0]
-    totals = jnp.zeros((held.states.size // LANES, table.shape[1]), jnp.int64)
+    rewards, first = measured.tables[0][:, 0], places(held)
+    totals = jnp.zeros((len(first), len(measured.unit)), jnp.int64)
     earned = None if steps.types is None else jnp.zeros(held.states.shape, jnp.int64)
     held, totals, earned = lax.fori_loop(jnp.int32(0), count, body, (held, totals, earned))
-    return held, measures.limbs(totals).reshape(len(held.states), -1, table.shape[1], 2).sum(axis=1), earned
+    totals = measures.limbs(measures.with_ends(totals, measured.ends, first, places(held)))
+    return held, totals.reshape(len(held.states), -1, *totals.shape[1:]).sum(axis=1), earned
 
 
 class PerArm(Batch):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
         super().__init__(jobs)
-        self.worker, self.setup, width = (
-            worker,
-            jobs[0].run.setup,
-            width_for(jobs[0].run.setup, jobs[0].run.arms),
-        )
+        self.worker, self.setup = worker, jobs[0].run.setup
+        width, self.unit = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features).unit
         self.longest = _ARM_STEPS_PER_CALL * worker.hardware.arms_at_once // (lanes * width)
         blanks = [
             (self.setup.derived(_blank_step, job.run.arms, width), job.run.setup.derived(_starts, width))
@@ -133,18 +140,17 @@ class PerArm(Batch):
         self.types = steps.types
         steps = replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, lane]), 1, 0))
         steps, (controller, moves, costs) = worker.put(steps), worker.shared(self.setup, _constants, width)
-        self.constants = (controller, moves, steps, costs)
+        self.constants = (controller, moves, steps, costs, worker.shared(self.setup, features))
         self.held = worker.call(begin, controller, starts, steps, costs)
         self.earned = None if self.types is None else np.zeros((lanes, width, 2), np.int64)
 
     def advance(self, phase: Phase) -> np.ndarray:
         if phase.clock == 0:
             phase = phase._replace(clock=1, steps=phase.steps - 1)
-        table = self.worker.shared(self.setup, features, *phase.place).table
-        totals = np.zeros((self.count, table.shape[1], 2), np.int64)
+        totals = np.zeros((self.count, len(self.unit), 2), np.int64)
         for chunk in phase.chunks(self.longest):
             settings = np.array([chunk.clock, chunk.steps, chunk.measuring], np.int32)
-            self.held, more, earned = self.worker.call(advance, self.held, *self.constants, table, settings)
+            self.held, more, earned = self.worker.call(advance, self.held, *self.constants, settings)
             totals = measures.add_limbs(totals, np.asarray(more)[: self.count])
             if self.earned is not None and phase.measuring:
                 self.earned += measures.limbs(np.asarray(earned))
@@ -154,11 +160,11 @@ class PerArm(Batch):
                     "rbjax.check_policy shows the step at which it does."
                 )
             self.worker.report(chunk.steps)
-        return measures.from_limbs(totals, self.setup.derived(features, *phase.place).unit)
+        return measures.from_limbs(totals, self.unit)
 
     def reward_by_type(self) -> np.ndarray:
         assert self.earned is not None
-        unit, kinds = self.setup.derived(features, False, False).unit[0], self.setup.problem.types
+        unit, kinds = self.unit[0], self.setup.problem.types
         earned = measures.from_limbs(
             measures.add_limbs(self.earned[: self.count], np.zeros(2, np.int64)), unit
         )

@@ -22,12 +22,15 @@ from rbjax.experiments.results import Result, environment
 from rbjax.experiments.runner import Runner, Timing
 from rbjax.experiments.samples import Samples
 from rbjax.experiments.settings import Settings
+from rbjax.experiments.signature import identity
 from rbjax.experiments.studies import Study, empty_row
 from rbjax.policies import names
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import Relaxation, relax
 
 _PROBLEMS_AT_ONCE = 64
+_LARGEST_KEPT = 10**7
+_last_setup: dict[Any, Setup] = {}
 
 
 def simulate(
@@ -114,6 +117,16 @@ class _Outcome:
     floor: float = 0.0
 
 
+def _reused(setup: Setup) -> Setup:
+    """The last setup if it is the same, so that a loop over N or seeds builds its tables once."""
+    key = (identity(setup), setup.problem.name)
+    setup = _last_setup.get(key, setup)
+    _last_setup.clear()
+    if setup.problem.P.size <= _LARGEST_KEPT:
+        _last_setup[key] = setup
+    return setup
+
+
 def _groups(table: list[Cell]) -> Iterable[list[Cell]]:
     """Cells that run in step, so that they can share batches."""
     problems = list(dict.fromkeys(cell.problem_label for cell in table))
@@ -134,7 +147,7 @@ def _measure(group: list[Cell], settings: Settings, runner: Runner) -> dict[Cell
             began = time.perf_counter()
             key = (cell.problem_label, problem.types)
             if key not in setups or setups[key].start.states is not None:
-                setups[key] = cell.setup(settings.start)
+                setups[key] = _reused(cell.setup(settings.start))
             run = cells.first_run(setups[key], cell.arms, settings)
             measuring[cell] = cells.measure(run, bounds[cell].upper_bound, settings)
             timings[cell] = Timing(time.perf_counter() - began)

@@ -33,8 +33,7 @@ class Samples:
     @cached_property
     def resolution(self) -> np.ndarray:
         """[F]: what rounding alone can do to a mean."""
-        units = [self.run.setup.derived(features, *phase.place).unit for phase in self.run.phases()]
-        return np.max(units, axis=0) + _ROUNDING * np.abs(self.means).max(axis=0)
+        return self.run.setup.derived(features).unit + _ROUNDING * np.abs(self.means).max(axis=0)
 
     @cached_property
     def _offsets(self) -> np.ndarray:

@@ -18,17 +18,21 @@ STREAMS_VERSION = 1
 
 
 def signature(run: Run) -> str:
-    setup = run.setup
     parts = (
         GENERATOR,
         STREAMS_VERSION,
-        setup.problem.fingerprint,
-        setup.derived(_controller),
-        setup.derived(_start),
+        identity(run.setup),
+        run.arms,
+        run.engine,
+        run.seed,
+        run.burn_in,
+        run.steps,
     )
-    return hashlib.sha256(
-        repr((parts, run.arms, run.engine, run.seed, run.burn_in, run.steps)).encode()
-    ).hexdigest()[:32]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def identity(setup: Setup) -> tuple[str, str, str]:
+    return setup.problem.fingerprint, setup.derived(_controller), setup.derived(_start)
 
 
 def _start(setup: Setup) -> str:

@@ -1,0 +1,68 @@
+"""Runs the sections that are named, or all, and prints Markdown tables with the worst rows last."""
+
+import os
+import platform
+import sys
+import warnings
+from statistics import geometric_mean
+
+import jax
+
+import rbjax
+from benchmarks import engines, kernel
+from rbjax.experiments.tables import as_markdown
+
+SECTIONS = [
+    kernel.kernel,
+    kernel.untuned,
+    engines.hybrid,
+    engines.policies,
+    engines.counts,
+    engines.auto,
+    engines.coupled,
+]
+
+
+def duration(seconds):
+    unit, name = next(
+        (unit, name)
+        for unit, name in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+        if seconds >= unit or name == "ns"
+    )
+    return f"{seconds / unit:.3g} {name}"
+
+
+def table(rows):
+    grid = [["case", "rbjax", "against", "its time", "speed-up", "target", "compile"]]
+    for row in rows:
+        compiling = f"{row.compile_seconds:.1f} s" if row.compile_seconds else ""
+        ratios = [f"{row.speedup:.3g}×", f"{row.target:.2g}×" if row.target < 1 else f"{row.target:g}×"]
+        grid.append(
+            [row.case, duration(row.seconds), row.yardstick, duration(row.against), *ratios, compiling]
+        )
+    return as_markdown(grid)
+
+
+def main(names):
+    known = {section.__name__: section for section in SECTIONS}
+    if unknown := set(names) - set(known):
+        sys.exit(f"Unknown section {unknown.pop()}. Use any of: {', '.join(known)}.")
+    warnings.simplefilter("ignore", rbjax.ResultWarning)
+    print(
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, JAX {jax.__version__}"
+    )
+    everything = []
+    for name in names or known:
+        rows = list(known[name]())
+        everything += rows
+        print(f"\n### {name}\n\n{table(rows)}", flush=True)
+        for yardstick in ("Numba", "plain JAX"):
+            if len(ratios := [row.speedup for row in rows if row.yardstick == yardstick]) > 2:
+                print(
+                    f"Against {yardstick}: geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×."
+                )
+    if len(names) != 1:
+        print(f"\n### Furthest from target\n\n{table(sorted(everything, key=lambda row: row.margin)[:8])}")
+
+
+main(sys.argv[1:])
