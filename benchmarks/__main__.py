@@ -37,9 +37,7 @@ def table(rows):
     for row in rows:
         compiling = f"{row.compile_seconds:.1f} s" if row.compile_seconds else ""
         ratios = [f"{row.speedup:.3g}×", f"{row.target:.2g}×" if row.target < 1 else f"{row.target:g}×"]
-        grid.append(
-            [row.case, duration(row.seconds), row.yardstick, duration(row.against), *ratios, compiling]
-        )
+        grid.append([row.case, duration(row.seconds), row.yardstick, duration(row.against), *ratios, compiling])
     return as_markdown(grid)
 
 
@@ -58,9 +56,7 @@ def main(names):
         print(f"\n### {name}\n\n{table(rows)}", flush=True)
         for yardstick in ("Numba", "plain JAX"):
             if len(ratios := [row.speedup for row in rows if row.yardstick == yardstick]) > 2:
-                print(
-                    f"Against {yardstick}: geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×."
-                )
+                print(f"Against {yardstick}: geometric mean {geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×.")
     if len(names) != 1:
         print(f"\n### Furthest from target\n\n{table(sorted(everything, key=lambda row: row.margin)[:8])}")
 

@@ -21,17 +21,11 @@ def hybrid():
         yardstick(baselines.numba_loop, problem, 1, 1, 1)()
         [numba] = race(yardstick(baselines.numba_loop, problem, 10**6, 50, 4))
         yield Row(f"{name}, N = 1e6", ours, "Numba", numba / 200, 40, compiling)
-        yield Row(
-            f"{name}, N = 1e8", step_time(problem, "id", 10**8, 64, "hybrid", 3)[0], "N = 1e6", ours, 1 / 15
-        )
+        yield Row(f"{name}, N = 1e8", step_time(problem, "id", 10**8, 64, "hybrid", 3)[0], "N = 1e6", ours, 1 / 15)
 
 
 def policies():
-    for name, arms, replications in (
-        ("three-state", 1000, 256),
-        ("flappy-bird", 1000, 256),
-        ("dirichlet", 10**5, 4),
-    ):
+    for name, arms, replications in (("three-state", 1000, 256), ("flappy-bird", 1000, 256), ("dirichlet", 10**5, 4)):
         problem = rbjax.load(name)
         for label, policy in list(_policies(problem).items())[1:]:
             ours, compiling = step_time(problem, policy, arms, replications, "per_arm")
@@ -45,18 +39,12 @@ def counts():
         small, compiling = step_time(problem, policy, 10**3, 128, "counts")
         large, middle = (step_time(problem, policy, arms, 128, "counts")[0] for arms in (10**9, 10**6))
         yield Row(f"{label}, N = 1e9", large, "N = 1e3", small, 1 / 3, compiling)
-        yield Row(
-            f"{label}, N = 1e6", middle, "per_arm", step_time(problem, policy, 10**6, 2, "per_arm")[0], 100
-        )
+        yield Row(f"{label}, N = 1e6", middle, "per_arm", step_time(problem, policy, 10**6, 2, "per_arm")[0], 100)
 
 
 def auto():
     """Sizes on both sides of where `auto` changes its choice."""
-    problems = [
-        rbjax.load("three-state"),
-        rbjax.load("flappy-bird"),
-        rbjax.load("dirichlet", states=17, seed=3),
-    ]
+    problems = [rbjax.load("three-state"), rbjax.load("flappy-bird"), rbjax.load("dirichlet", states=17, seed=3)]
     for problem in problems:
         for policy, other in (
             ("id", "hybrid"),
@@ -67,25 +55,16 @@ def auto():
             setup = single(problem, policy, 1).setup(None)
             turn = next(n for n in (int(1.1**k) for k in range(200)) if pick("auto", setup, n) == other)
             for arms in (int(turn / 1.25), int(turn * 1.15)):
-                times = {
-                    engine: step_time(problem, policy, arms, 256, engine)[0] for engine in ("per_arm", other)
-                }
+                times = {engine: step_time(problem, policy, arms, 256, engine)[0] for engine in ("per_arm", other)}
                 chosen, best = pick("auto", setup, arms), min(times, key=times.get)
                 rival = max(times, key=times.get) if chosen == best else best
                 yield Row(
-                    f"{policy} on {problem.name}, N = {arms:,}: {chosen}",
-                    times[chosen],
-                    rival,
-                    times[rival],
-                    1 / 1.5,
+                    f"{policy} on {problem.name}, N = {arms:,}: {chosen}", times[chosen], rival, times[rival], 1 / 1.5
                 )
 
 
 def coupled():
     reference = step_time(rbjax.load("dirichlet"), "id", 1000, 256, "per_arm")[0]
-    for name, problem in (
-        ("1,000 distinct arms", rbjax.load("heterogeneous")),
-        ("5 types", rbjax.load("typed")),
-    ):
+    for name, problem in (("1,000 distinct arms", rbjax.load("heterogeneous")), ("5 types", rbjax.load("typed"))):
         ours, compiling = step_time(problem, "id", 1000, 64, "per_arm", 2)
         yield Row(f"id, {name}, S = 10, A = 4, K = 4", ours, "identical arms", reference, 1 / 10, compiling)

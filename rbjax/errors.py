@@ -23,11 +23,7 @@ def users_code(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        frames = [
-            frame
-            for frame in traceback.extract_tb(error.__traceback__)
-            if "site-packages" not in frame.filename
-        ]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         first_line = str(error).partition("\n")[0]
         raise InputError(f"{what} failed{place}: {type(error).__name__}: {first_line}") from error
@@ -66,7 +62,5 @@ def real_number(what: str, value: object, least: float, most: float, *, ends: st
     above = number >= least if ends[0] == "[" else number > least
     below = number <= most if ends[1] == "]" else number < most
     if isinstance(value, bool) or not (above and below):
-        raise InputError(
-            f"{what} must be a number in {ends[0]}{least:g}, {most:g}{ends[1]}, but got {value!r}."
-        )
+        raise InputError(f"{what} must be a number in {ends[0]}{least:g}, {most:g}{ends[1]}, but got {value!r}.")
     return number

@@ -23,9 +23,7 @@ def load(source: storage.PathLike, /, **parameters: object) -> Problem:
             raise InputError(f"{path} is not a problem file: its name must end in .json or .npz.")
         return instances.build(str(source), parameters)
     if parameters:
-        raise InputError(
-            f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead."
-        )
+        raise InputError(f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead.")
     data = read(path)
     try:
         return from_dict(data, name=path.stem)

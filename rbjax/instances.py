@@ -27,9 +27,7 @@ BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor 
 def build(name: str, parameters: Mapping[str, object]) -> Problem:
     name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
     known = describe(name)["parameters"]
-    return BUILT_IN[name](
-        **{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters}
-    )
+    return BUILT_IN[name](**{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters})
 
 
 def describe(name: str) -> dict[str, Any]:

@@ -116,13 +116,5 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
-    except (
-        ValueError,
-        RuntimeError,
-        EOFError,
-        MemoryError,
-        TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (ValueError, RuntimeError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as {kind}: {error}. Correct it or save it again.") from None

@@ -11,17 +11,7 @@ from rbjax import files, instances, storage
 from rbjax.errors import InputError, choose
 from rbjax.problems.model import Problem, with_budget
 
-_SETTINGS = (
-    "steps",
-    "burn_in",
-    "replications",
-    "seed",
-    "start",
-    "engine",
-    "rel_error",
-    "max_work",
-    "schedule",
-)
+_SETTINGS = ("steps", "burn_in", "replications", "seed", "start", "engine", "rel_error", "max_work", "schedule")
 _CACHE_BYTES = 500 * 10**6
 
 
@@ -40,7 +30,7 @@ def run(options: Namespace) -> None:
 def _keep_compilations() -> None:
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "rbjax"
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -68,9 +58,7 @@ def _items(text: str | None) -> list[str] | None:
 
 def _counts(name: str, text: str | None) -> list[str] | None:
     if text is not None and re.search(r"\d,0\d\d\b", text):
-        raise InputError(
-            f"{name} {text} has a comma inside a number, but commas separate values. Write 1000 or 1e3."
-        )
+        raise InputError(f"{name} {text} has a comma inside a number, but commas separate values. Write 1000 or 1e3.")
     return _items(text)
 
 
@@ -89,9 +77,7 @@ def _parameters(options: Namespace) -> dict[str, str]:
 
 
 def _problem(options: Namespace) -> Problem:
-    return with_budget(
-        files.load(options.problem, **_parameters(options)), options.budget_fraction, options.constraint
-    )
+    return with_budget(files.load(options.problem, **_parameters(options)), options.budget_fraction, options.constraint)
 
 
 def _policies(options: Namespace) -> dict[str, Any]:
@@ -130,17 +116,13 @@ def study(options: Namespace) -> None:
     from rbjax.experiments import cluster, study_file
 
     fractions = _items(options.budget_fraction)
-    given = _given(
-        arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint
-    )
+    given = _given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
     given |= _given(out=options.out, min_arms=options.min_arms) | _settings(options)
     if any(source.lower().endswith(".toml") for source in options.problem):
         if len(options.problem) > 1 or any(
             getattr(options, name) for name in ("set", "policy", "unvisited", "order", "scores", "no_shuffle")
         ):
-            raise InputError(
-                "A .toml file lists its own problems and policies. Edit it, and give no others beside it."
-            )
+            raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
         given = study_file.read_study(options.problem[0]) | given
     else:
         given |= {
@@ -166,10 +148,7 @@ def index(options: Namespace) -> None:
         _show(options, *index_tables.posterior(name, options.discount or 0.9, options.size or 10))
     else:
         kind = choose("kind of index", options.kind or "whittle", index_tables.KINDS)
-        _show(
-            options,
-            *index_tables.of_problem(options.problem, lambda: _problem(options), kind, options.discount),
-        )
+        _show(options, *index_tables.of_problem(options.problem, lambda: _problem(options), kind, options.discount))
 
 
 def tune(options: Namespace) -> None:
@@ -241,9 +220,7 @@ def bench(options: Namespace) -> None:
     from rbjax.experiments import throughput
 
     given = _given(policy=options.policy, engine=options.engine, schedule=options.schedule)
-    given |= _given(
-        arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications)
-    )
+    given |= _given(arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications))
     measured = throughput.measure(_problem(options), **given)
     _show(options, vars(measured), repr(measured))
     if options.out:

@@ -41,9 +41,7 @@ def posterior(name: str, discount: Any, size: Any) -> tuple[dict[str, Any], str]
     return data, "\n".join([title, *lines])
 
 
-def of_problem(
-    source: str, load: Callable[[], Problem], kind: str, discount: Any
-) -> tuple[dict[str, Any], str]:
+def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: Any) -> tuple[dict[str, Any], str]:
     if kind == "lp":
         if discount is not None:
             raise InputError("The LP index is for the average reward, and takes no --discount. Leave it out.")
@@ -77,7 +75,5 @@ def _chain(source: str, load: Callable[[], Problem]) -> tuple[Any, Any]:
             return data["transitions"], data["rewards"]
     problem = load()
     if problem.actions != 2:
-        raise InputError(
-            f"The Gittins index needs a chain or two actions, and {problem.name} has {problem.actions}."
-        )
+        raise InputError(f"The Gittins index needs a chain or two actions, and {problem.name} has {problem.actions}.")
     return problem.transitions[..., 1, :], problem.rewards[..., 1]

@@ -61,10 +61,9 @@ def parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, shared: str, problem: dict[str, Any] | None, **own: str) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if problem is not None:
-            sub.add_argument("problem", **{"metavar": "PROBLEM", "help": _PROBLEM} | problem)
-        helps = {option: _HELP[option] for option in shared.split()} | {
-            f"--{k}".replace("_", "-"): own[k] for k in own
-        }
+            described: dict[str, Any] = {"metavar": "PROBLEM", "help": _PROBLEM, **problem}
+            sub.add_argument("problem", **described)
+        helps = {option: _HELP[option] for option in shared.split()} | {f"--{k}".replace("_", "-"): own[k] for k in own}
         for option, text in helps.items():
             kind = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"
             sub.add_argument(option, help=text, action=kind)
@@ -79,10 +78,7 @@ def parser() -> argparse.ArgumentParser:
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
     )
     command(
-        "simulate",
-        "Estimate one policy's reward and gap at one N.",
-        f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}",
-        {},
+        "simulate", "Estimate one policy's reward and gap at one N.", f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}", {}
     )
     command(
         "analyze",

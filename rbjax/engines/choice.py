@@ -47,9 +47,7 @@ def _obstacle(engine: str, setup: Setup, arms: int) -> str | None:
     if engine == "counts" and (reason := count_model.obstacle(setup)):
         return f"{reason} Use engine auto."
     if engine == "per_arm" and not id_tiles.applies(setup) and arms > dynamics.MAX_ARMS:
-        return (
-            f"takes at most {dynamics.MAX_ARMS:,} arms with this problem and policy, not {arms:,}. Use fewer."
-        )
+        return f"takes at most {dynamics.MAX_ARMS:,} arms with this problem and policy, not {arms:,}. Use fewer."
     return None
 
 
@@ -85,6 +83,4 @@ def plan(jobs: Sequence[Job], hardware: Hardware) -> list[Plan]:
 
 def _implementation(run: Run) -> tuple[Any, Any]:
     arm_by_arm = (id_tiles, id_tiles.Tiles) if id_tiles.applies(run.setup) else (per_arm, per_arm.PerArm)
-    return {"per_arm": arm_by_arm, "counts": (counts, counts.Counts), "hybrid": (hybrid, hybrid.Hybrid)}[
-        run.engine
-    ]
+    return {"per_arm": arm_by_arm, "counts": (counts, counts.Counts), "hybrid": (hybrid, hybrid.Hybrid)}[run.engine]

@@ -26,8 +26,7 @@ class Ranking(NamedTuple):
         descending = -rule.ranks()
         order = np.argsort(descending, kind="stable")
         return cls(
-            order,
-            np.array([np.searchsorted(descending[order], descending, side) for side in ("left", "right")]),
+            order, np.array([np.searchsorted(descending[order], descending, side) for side in ("left", "right")])
         )
 
     def fill(self, groups: Any, arms: Any, limits: Any) -> tuple[Any, Any]:
@@ -44,21 +43,15 @@ def draws_per_step(setup: Setup) -> int:
     """Roughly: the binomial draws, and one more for each class."""
     problem, rule = setup.problem, setup.controller
     assert isinstance(rule, RankedRule)
-    return (
-        rule.draws(np.count_nonzero(problem.P) - problem.r.size) + rule.tags * problem.types * problem.states
-    )
+    return rule.draws(int(np.count_nonzero(problem.P)) - problem.r.size) + rule.tags * problem.types * problem.states
 
 
 def obstacle(setup: Setup) -> str | None:
     """Why there is no chain on counts, if there is none."""
     if not isinstance(setup.controller, RankedRule):
-        return (
-            "takes only policies that ignore the arms' identities, on a restless bandit (not the ID policy)."
-        )
+        return "takes only policies that ignore the arms' identities, on a restless bandit (not the ID policy)."
     draws = setup.derived(draws_per_step)
-    return (
-        f"would need {draws:,} terms a step, and its limit is {MAX_DRAWS:,}." if draws > MAX_DRAWS else None
-    )
+    return f"would need {draws:,} terms a step, and its limit is {MAX_DRAWS:,}." if draws > MAX_DRAWS else None
 
 
 def count_rule(setup: Setup, user: str) -> RankedRule:
@@ -83,9 +76,7 @@ def first_counts(problem: Problem, start: Start, arms: int) -> np.ndarray:
 def first_classes(rule: RankedRule, usual: Start) -> sparse.csr_array:
     """The matrix from origins to classes. One serves all the starts that a study compares."""
     laws = (usual.distribution, np.full_like(usual.distribution, 1 / usual.distribution.shape[1]))
-    states = sparse.vstack(
-        [*(block_diagonal(law[:, None]) for law in laws), sparse.eye_array(len(rule.merit))]
-    )
+    states = sparse.vstack([*(block_diagonal(law[:, None]) for law in laws), sparse.eye_array(len(rule.merit))])
     return sparse.kron(sparse.csr_array(rule.first_tags()[None]), states, "csr")
 
 
@@ -99,9 +90,7 @@ def visits(rows: Any, problem_states: int) -> Any:
     return rows.reshape(-1, problem_states, 2, 2, rows.shape[1]).sum(axis=(0, 2)).reshape(-1, rows.shape[1])
 
 
-def reachable_stages(
-    problem: Problem, rule: RankedRule, start: Start, obedient: bool
-) -> list[sparse.csr_array]:
+def reachable_stages(problem: Problem, rule: RankedRule, start: Start, obedient: bool) -> list[sparse.csr_array]:
     """The moves, the start and the asking, without the rows that no arm can reach.
 
     Arms that are `obedient` always take their ideal action, and have only the usual start.

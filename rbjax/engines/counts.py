@@ -33,20 +33,16 @@ class Chain(NamedTuple):
 class Lanes(NamedTuple):
     """One column for each replication. `first` holds the arms by origin."""
 
-    split_keys: np.ndarray
-    tie_keys: np.ndarray
-    arms: np.ndarray
-    limits: np.ndarray
-    first: np.ndarray
+    split_keys: Any
+    tie_keys: Any
+    arms: Any
+    limits: Any
+    first: Any
 
 
 def rule_of(setup: Setup) -> RankedRule:
     """The ID policy's arms follow the single-arm policy until they are refused, as in random tie-breaking."""
-    return (
-        setup.controller
-        if isinstance(setup.controller, RankedRule)
-        else RankedRule.of(setup.single_arm_policy)
-    )
+    return setup.controller if isinstance(setup.controller, RankedRule) else RankedRule.of(setup.single_arm_policy)
 
 
 @same_from_any_start
@@ -100,9 +96,7 @@ def evolve(rows: jax.Array, model: Chain, lanes: Lanes, clock: jax.Array) -> jax
         return jnp.where(turn == last - 2, last, turn + 1)  # The start comes just before the last stage.
 
     held = (jnp.where(clock == 0, last - 1, 0), jnp.where(clock == 0, widened(lanes.first), widened(rows)))
-    counts = lax.while_loop(
-        lambda held: held[0] <= last, lambda held: (following(held[0]), one_stage(*held)), held
-    )[1]
+    counts = lax.while_loop(lambda held: held[0] <= last, lambda held: (following(held[0]), one_stage(*held)), held)[1]
     return counts[: 2 * classes]
 
 
@@ -113,9 +107,7 @@ def _activate(groups: jax.Array, model: Chain, lanes: Lanes, clock: jax.Array, t
         return jnp.minimum(share, groups)
     cut = (share > 0) & (share < size)
 
-    def deal(
-        held: tuple[jax.Array, jax.Array], group: tuple[jax.Array, jax.Array]
-    ) -> tuple[tuple, jax.Array]:
+    def deal(held: tuple[jax.Array, jax.Array], group: tuple[jax.Array, jax.Array]) -> tuple[tuple, jax.Array]:
         (wanted, left), (number, here) = held, group
         source = discrete.Source(lanes.tie_keys, clock, number)
         contested = ((here > 0) & (here < left)).any()
@@ -138,9 +130,7 @@ def advance(
         rows = count_model.as_rows(held[0], _activate(held[0], model, lanes, clock + index, ties))
         return evolve(rows, model, lanes, clock + index), held[1] + rows
 
-    groups, rows = lax.fori_loop(
-        jnp.int32(0), steps, step, (groups, jnp.zeros((2 * len(groups), groups.shape[1])))
-    )
+    groups, rows = lax.fori_loop(jnp.int32(0), steps, step, (groups, jnp.zeros((2 * len(groups), groups.shape[1]))))
     return groups, count_model.visits(rows, len(model.rule.merit))
 
 
@@ -159,9 +149,7 @@ def lanes_of(batch: Batch, size: int, first: np.ndarray) -> Lanes:
         batch.each(lambda run: limits(run.setup.problem, run.arms)).T.astype(float),
         first.astype(float),
     )
-    return Lanes(
-        *(np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, size - batch.count)]) for values in columns)
-    )
+    return Lanes(*(np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, size - batch.count)]) for values in columns))
 
 
 class Counts(Batch):
@@ -172,9 +160,7 @@ class Counts(Batch):
         first = self.each(lambda run: count_model.first_counts(problem, run.setup.start, run.arms))
         self.lanes = worker.put(lanes_of(self, size, first.T))
         self.groups = np.zeros((len(self.model.ranking.order), size))
-        self.longest = (
-            DRAWS_PER_CALL * worker.hardware.arms_at_once // (size * self.setup.derived(draws_per_step))
-        )
+        self.longest = DRAWS_PER_CALL * worker.hardware.arms_at_once // (size * self.setup.derived(draws_per_step))
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
     def advance(self, phase: Phase) -> np.ndarray:
@@ -182,9 +168,7 @@ class Counts(Batch):
         before = self._by_state()
         for chunk in phase.chunks(self.longest):
             settings = np.array([chunk.clock, chunk.steps], np.int32)
-            self.groups, more = self.worker.call(
-                advance, self.groups, self.model, self.lanes, settings, ties=ties
-            )
+            self.groups, more = self.worker.call(advance, self.groups, self.model, self.lanes, settings, ties=ties)
             visits += np.asarray(more).T[: self.count].astype(np.int64)
             self.worker.report(chunk.steps)
         self.measured += visits * phase.measuring

@@ -51,13 +51,12 @@ def draw(table: Any, rows: jax.Array, step: Step) -> jax.Array:
 def blank_step(problem: Problem, arms: int, width: int, bits: int) -> Step:
     """A `Step` that still lacks its keys, costs and clock."""
     types = np.pad(problem.arm_types(arms), (0, width - arms)) if problem.types > 1 else None
-    arrays: list[Any] = [np.int32(arms), limits(problem, arms, width, bits), types, None, None, None]
-    return Step(
-        *arrays, width=width, states=problem.states, actions=problem.actions, unit_cost=problem.unit_cost
-    )
+    arrays: dict[str, Any] = {"arms": np.int32(arms), "limits": limits(problem, arms, width, bits), "types": types}
+    arrays |= dict.fromkeys(("keys", "costs", "clock"))
+    return Step(**arrays, width=width, states=problem.states, actions=problem.actions, unit_cost=problem.unit_cost)
 
 
-def stream_keys(root: jax.Array) -> jax.Array:
+def stream_keys(root: Any) -> Any:
     """[2, ..., streams] from root keys [2, ...]."""
     return streams.subkey(root[..., None], np.arange(Purpose.POLICY + POLICY_STREAMS))
 

@@ -18,7 +18,7 @@ from rbjax.sampling.alias import alias_table
 class State(NamedTuple):
     """`states` holds each arm's state. The rest is the random stream and the place in it."""
 
-    states: jax.Array
+    states: Any
     keys: jax.Array
     clock: jax.Array
 
@@ -38,12 +38,10 @@ class Environment:
 
     def __init__(self, problem: Problem, arms: int, start: Any = "stationary") -> None:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
-        problem, bits = require_problem(problem).first(arms), 64 if jax.config.jax_enable_x64 else 32
+        problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
         starts = dynamics.Starts.of(parse_start(start, problem, arms), arms)
-        self._tables = jax.tree.map(
-            jnp.asarray, _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank)
-        )
+        self._tables = jax.tree.map(jnp.asarray, _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank))
 
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
@@ -75,7 +73,7 @@ class Environment:
         actions = jnp.asarray(actions)
         if actions.shape != state.states.shape or jnp.issubdtype(actions.dtype, jnp.floating):
             raise InputError(
-                f"actions is {actions.dtype}{list(actions.shape)}. Give an integer for each arm: {list(state.states.shape)}."
+                f"actions is {actions.dtype}{list(actions.shape)}. Give {len(state.states):,} integers, one per arm."
             )
         return actions.astype(jnp.int32)
 

@@ -21,7 +21,7 @@ from rbjax.sampling.fusion import staging
 SCHEDULES = ("cpu", "gpu")
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
 # over threads that are already busy.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
@@ -68,7 +68,7 @@ class Stopped(Exception):
     """Raised inside a batch once the run has been called off."""
 
 
-_programs: dict[Hashable, Any] = {}
+_programs: dict[tuple[Any, ...], Any] = {}
 _compiling = threading.Lock()
 
 

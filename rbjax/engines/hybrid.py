@@ -84,18 +84,11 @@ def advance_bulk(
         groups, visited, requests, index = held
         active = groups * asking
         following = counts.evolve(count_model.as_rows(groups, active), model, lanes, clock + index)
-        return (
-            following,
-            visited + groups,
-            requests.at[index].set(active.sum(axis=0).astype(jnp.int32)),
-            index + 1,
-        )
+        return (following, visited + groups, requests.at[index].set(active.sum(axis=0).astype(jnp.int32)), index + 1)
 
     requests = jnp.zeros((measures.LONGEST_CHUNK, groups.shape[1]), jnp.int32)
     held = (groups, jnp.zeros_like(groups), requests, jnp.int32(0))
-    return lax.while_loop(
-        lambda held: (held[3] < steps) & ~overflows(held[0], lanes.limits).any(), step, held
-    )
+    return lax.while_loop(lambda held: (held[3] < steps) & ~overflows(held[0], lanes.limits).any(), step, held)
 
 
 class Hybrid(Batch):

@@ -84,8 +84,8 @@ def advance_tile(
 ) -> tuple[Codes, jax.Array, jax.Array]:
     """Runs some steps. Returns the codes, each slot's totals, and the requests that leave the last block.
 
-    `slots` is [fields of Slots, slots]; `moves`, and the features and their ends, have a layer for each codebook. `incoming`
-    holds `stride` numbers a step, the requests before each slot; later slots share the last of them.
+    `slots` is [fields of Slots, slots]. `moves` and `features` have a layer for each codebook. `incoming` holds
+    `stride` numbers a step, the requests before each slot; later slots share the last of them.
     """
     clock, steps, measuring, stride = settings
     (half, blocks), (books, rows_per_book, columns) = codes[0].shape, moves.shape
@@ -121,23 +121,15 @@ def advance_tile(
         rows = stage([row + first_row for row in rows] if books > 1 else rows)
         words = word_pairs(key, (first_id >> 1) + (lanes[0] >> 1), clock + index)
         table = moves.reshape(-1, columns)
-        codes = tuple(
-            alias.draw(table, row, word).astype(code_type) for row, word in zip(rows, words, strict=True)
-        )
+        codes = tuple(alias.draw(table, row, word).astype(code_type) for row, word in zip(rows, words, strict=True))
         totals = measures.tally(totals, [per_step], lambda: jnp.concatenate(rows).T, measuring > 0)
         return codes, totals, outgoing.at[index].set(earlier[-1] + asked[-1])
 
     def as_rows(codes: Codes) -> jax.Array:
         return (2 * jnp.concatenate(codes).astype(row_type) + first_row).T
 
-    first: Any = tuple(
-        jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True)
-    )
-    held = (
-        first,
-        jnp.zeros((blocks, per_step.shape[1]), jnp.int64),
-        jnp.zeros(measures.LONGEST_CHUNK, jnp.int32),
-    )
+    first: Any = tuple(jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True))
+    held = (first, jnp.zeros((blocks, per_step.shape[1]), jnp.int64), jnp.zeros(measures.LONGEST_CHUNK, jnp.int32))
     codes, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
     totals = measures.limbs(measures.with_ends(totals, ends, as_rows(first), as_rows(codes)))
     return codes, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing

@@ -36,9 +36,7 @@ def applies(setup: Setup) -> bool:
     return type(setup.controller) is IdRule and setup.problem.unit_cost and setup.problem.types == 1
 
 
-def choose_shape(
-    widths: Sequence[int], counts: Sequence[int], hardware: Hardware, workers: bool = True
-) -> Shape:
+def choose_shape(widths: Sequence[int], counts: Sequence[int], hardware: Hardware, workers: bool = True) -> Shape:
     """For `counts` replications of `widths` arms, spread over all workers or given to one."""
 
     def blocks(lanes: int) -> int:
@@ -46,17 +44,13 @@ def choose_shape(
         return hardware.share(total) if workers else total
 
     if hardware.staged:
-        return min(
-            _CPU_SHAPES, key=lambda shape: -(-blocks(shape.lanes) // shape.blocks) * _CPU_SHAPES[shape]
-        )
+        return min(_CPU_SHAPES, key=lambda shape: -(-blocks(shape.lanes) // shape.blocks) * _CPU_SHAPES[shape])
     return Shape(32, min(hardware.arms_at_once // 32, max(32, 1 << (blocks(32) - 1).bit_length())))
 
 
 def kinship(run: Run, hardware: Hardware) -> Any:
     """Equal for runs that can share a tile."""
-    return (
-        run.setup if hardware.staged or run.setup.start.states is not None else id_step.code_count(run.setup)
-    )
+    return run.setup if hardware.staged or run.setup.start.states is not None else id_step.code_count(run.setup)
 
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], Shape]]:
@@ -65,9 +59,7 @@ def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], Shape
     books = 1 if hardware.staged else min(_MOST_BOOKS, max(1, fitting))
     groups = [set(setups[first : first + books]) for first in range(0, len(setups), books)]
     return [
-        batch
-        for group in groups
-        for batch in _plan([job for job in jobs if job.run.setup in group], hardware, books)
+        batch for group in groups for batch in _plan([job for job in jobs if job.run.setup in group], hardware, books)
     ]
 
 
@@ -84,18 +76,14 @@ def _plan(jobs: Sequence[Job], hardware: Hardware, books: int) -> list[tuple[lis
     share = hardware.share(int(np.dot(sizes, counts)))
     rounds = -(-share // (shape.blocks * max(1, min(affordable, _TILES_PER_BATCH))))
     even = -(-share // (rounds * max(sizes))) * max(sizes)
-    tiles = (
-        -(-even // shape.blocks) if max(sizes) > shape.blocks // 8 else -(-share // (rounds * shape.blocks))
-    )
+    tiles = -(-even // shape.blocks) if max(sizes) > shape.blocks // 8 else -(-share // (rounds * shape.blocks))
     return [(batch, shape) for batch in packed(jobs, tiles * shape.blocks, size)]
 
 
 class Tiles(Batch):
     """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them."""
 
-    def __init__(
-        self, jobs: Sequence[Job], worker: Worker, shape: Shape, first_arm: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, jobs: Sequence[Job], worker: Worker, shape: Shape, first_arm: np.ndarray | None = None) -> None:
         super().__init__(jobs)
         self.worker, self.shape = worker, shape
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
@@ -153,9 +141,7 @@ class Tiles(Batch):
         np.minimum.at(first_arm, replications, ids)
         self._lay_out(first_arm)
         grid = self._blank_grid()
-        grid[np.arange(sizes.sum()) + np.repeat(self.offsets[1:] - np.cumsum(sizes), sizes)] = held[
-            : sizes.sum()
-        ]
+        grid[np.arange(sizes.sum()) + np.repeat(self.offsets[1:] - np.cumsum(sizes), sizes)] = held[: sizes.sum()]
         grid.ravel()[self.position(replications, ids)] = codes
         self._write(grid)
 
@@ -192,23 +178,18 @@ class Tiles(Batch):
         starts = np.searchsorted(self.offsets, tops, side="right") - 1
         self.members = list(map(range, starts, np.searchsorted(self.offsets[:-1], tops + blocks)))
         most = max(map(len, self.members))
-        capacity = (
-            blocks if self.worker.hardware.staged else min(blocks, 4 ** -(-(most - 1).bit_length() // 2))
-        )
+        capacity = blocks if self.worker.hardware.staged else min(blocks, 4 ** -(-(most - 1).bit_length() // 2))
         requesting = np.array([book.requesting for book in self.books])[self.book]
         heads, origins = self.offsets[:-1], (first_block - self.offsets[:-1]) * lanes
-        fields = np.array(
-            Slots(*self.move_keys, heads, origins, first_arm, self.arms, *self.limits, requesting, self.book)
-        )
+        columns = (*self.move_keys, heads, origins, first_arm, self.arms, *self.limits, requesting, self.book)
+        fields = np.array(Slots._make(columns))
         self.slots = []
         for top, members in zip(tops, self.members, strict=True):
             # The blocks left over extend the last replication past its N, so they hold padding.
             slots = np.zeros((len(fields), capacity), np.int64)
             slots[:, : len(members)] = fields[:, members.start : members.stop]
             named = Slots(*slots)
-            named.head[:] = np.where(
-                np.arange(capacity) < len(members), np.maximum(named.head - top, 0), blocks
-            )
+            named.head[:] = np.where(np.arange(capacity) < len(members), np.maximum(named.head - top, 0), blocks)
             named.origin[:] += top * lanes
             self.slots.append(slots.astype(np.int32))
 
@@ -226,7 +207,4 @@ class Tiles(Batch):
 
 def _layer(setup: Setup) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     book, measured = setup.derived(id_step.codebook), setup.derived(features)
-    return book.moves[None], (
-        measured.tables[0][None, book.feature_rows],
-        measured.ends[None, book.feature_rows // 2],
-    )
+    return book.moves[None], (measured.tables[0][None, book.feature_rows], measured.ends[None, book.feature_rows // 2])

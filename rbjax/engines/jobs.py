@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 MIN_STEPS_FOR_WINDOWS = 8
 _TYPE_ENTRIES = 2**20
-_SAME_FROM_ANY_START = set()
+_SAME_FROM_ANY_START: set[Callable[..., Any]] = set()
 
 
 def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
@@ -145,15 +145,11 @@ class Batch(ABC):
 
     def each(self, value: Callable[[Run], Any]) -> np.ndarray:
         """`value` for each replication."""
-        return np.repeat(
-            [value(job.run) for job in self.jobs], [len(job.replications) for job in self.jobs], axis=0
-        )
+        return np.repeat([value(job.run) for job in self.jobs], [len(job.replications) for job in self.jobs], axis=0)
 
     def keys(self) -> np.ndarray:
         """[2, R]."""
-        return np.hstack(
-            [replication_keys(job.run.seed, job.run.arms, job.replications) for job in self.jobs]
-        )
+        return np.hstack([replication_keys(job.run.seed, job.run.arms, job.replications) for job in self.jobs])
 
     def complete(self) -> list[Records]:
         """Runs the burn-in and the windows, and returns the records of each job."""

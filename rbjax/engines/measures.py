@@ -15,7 +15,7 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import Factored, generator, under
-from rbjax.sampling.fusion import is_staging, lookup, stage
+from rbjax.sampling.fusion import Table, is_staging, lookup, stage
 
 # 32 arms × (1,000 steps + 2 ends) × 2⁴⁸ fits in an int64.
 FEATURE_BITS = 48
@@ -39,9 +39,7 @@ class Features(NamedTuple):
         payoffs = np.stack([problem.r, *problem.c], axis=-1)
         values = Factored.of(under(policy, problem.P)).solve(under(policy, payoffs))[1]
         change = generator(problem.P).reshape(problem.types, -1, problem.states) @ values
-        payoffs, change, values = (
-            array.reshape(-1, payoffs.shape[-1]) for array in (payoffs, change, values)
-        )
+        payoffs, change, values = (array.reshape(-1, payoffs.shape[-1]) for array in (payoffs, change, values))
         largest = [np.abs(array).max(axis=0) for array in (payoffs, change, values)]
         exponents = np.frexp(np.concatenate([largest[0], np.maximum(*largest[1:])]))[1]
         unit = np.ldexp(1.0, np.maximum(exponents, -900) - FEATURE_BITS)
@@ -81,13 +79,13 @@ def tally(totals: jax.Array, tables: Any, rows: Callable[[], jax.Array], measuri
     return jax.lax.cond(measuring, added, lambda: totals) if is_staging() else added()
 
 
-def with_ends(totals: jax.Array, ends: jax.Array, first: jax.Array, last: jax.Array) -> jax.Array:
+def with_ends(totals: jax.Array, ends: Table, first: jax.Array, last: jax.Array) -> jax.Array:
     """Completes the controls in `totals`, given the states [blocks, arms of a block] before and after."""
     change = _block_sums(ends, stage(first)) - _block_sums(ends, stage(last))
     return totals + jnp.pad(change, [(0, 0), (ends.shape[1], 0)])
 
 
-def _block_sums(table: jax.Array, index: jax.Array) -> jax.Array:
+def _block_sums(table: Table, index: jax.Array) -> jax.Array:
     if is_staging():
         return lookup(table, index).sum(axis=1)
     # Written out, the sum fuses with its neighbours.

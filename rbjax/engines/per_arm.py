@@ -58,9 +58,7 @@ class Held(NamedTuple):
 
 
 def _over_replications(function: Any, steps: Step, costs: jax.Array, clock: jax.Array, *held: Any) -> Any:
-    return jax.vmap(lambda step, *rest: function(dynamics.at(replace(step, costs=costs), clock), *rest))(
-        steps, *held
-    )
+    return jax.vmap(lambda step, *rest: function(dynamics.at(replace(step, costs=costs), clock), *rest))(steps, *held)
 
 
 def begin(controller: Controller, starts: dynamics.Starts, steps: Step, costs: jax.Array) -> Held:
@@ -109,11 +107,7 @@ def advance(
         held, rows = _over_replications(one, steps, costs, clock + index, held)
         if earned is not None:
             earned = earned + lookup(rewards, stage(rows))
-        return (
-            held,
-            measures.tally(totals, measured.tables, lambda: rows.reshape(-1, LANES), measuring > 0),
-            earned,
-        )
+        return (held, measures.tally(totals, measured.tables, lambda: rows.reshape(-1, LANES), measuring > 0), earned)
 
     rewards, first = measured.tables[0][:, 0], places(held)
     totals = jnp.zeros((len(first), len(measured.unit)), jnp.int64)
@@ -165,12 +159,8 @@ class PerArm(Batch):
     def reward_by_type(self) -> np.ndarray:
         assert self.earned is not None
         unit, kinds = self.unit[0], self.setup.problem.types
-        earned = measures.from_limbs(
-            measures.add_limbs(self.earned[: self.count], np.zeros(2, np.int64)), unit
-        )
-        return np.array(
-            [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
-        )
+        earned = measures.from_limbs(measures.add_limbs(self.earned[: self.count], np.zeros(2, np.int64)), unit)
+        return np.array([np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)])
 
 
 @same_from_any_start

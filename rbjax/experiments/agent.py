@@ -25,35 +25,26 @@ class Agent:
     Arms of several kinds are listed kind by kind, as in `types`.
     """
 
-    def __init__(
-        self, problem: Problem, policy: Any = "id", arms: int | None = None, *, seed: int = 0
-    ) -> None:
+    def __init__(self, problem: Problem, policy: Any = "id", arms: int | None = None, *, seed: int = 0) -> None:
         cell = grid.single(problem, policy, arms)
         self.problem, self.arms = cell.problem.first(cell.arms), cell.arms
         self.types = self.problem.arm_types(self.arms)
         hardware = Hardware.local()
         worker = Worker(hardware, hardware.devices[0])
         with jax.enable_x64(True):
-            constants = worker.put(
-                (Environment(self.problem, self.arms, "uniform"), build(cell.policy, self.problem))
-            )
+            constants = worker.put((Environment(self.problem, self.arms, "uniform"), build(cell.policy, self.problem)))
         self._call, self._constants = worker.call, constants
-        self._keys = dynamics.stream_keys(
-            replication_keys(Settings.of({"seed": seed}).seed, self.arms, [0])[:, 0]
-        )
+        self._keys = dynamics.stream_keys(replication_keys(Settings.of({"seed": seed}).seed, self.arms, [0])[:, 0])
         self._clock, self._memory = 0, None
 
     def act(self, states: ArrayLike) -> np.ndarray:
         """This step's action for each arm, given each arm's state."""
-        state = partial(
-            State, validation.states("states", states, self.arms, self.problem.states), self._keys
-        )
+        checked = validation.states("states", states, self.arms, self.problem.states)
+        state: Any = partial(State, checked, self._keys)
         with jax.enable_x64(True):
             if self._clock == 0:
                 self._memory = self._call(first_memory, *self._constants, state(np.uint32(0)))
-            actions, memory, fault = self._call(
-                act, *self._constants, state(np.uint32(self._clock + 1)), self._memory
-            )
+            actions, memory, fault = self._call(act, *self._constants, state(np.uint32(self._clock + 1)), self._memory)
         if fault:
             raise InputError(f"{type(self._constants[1]).__name__} {dynamics.FAULTS[int(fault)]}.")
         self._clock, self._memory = self._clock + 1, memory

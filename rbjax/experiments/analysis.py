@@ -76,32 +76,21 @@ class Analysis:
         if self.spectral_radius is not None:
             lines["spectral radius"] = f"{self.spectral_radius:.4g}"
         if self.exact:
-            lines[f"N = {self.exact['arms']}"] = "optimum {optimum:.8g}, bound {upper_bound:.8g}".format(
-                **self.exact
-            )
-        parts = [
-            self.problem,
-            *(f"  {name:<16} {text}" for name, text in lines.items()),
-            *self._policy_lines(),
-        ]
+            lines[f"N = {self.exact['arms']}"] = "optimum {optimum:.8g}, bound {upper_bound:.8g}".format(**self.exact)
+        parts = [self.problem, *(f"  {name:<16} {text}" for name, text in lines.items()), *self._policy_lines()]
         if self.mean_field:
             parts.append("Mean field (N = ∞)")
         for name, runs in self.mean_field.items():
             rewards = f"rewards {runs.worst_reward:.6g} to {runs.best_reward:.6g}"
-            parts.append(
-                f"  {name:<16} reaches the optimum from {runs.reached} of {runs.starts} starts; {rewards}"
-            )
+            parts.append(f"  {name:<16} reaches the optimum from {runs.reached} of {runs.starts} starts; {rewards}")
         parts += [*(f"Note: {note}" for note in self.notes), "Guarantees"]
         return "\n".join(
-            parts
-            + ([f"  {name:<16} {text}" for name, text in self.guarantees.items()] or ["  None holds here."])
+            parts + ([f"  {name:<16} {text}" for name, text in self.guarantees.items()] or ["  None holds here."])
         )
 
     def _policy_lines(self) -> list[str]:
         places = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
-        lines = [
-            f"Single-arm policy ({'kind and ' * (self.y.ndim > 2)}state, μ, then the chance of each action)"
-        ]
+        lines = [f"Single-arm policy ({'kind and ' * (self.y.ndim > 2)}state, μ, then the chance of each action)"]
         for place in places:
             chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[place])
             lines.append(f"  {' '.join(map(str, place)):<8} {self.y[place].sum():8.6f}   {chances}")
@@ -132,11 +121,7 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         found |= stability(problem, solution)
         usable = [name for name in _PRIORITIES if name != "whittle" or found.get("indexable")]
         found["mean_field"] = {name: attraction(problem, name, chain.settling_time) for name in usable}
-    fields = (
-        {name: getattr(chain, name) for name in ("mixing_time", "unichain", "aperiodic")}
-        | vars(solution)
-        | found
-    )
+    fields = {name: getattr(chain, name) for name in ("mixing_time", "unichain", "aperiodic")} | vars(solution) | found
     return Analysis(problem.name, **fields, guarantees=_guarantees(problem, Analysis(problem.name, **fields)))
 
 
@@ -157,17 +142,11 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     states, solution = problem.states, relax(problem)
     corners = np.eye(states)[np.unique(np.linspace(0, states - 1, _CORNERS).round().astype(int))]
     starts = np.vstack(
-        [
-            corners,
-            np.full(states, 1 / states),
-            np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS),
-        ]
+        [corners, np.full(states, 1 / states), np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS)]
     )
-    affordable = _MOST_WORK / (len(starts) * min(np.count_nonzero(problem.P), problem.P.size / 20))
-    steps = int(
-        max(200, min(max(_FEWEST_STEPS, 20 * (settling_time or _MOST_STEPS)), _MOST_STEPS, affordable))
-    )
-    total, counted, previous = 0.0, 0, 0.0
+    affordable = _MOST_WORK / (len(starts) * min(int(np.count_nonzero(problem.P)), problem.P.size / 20))
+    steps = int(max(200, min(max(_FEWEST_STEPS, 20 * (settling_time or _MOST_STEPS)), _MOST_STEPS, affordable)))
+    total, counted, previous = 0.0, 0, np.zeros(())
     for time, visits in enumerate(flows(grid.single(problem, policy, 1).setup(None), starts.T[None])):
         still = np.abs(visits - previous).max() < 1e-14
         if still or time == steps // 2:

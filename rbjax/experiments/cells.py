@@ -50,11 +50,7 @@ def default_burn_in(setup: Setup, arms: int) -> int | None:
     """From anywhere but μ, the distance to cover is larger than the gap by a factor of √N."""
     settling = setup.derived(diagnostics).settling_time
     times = 4 if setup.start.name == "stationary" else 4 + math.ceil(math.log10(arms))
-    return (
-        None
-        if settling is None or times * settling > _LONGEST_DEFAULT_BURN_IN
-        else max(100, times * settling)
-    )
+    return None if settling is None or times * settling > _LONGEST_DEFAULT_BURN_IN else max(100, times * settling)
 
 
 def first_run(setup: Setup, arms: int, settings: Settings) -> Run:
@@ -132,18 +128,14 @@ def _try_other_starts(result: Measurement) -> Generator[list[Job], list[Records]
     if burn_in is None or len(main.rewards) < 2:
         return False
     burn_in = max(burn_in, run.burn_in)
-    runs = [
-        Run(setup, run.arms, choice.pick(engine, setup, run.arms), run.seed, burn_in, steps)
-        for setup in setups
-    ]
+    runs = [Run(setup, run.arms, choice.pick(engine, setup, run.arms), run.seed, burn_in, steps) for setup in setups]
     allowance = max(_START_WORK, 2 * len(main.rewards) * choice.work(run))
     if count * sum(map(choice.work, runs)) > allowance:
         return False
     result.rewards_by_start = {run.setup.start.name: main.reward.mean}
     for _ in range(_LENGTHENINGS + 1):
         others = [
-            Samples(*pair, False)
-            for pair in zip(runs, (yield [Job(r, range(count)) for r in runs]), strict=True)
+            Samples(*pair, False) for pair in zip(runs, (yield [Job(r, range(count)) for r in runs]), strict=True)
         ]
         result.rewards_by_start |= {other.run.setup.start.name: other.reward.mean for other in others}
         runs = [_lengthened(other.run, steps) for other in others if _disagree(main, other, result.gap)]
@@ -190,17 +182,11 @@ def _judge(result: Measurement, starts_checked: bool, settings: Settings) -> Non
     elif starts_checked and samples.drift is not None and not too_slow:
         result.convergence = "passed"
     if samples.unseen > 0.1 * samples.reward.se:
-        notes.append(
-            "Transitions too rare to have been drawn matter here, so the error bar was widened to cover them."
-        )
+        notes.append("Transitions too rare to have been drawn matter here, so the error bar was widened to cover them.")
     if len(samples.rewards) == 1:
         notes.append("One replication gives no error bar.")
     if result.precision in ("capped", "zero"):
-        outcome = (
-            "cannot be told from zero"
-            if result.precision == "zero"
-            else "is less precise than rel_error asks"
-        )
+        outcome = "cannot be told from zero" if result.precision == "zero" else "is less precise than rel_error asks"
         notes.append(
             f"The gap {outcome} after {len(samples.rewards):,} replications (max_work is {settings.max_work:g})."
         )

@@ -64,9 +64,7 @@ class Peers:
         with contextlib.suppress(jax.errors.JaxRuntimeError, InputError):
             self.client.key_value_set_bytes(f"rbjax/left/{self.rank}", b"")
             if reason:
-                self.client.key_value_set_bytes(
-                    "rbjax/stopped", f"Process {self.rank} stopped: {reason}".encode()
-                )
+                self.client.key_value_set_bytes("rbjax/stopped", f"Process {self.rank} stopped: {reason}".encode())
         deadline = time.monotonic() + (_FAREWELL_SECONDS if reason else self.timeout)
         for rank in range(1, self.size if self.rank == 0 else 0):
             while self._get(f"left/{rank}") is None and time.monotonic() < deadline:
@@ -102,9 +100,7 @@ class Peers:
     def _beat(self) -> None:
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             for count in itertools.count():
-                self.client.key_value_set_bytes(
-                    f"rbjax/beat/{self.rank}", str(count).encode(), allow_overwrite=True
-                )
+                self.client.key_value_set_bytes(f"rbjax/beat/{self.rank}", str(count).encode(), allow_overwrite=True)
                 time.sleep(_BEAT_SECONDS)
 
 
@@ -147,9 +143,7 @@ def join_cluster(
     global _peers
     given = [value is not None for value in (coordinator, processes, process_id)]
     if not all(given) and (any(given[1:]) or "SLURM_STEP_NODELIST" not in os.environ):
-        raise InputError(
-            "Give the coordinator, the number of processes and this process's id, or start with srun."
-        )
+        raise InputError("Give the coordinator, the number of processes and this process's id, or start with srun.")
     if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
         raise InputError(f"The coordinator is {coordinator!r}. Give HOST:PORT, such as node01:7788.")
     if all(given):
@@ -190,9 +184,7 @@ class Exchange:
         rank, size = self.peers.rank, self.peers.size
         digest = hashlib.sha256(json.dumps(self.counts, sort_keys=True).encode()).hexdigest()
         if rank == 0:
-            self.peers.send(
-                f"{self.round}/work", [digest, [(name, gap.start, gap.stop) for name, gap in missing]]
-            )
+            self.peers.send(f"{self.round}/work", [digest, [(name, gap.start, gap.stop) for name, gap in missing]])
         (expected, gaps), _ = self.peers.receive(f"{self.round}/work")
         if expected != digest:
             raise InputError(

@@ -24,18 +24,15 @@ def check_policy(policy: Any, problem: Problem | None = None, arms: Any = (1, 37
 
     Without a `problem`, a random one is tried under both constraints.
     """
-    given = (
-        [problem] if problem else [instances.dirichlet(4, constraint=kind) for kind in ("at_most", "exactly")]
-    )
+    given = [problem] if problem else [instances.dirichlet(4, constraint=kind) for kind in ("at_most", "exactly")]
     for one in given:
         most = one.types if one.population == "individuals" else math.inf
         cells = grid.cells({one.name: one}, grid.labelled_policies([policy]), np.minimum(arms, most))
         for cell in cells:
-            options = {"start": "uniform", "steps": _STEPS}
+            options: dict[str, Any] = {"start": "uniform", "steps": _STEPS}
             # Stepping the arms one replication at a time has no padding, so it shows if padding matters.
             alone = [
-                trace(one, cell.policy, cell.arms, frames=1, seed=seed + 1 + i, **options)
-                for i in range(_REPLICATIONS)
+                trace(one, cell.policy, cell.arms, frames=1, seed=seed + 1 + i, **options) for i in range(_REPLICATIONS)
             ]
             expected = estimate(np.array([run.reward[0] for run in alone]), floor=1e-9 * np.abs(one.r).max())
             ranked = isinstance(cell.setup("uniform").controller, RankedRule)
@@ -52,9 +49,9 @@ def check_policy(policy: Any, problem: Problem | None = None, arms: Any = (1, 37
                         seed=seed,
                         **options,
                     ).plain_reward
-                if Estimate(
-                    got.mean - expected.mean, math.hypot(got.se, expected.se), got.dof
-                ).differs_from_zero(_LEVEL):
+                if Estimate(got.mean - expected.mean, math.hypot(got.se, expected.se), got.dof).differs_from_zero(
+                    _LEVEL
+                ):
                     raise InputError(
                         f"With N = {cell.arms}, {cell.policy_label} earns {got} on the {engine} engine, but {expected} "
                         "when its arms are stepped alone. Use step.arms and step.present, not the length of states, "

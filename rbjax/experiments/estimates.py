@@ -49,9 +49,7 @@ def with_error(value: Any, error: Any) -> str:
         return f"{value:.6g}"
     decimals = 1 - math.floor(math.log10(error))
     if -6 <= decimals <= 7 or (decimals <= 12 and abs(value) >= 1e-3):
-        return (
-            f"{round(value, decimals):.{max(decimals, 0)}f} ± {round(error, decimals):.{max(decimals, 0)}f}"
-        )
+        return f"{round(value, decimals):.{max(decimals, 0)}f} ± {round(error, decimals):.{max(decimals, 0)}f}"
     digits = decimals + math.floor(math.log10(abs(value))) + 1 if value else 1
     return f"{value:.{min(max(digits, 1), 12)}g} ± {error:.2g}"
 

@@ -46,9 +46,7 @@ def exact_optimum(problem: Problem, arms: int, *, start: Any = "stationary") -> 
     return float(_first_law(problem, parse_start(start, problem, arms), arms, np.ones(1)) @ gains)
 
 
-def exact_reward(
-    problem: Problem, policy: Any, arms: int, *, start: Any = None, unvisited: str | None = None
-) -> float:
+def exact_reward(problem: Problem, policy: Any, arms: int, *, start: Any = None, unvisited: str | None = None) -> float:
     """The long-run reward per arm of a policy that the counts engine runs."""
     arms = _checked(require_problem(problem), arms)
     setup = grid.single(problem, policy, arms, unvisited).setup(start)
@@ -58,18 +56,14 @@ def exact_reward(
     states = _compositions(arms, asking.shape[0])
     if rule.retags:
         with jax.enable_x64(True):
-            states = np.array(
-                jax.jit(jax.vmap(rule.retag, (0, None)))(states.astype(float), float(arms)), int
-            )
+            states = np.array(jax.jit(jax.vmap(rule.retag, (0, None)))(states.astype(float), float(arms)), int)
     groups = np.zeros((_count(arms, asking.nnz), asking.shape[1]), int)
     groups[:, asking.indices] = _compositions(arms, asking.nnz)
     to_groups = _spread(states, asking[:, asking.indices].toarray())
     share, tier = (part.T for part in ranking.fill(groups.T, arms, limits(problem, arms)))
     cut = (share > 0) & (share < tier)
     wanted, tied = (share * cut).max(axis=1), groups * cut
-    _refuse_past_limit(
-        problem, arms, (np.minimum(tied, wanted[:, None]) + 1.0).prod(axis=1).sum() * groups.shape[1]
-    )
+    _refuse_past_limit(problem, arms, (np.minimum(tied, wanted[:, None]) + 1.0).prod(axis=1).sum() * groups.shape[1])
     owner, drawn = _subsets(tied, wanted, wanted)
     chance = special.comb(tied[owner], drawn).prod(axis=1) / special.comb(tied.sum(axis=1), wanted)[owner]
     rows = count_model.as_rows(groups[owner].T, ((groups * (share == tier))[owner] + drawn).T).T
@@ -100,9 +94,7 @@ def _refuse_past_limit(problem: Problem, arms: int, entries: float) -> None:
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     if start.states is None:
         return _spread(np.array([[arms]]), np.kron(tags, start.distribution))[0]
-    return _spread(
-        np.bincount(start.states, minlength=problem.states)[None], np.kron(tags, np.eye(problem.states))
-    )[0]
+    return _spread(np.bincount(start.states, minlength=problem.states)[None], np.kron(tags, np.eye(problem.states)))[0]
 
 
 def _count(total: int, parts: int) -> int:

@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -29,9 +29,7 @@ class Finished(NamedTuple):
 
 
 @contextmanager
-def executing(
-    jobs: Sequence[Job], hardware: Hardware, progress: Progress
-) -> Iterator[Iterator[list[Finished]]]:
+def executing(jobs: Sequence[Job], hardware: Hardware, progress: Progress) -> Iterator[Iterator[list[Finished]]]:
     """Gives the jobs' pieces as they finish, and an empty list now and then. Leaving early stops the rest."""
     plans = choice.plan(jobs, hardware)
     progress.expect(sum(plan.work for plan in plans))
@@ -49,9 +47,7 @@ def executing(
             if all(job.run in failed for job in plan.jobs):
                 raise failed[first]
             with jax.enable_x64(True):
-                outcomes: Sequence[Records | InputError] = plan.make(
-                    plan.jobs, worker, plan.layout
-                ).complete()
+                outcomes: Sequence[Records | InputError] = plan.make(plan.jobs, worker, plan.layout).complete()
         except (InputError, MemoryError, jax.errors.JaxRuntimeError) as error:
             outcomes = [_as_input_error(error, first)] * len(plan.jobs)
             failed.update({job.run: _as_input_error(error, first) for job in plan.jobs})
@@ -63,11 +59,10 @@ def executing(
         ]
 
     def results(pool: ThreadPoolExecutor) -> Iterator[list[Finished]]:
-        waiting, running = iter(plans), set()
+        waiting, running = iter(plans), set[Future[list[Finished]]]()
         while True:
             running |= {
-                pool.submit(run, plan)
-                for plan in itertools.islice(waiting, 4 * hardware.threads - len(running))
+                pool.submit(run, plan) for plan in itertools.islice(waiting, 4 * hardware.threads - len(running))
             }
             if not running:
                 return

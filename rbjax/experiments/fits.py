@@ -56,14 +56,7 @@ def _fit(rows: list[Row]) -> dict[str, Any]:
             result |= {"lack_of_fit": misfit / dof, "fit_p_value": special.chdtrc(dof, misfit)}
         # Points that scatter more than their error bars make the exponent that much less certain.
         se = math.sqrt(max(1, misfit / dof if dof else 1) / spread)
-        result |= {
-            "exponent": slope,
-            "exponent_se": se,
-            "constant": math.exp(min(y_mean - slope * x_mean, 700)),
-        }
+        result |= {"exponent": slope, "exponent_se": se, "constant": math.exp(min(y_mean - slope * x_mean, 700))}
         if result["fit_p_value"] < _POOR_FIT:
             notes.append("The points bend away from a power law; try a larger min_arms.")
-    return {name: float(value) for name, value in result.items()} | {
-        "points": len(used),
-        "note": " ".join(notes),
-    }
+    return {name: float(value) for name, value in result.items()} | {"points": len(used), "note": " ".join(notes)}

@@ -80,9 +80,7 @@ def _sizes(arms: Any, problem: Problem) -> list[int]:
 
 def labelled_problems(problems: Any, constraint: str | None) -> dict[str, Problem]:
     given = labelled("problems", problems, lambda problem: require_problem(problem).name)
-    return {
-        label: with_budget(require_problem(problem), None, constraint) for label, problem in given.items()
-    }
+    return {label: with_budget(require_problem(problem), None, constraint) for label, problem in given.items()}
 
 
 def with_budgets(problems: dict[str, Problem], fractions: Any) -> dict[str, Problem]:
@@ -106,16 +104,12 @@ def labelled_policies(policies: Any, **options: Any) -> dict[str, Policy]:
         offered["unvisited"] = choose("rule for unvisited states", offered["unvisited"], RULES)
     resolved = {label: names.resolve(policy, offered) for label, policy in given.items()}
     named = [
-        resolved[label]
-        for label, policy in given.items()
-        if isinstance(policy, str) and names.is_built_in(policy)
+        resolved[label] for label, policy in given.items() if isinstance(policy, str) and names.is_built_in(policy)
     ]
     for option in offered:
         # Any built-in name may come with `unvisited`, so that one command line serves all policies.
         if not any(option == "unvisited" or option in names.options_of(policy) for policy in named):
-            raise InputError(
-                f"{option} applies to none of these policies. Leave it out, or set it on a policy object."
-            )
+            raise InputError(f"{option} applies to none of these policies. Leave it out, or set it on a policy object.")
     return resolved
 
 
@@ -132,9 +126,7 @@ def labelled(what: str, items: Any, label_of: Any) -> dict[str, Any]:
 
 
 def _listed(what: str, items: Any) -> list[Any]:
-    single = (
-        isinstance(items, str | Path) or not isinstance(items, Iterable) or getattr(items, "ndim", 1) == 0
-    )
+    single = isinstance(items, str | Path) or not isinstance(items, Iterable) or getattr(items, "ndim", 1) == 0
     listed = [items] if single else list(np.asarray(items) if hasattr(items, "ndim") else items)
     if not listed:
         raise InputError(f"{what} is empty. Give at least one.")

@@ -73,9 +73,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
     for stem in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
         signature, first = stem.split(".")
         records = Records(*(arrays[f"{stem}.{name}"] for name in Records._fields))
-        if (records.features.ndim, records.by_type.ndim) != (3, 2) or any(
-            part.dtype != float for part in records
-        ):
+        if (records.features.ndim, records.by_type.ndim) != (3, 2) or any(part.dtype != float for part in records):
             raise ValueError(f"{stem} does not hold records")
         pieces.append(Piece(signature, int(first), records))
     return pieces

@@ -36,9 +36,7 @@ def mean_field(
     setup = grid.single(problem, policy, None, unvisited).setup(start)
     steps = whole_number("steps", steps, 1, MAX_ENTRIES // setup.problem.states)
     if setup.start.states is not None:
-        raise InputError(
-            "The mean field has no single arms. Give start as a distribution or a state's index."
-        )
+        raise InputError("The mean field has no single arms. Give start as a distribution or a state's index.")
     flow, rewards = flows(setup, setup.start.distribution[..., None]), setup.problem.r
     seen = [
         (visits.sum(axis=(0, 2)), (visits * rewards).sum(), visits[..., 1].sum())
@@ -51,10 +49,7 @@ def flows(setup: Setup, starts: np.ndarray) -> Iterator[np.ndarray]:
     """From `starts` [M, S, R], the share of arms by kind, state and action [M, S, 2, R] at each step."""
     problem, rule = setup.problem, count_model.count_rule(setup, "The mean field")
     ranking, asking = Ranking.of(rule), rule.asking().T.tocsr()
-    moves = [
-        move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr()
-        for move in rule.moves(problem)
-    ]
+    moves = [move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr() for move in rule.moves(problem)]
     alpha = problem.budgets_per_arm[0]
     limits = (alpha, 1 - alpha if problem.constraint == "exactly" else 1)
     classes = np.kron(

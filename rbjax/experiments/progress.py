@@ -43,7 +43,5 @@ def progress_bar(shown: bool | None) -> Iterator[Progress]:
         progress.TimeRemainingColumn(),
     )
     screen = console.Console(stderr=True)
-    with progress.Progress(
-        *columns, console=screen, transient=screen.is_terminal, redirect_stdout=False
-    ) as bar:
+    with progress.Progress(*columns, console=screen, transient=screen.is_terminal, redirect_stdout=False) as bar:
         yield Progress(bar)

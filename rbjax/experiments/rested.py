@@ -44,29 +44,21 @@ def simulate_rested(
     `start` lists each arm's state, by default 0. Ties go to the first arm. Runs end where βᵗ < 1e-12.
     """
     settings = Settings.of({"replications": replications, "seed": seed})
-    discount, r = (
-        real_number("discount", discount, 0, 0.9999, ends="(]"),
-        validation.numeric("rewards", rewards),
-    )
+    discount, r = (real_number("discount", discount, 0, 0.9999, ends="(]"), validation.numeric("rewards", rewards))
     if r.ndim != 2:
-        raise InputError(
-            f"rewards has shape {list(r.shape)}, but the layout is [N, S]: one row for each arm."
-        )
+        raise InputError(f"rewards has shape {list(r.shape)}, but the layout is [N, S]: one row for each arm.")
     gittins = indices.gittins(transitions, r, discount).values
     first = validation.states("start", np.zeros(len(r)) if start is None else start, len(r), r.shape[1])
-    table = alias.alias_table(
-        validation.distributions("transitions", validation.numeric("transitions", transitions))
-    )
+    table = alias.alias_table(validation.distributions("transitions", validation.numeric("transitions", transitions)))
     count, steps = settings.replications or 1, math.ceil(math.log(_NEGLIGIBLE) / math.log(discount))
     size = min(count, max(1, _ARMS_AT_ONCE // len(r)))
     with jax.enable_x64(True):
         batches = (
-            replication_keys(settings.seed, len(r), np.arange(done, done + size))
-            for done in range(0, count, size)
+            replication_keys(settings.seed, len(r), np.arange(done, done + size)) for done in range(0, count, size)
         )
-        totals = np.hstack(
-            [_play(np.stack([gittins, r]), keys, table, r, first, discount, steps) for keys in batches]
-        )[:, :count]
+        totals = np.hstack([_play(np.stack([gittins, r]), keys, table, r, first, discount, steps) for keys in batches])[
+            :, :count
+        ]
     floor = _NEGLIGIBLE * np.abs(r).max() / (1 - discount)
     return RestedComparison(*(estimate(values, floor=floor) for values in (*totals, totals[0] - totals[1])))
 

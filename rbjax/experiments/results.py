@@ -70,12 +70,7 @@ class Result:
             elif name not in ("rewards", "provenance"):
                 row[name] = value.tolist() if isinstance(value, np.ndarray) else value
         low, high = self.gap.ci
-        return row | {
-            "gap_low": low,
-            "gap_high": high,
-            "ratio": self.ratio,
-            "replications": self.replications,
-        }
+        return row | {"gap_low": low, "gap_high": high, "ratio": self.ratio, "replications": self.replications}
 
     def to_dict(self) -> dict[str, Any]:
         return self.row() | {"provenance": self.provenance}
@@ -84,36 +79,22 @@ class Result:
         reward, gap, ratio = f"{self.reward}", f"{self.gap}", f"{self.ratio:.5f}"
         if self.reward_range:
             low, high = self.reward_range
-            reward, gap = (
-                f"{low:.6g} to {high:.6g}",
-                f"{self.upper_bound - high:.6g} to {self.upper_bound - low:.6g}",
-            )
+            reward, gap = (f"{low:.6g} to {high:.6g}", f"{self.upper_bound - high:.6g} to {self.upper_bound - low:.6g}")
             ratio = " to ".join(f"{end / (self.upper_bound or np.nan):.5f}" for end in (low, high))
-        lines = {
-            "upper bound": f"{self.upper_bound:.8g}",
-            "reward": reward,
-            "gap": gap,
-            "reward/bound": ratio,
-        }
-        for number, (use, limit, price) in enumerate(
-            zip(self.budget_use, self.budgets, self.prices, strict=True)
-        ):
+        lines = {"upper bound": f"{self.upper_bound:.8g}", "reward": reward, "gap": gap, "reward/bound": ratio}
+        for number, (use, limit, price) in enumerate(zip(self.budget_use, self.budgets, self.prices, strict=True)):
             lines[f"budget {number}" if len(self.budgets) > 1 else "budget"] = (
                 f"{use} of {limit:.6g}, price {price:.6g}"
             )
         if self.reward_by_type is not None:
-            lines["by type"] = np.array2string(
-                self.reward_by_type, precision=5, threshold=8, max_line_width=200
-            )
+            lines["by type"] = np.array2string(self.reward_by_type, precision=5, threshold=8, max_line_width=200)
         lines["convergence"] = self.convergence
         if self.precision:
             lines["precision"] = self.precision
         lines["run"] = (
             f"{self.replications:,} × ({self.burn_in:,} + {self.steps:,} steps) from {self.start}, seed {self.seed}"
         )
-        lines["engine"] = (
-            f"{self.engine}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
-        )
+        lines["engine"] = f"{self.engine}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
         title = f"{self.policy} on {self.problem}, N = {self.arms:,} (± is a 95% interval)"
         return "\n".join([title, *(f"  {name:<13} {text}" for name, text in lines.items())])
 
@@ -123,9 +104,7 @@ class Result:
 
 def environment() -> dict[str, Any]:
     """What it takes, beside the settings, to get the same numbers again."""
-    versions = {
-        name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")
-    }
+    versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")}
     return {
         "versions": {"rbjax": rbjax.__version__, "python": platform.python_version()} | versions,
         "generator": GENERATOR,

@@ -1,7 +1,7 @@
 """Serves the cells' requests: from what is saved, from local devices, and from other machines."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -26,14 +26,12 @@ class Timing:
 
 
 class Runner:
-    def __init__(
-        self, hardware: Hardware, progress: Progress | None = None, store: Store | None = None
-    ) -> None:
+    def __init__(self, hardware: Hardware, progress: Progress | None = None, store: Store | None = None) -> None:
         self.hardware, self.progress, self.store = hardware, progress or Progress(), store
         self.ledger = Ledger(store.pieces() if store else ())
         self.peers = cluster.current()
-        self._busy: dict[str, float] = Counter()
-        self._compiling: dict[str, float] = Counter()
+        self._busy: dict[str, float] = defaultdict(float)
+        self._compiling: dict[str, float] = defaultdict(float)
 
     def drive(
         self, cells: Mapping[K, Generator[list[Job], list[Records], Any]], timings: Mapping[K, Timing]
@@ -45,11 +43,7 @@ class Runner:
             began, asked = time.perf_counter(), {}
             for key, answer in answers.items():
                 try:
-                    jobs = (
-                        cells[key].throw(answer)
-                        if isinstance(answer, InputError)
-                        else cells[key].send(answer)
-                    )
+                    jobs = cells[key].throw(answer) if isinstance(answer, InputError) else cells[key].send(answer)
                     asked[key] = [(signature(job.run), job) for job in jobs]
                 except StopIteration as stop:
                     ended[key] = stop.value
@@ -67,21 +61,14 @@ class Runner:
             raise answer
         return answer
 
-    def _answer(
-        self, requests: list[tuple[str, Job]], errors: dict[str, InputError]
-    ) -> list[Records] | InputError:
+    def _answer(self, requests: list[tuple[str, Job]], errors: dict[str, InputError]) -> list[Records] | InputError:
         error = next((errors[name] for name, _ in requests if name in errors), None)
         return error or [self.ledger.first(name, job.replications.stop) for name, job in requests]
 
-    def _charge(
-        self, wall: float, asked: Mapping[K, list[tuple[str, Job]]], timings: Mapping[K, Timing]
-    ) -> None:
+    def _charge(self, wall: float, asked: Mapping[K, list[tuple[str, Job]]], timings: Mapping[K, Timing]) -> None:
         """Shares a round's wall time among the cells by how busy each kept the devices."""
         running = wall - sum(self._compiling.values())
-        busy = {
-            key: sum(self._busy.pop(name, 0.0) for name, _ in requests) + 1e-9
-            for key, requests in asked.items()
-        }
+        busy = {key: sum(self._busy.pop(name, 0.0) for name, _ in requests) + 1e-9 for key, requests in asked.items()}
         for key, requests in asked.items():
             timings[key].run_seconds += running * busy[key] / sum(busy.values())
             timings[key].compile_seconds += sum(self._compiling.pop(name, 0.0) for name, _ in requests)
@@ -89,10 +76,7 @@ class Runner:
     def _fill(self, requests: Sequence[tuple[str, Job]]) -> dict[str, InputError]:
         """Puts all that is asked for in the ledger. Returns the errors by signature."""
         runs = {name: job.run for name, job in requests}
-        counts = {
-            name: job.replications.stop
-            for name, job in sorted(requests, key=lambda r: r[1].replications.stop)
-        }
+        counts = {name: job.replications.stop for name, job in sorted(requests, key=lambda r: r[1].replications.stop)}
         missing = [(name, gap) for name in runs for gap in self.ledger.missing(name, counts[name])]
         exchange = cluster.Exchange(self.peers, counts)
         names, errors = {run: name for name, run in runs.items()}, {}

@@ -50,9 +50,7 @@ def simulate(
     and schedule. `unvisited` applies to a policy that is given by name.
     """
     settings = Settings.of(options)
-    cell = grid.single(
-        problem, policy, arms, unvisited, budget_fraction=budget_fraction, constraint=constraint
-    )
+    cell = grid.single(problem, policy, arms, unvisited, budget_fraction=budget_fraction, constraint=constraint)
     with progress_bar(progress) as bar:
         outcome = _measure([cell], settings, Runner(Hardware.local(settings.schedule), bar))[cell]
     if outcome.error:
@@ -84,16 +82,12 @@ def study(
     """
     settings, labelled = Settings.of(options), grid.labelled_problems(problems, constraint)
     table = grid.cells(
-        grid.with_budgets(labelled, budget_fractions),
-        grid.labelled_policies(policies, unvisited=unvisited),
-        arms,
+        grid.with_budgets(labelled, budget_fractions), grid.labelled_policies(policies, unvisited=unvisited), arms
     )
     provenance, outcomes = _provenance(table, settings), dict[Cell, _Outcome]()
     Study([], [], [], {}).to_dict(min_arms)  # Checks min_arms before the work, not after.
     fingerprints = {label: problem.fingerprint for label, problem in labelled.items()}
-    saving = (
-        store.writing(out, fingerprints) if out is not None and cluster.leads() else contextlib.nullcontext()
-    )
+    saving = store.writing(out, fingerprints) if out is not None and cluster.leads() else contextlib.nullcontext()
     with saving as saved, progress_bar(progress if cluster.leads() else False) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, saved)
         for group in _groups(table):
@@ -194,16 +188,12 @@ def _result(cell: Cell, measured: cells.Measurement, bound: Relaxation, timing: 
     )
 
 
-def _assemble(
-    table: list[Cell], outcomes: Mapping[Cell, _Outcome], provenance: dict[str, Any], paired: bool
-) -> Study:
+def _assemble(table: list[Cell], outcomes: Mapping[Cell, _Outcome], provenance: dict[str, Any], paired: bool) -> Study:
     rows, rewards, rivals = [], [], dict[tuple[str, int], list[_Outcome]]()
     for cell in table:
         outcome = outcomes.get(cell, _Outcome())
         status = "ok" if outcome.result else "error" if outcome.error else "unfinished"
-        row = empty_row(
-            cell.problem_label, cell.policy_label, cell.arms, status, outcome.error and str(outcome.error)
-        )
+        row = empty_row(cell.problem_label, cell.policy_label, cell.arms, status, str(outcome.error or "") or None)
         rows.append(row | cell.budget() | (outcome.result.row() if outcome.result else {}))
         rewards.append(outcome.result.rewards if outcome.result else np.empty(0))
         if outcome.result and paired:
@@ -220,11 +210,7 @@ def _difference(first: _Outcome, second: _Outcome) -> dict[str, Any]:
     change = estimate(one.rewards[:count] - other.rewards[:count], controls, first.floor + second.floor)
     labels = {"problem": one.problem, "arms": one.arms, "policy": one.policy, "other": other.policy}
     numbers = {"difference": change.mean, "se": change.se, "low": change.ci[0], "high": change.ci[1]}
-    return (
-        labels
-        | numbers
-        | {"replications": count, "converged": "failed" not in (one.convergence, other.convergence)}
-    )
+    return labels | numbers | {"replications": count, "converged": "failed" not in (one.convergence, other.convergence)}
 
 
 def _provenance(table: list[Cell], settings: Settings) -> dict[str, Any]:
@@ -232,9 +218,7 @@ def _provenance(table: list[Cell], settings: Settings) -> dict[str, Any]:
     policies = {cell.policy_label: cell.policy for cell in table}
     record = {
         "problems": {label: problem.summary() for label, problem in problems.items()},
-        "policies": {
-            label: {"policy": names.label_of(one)} | names.options_of(one) for label, one in policies.items()
-        },
+        "policies": {label: {"policy": names.label_of(one)} | names.options_of(one) for label, one in policies.items()},
         "settings": vars(settings),
     }
     return storage.plain(record) | environment()

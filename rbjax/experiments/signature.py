@@ -18,16 +18,7 @@ STREAMS_VERSION = 1
 
 
 def signature(run: Run) -> str:
-    parts = (
-        GENERATOR,
-        STREAMS_VERSION,
-        identity(run.setup),
-        run.arms,
-        run.engine,
-        run.seed,
-        run.burn_in,
-        run.steps,
-    )
+    parts = (GENERATOR, STREAMS_VERSION, identity(run.setup), run.arms, run.engine, run.seed, run.burn_in, run.steps)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -36,9 +27,7 @@ def identity(setup: Setup) -> tuple[str, str, str]:
 
 
 def _start(setup: Setup) -> str:
-    return _digest(
-        [setup.start.distribution if setup.start.states is None else setup.start.states], setup.start.name
-    )
+    return _digest([setup.start.distribution if setup.start.states is None else setup.start.states], setup.start.name)
 
 
 @same_from_any_start
@@ -56,13 +45,9 @@ def _controller(setup: Setup) -> str:
     step = dynamics.blank_step(
         setup.problem, width if setup.problem.population != "individuals" else setup.problem.types, width, 64
     )
-    step = replace(
-        step, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(setup.problem, width)
-    )
+    step = replace(step, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(setup.problem, width))
     with jax.enable_x64(True):
-        code = (
-            jax.jit(first_step).lower(controller, np.zeros(width, np.int32), dynamics.at(step, 1)).as_text()
-        )
+        code = jax.jit(first_step).lower(controller, np.zeros(width, np.int32), dynamics.at(step, 1)).as_text()
     return _digest(jax.tree.leaves(controller), re.sub(r"loc\(.*", "", code))
 
 
@@ -70,8 +55,6 @@ def _digest(arrays: list, text: str) -> str:
     digest = hashlib.sha256(text.encode())
     for array in map(np.asarray, arrays):
         # Single precision, because the LP's last bits differ between machines.
-        rounded = (
-            array.astype(np.float32) if array.dtype == float and np.abs(array).max(initial=0) <= 1 else array
-        )
+        rounded = array.astype(np.float32) if array.dtype == float and np.abs(array).max(initial=0) <= 1 else array
         digest.update(repr(array.shape).encode() + rounded.tobytes())
     return digest.hexdigest()

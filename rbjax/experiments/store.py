@@ -36,9 +36,7 @@ class Store:
             try:
                 yield from ledger.from_arrays(storage.read_arrays(path))
             except (KeyError, ValueError):
-                raise InputError(
-                    f"{path} is damaged. Delete it, and its replications will be run again."
-                ) from None
+                raise InputError(f"{path} is damaged. Delete it, and its replications will be run again.") from None
 
     def add(self, pieces: list[Piece]) -> None:
         self._pending += pieces
@@ -53,9 +51,7 @@ class Store:
         self._pending, self._next, now = [], self._next + 1, time.monotonic()
         self.seconds += now - began
         # A kill loses about 1% of the time so far, and saving takes about 1% of it.
-        self._due = now + max(
-            _SHORTEST_PAUSE, 100 * (now - began), min((now - self._opened) / 100, _LONGEST_PAUSE)
-        )
+        self._due = now + max(_SHORTEST_PAUSE, 100 * (now - began), min((now - self._opened) / 100, _LONGEST_PAUSE))
 
     def save(self, study: Study) -> None:
         """An unfinished study never takes the place of a finished one."""
@@ -63,9 +59,7 @@ class Store:
         if study.finished or not self._holds_finished:
             began = time.monotonic()
             record = storage.to_json({"format": FORMAT} | study.to_record(), indent=None).encode()
-            storage.write_arrays(
-                self.folder / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays()
-            )
+            storage.write_arrays(self.folder / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
             self.seconds += time.monotonic() - began
 
     def _parts(self) -> list[Path]:
@@ -81,13 +75,9 @@ def writing(out: storage.PathLike, problems: Mapping[str, str]) -> Iterator[Stor
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise InputError(
-            f"Another process is writing to {folder}. Wait for it, or use another folder."
-        ) from None
+        raise InputError(f"Another process is writing to {folder}. Wait for it, or use another folder.") from None
     except OSError as error:
-        raise InputError(
-            f"Cannot use {folder} as the study's folder: {error.strerror}. Choose another."
-        ) from None
+        raise InputError(f"Cannot use {folder} as the study's folder: {error.strerror}. Choose another.") from None
     try:
         _claim(folder, problems)
         store = Store(folder)
@@ -103,21 +93,15 @@ def _claim(folder: Path, problems: Mapping[str, str]) -> None:
     if (folder / _MANIFEST).exists():
         for label, fingerprint in _manifest(folder)["problems"].items():
             if fingerprint not in problems.values():
-                raise InputError(
-                    f"{folder} holds a study of a different problem ({label}). Use another folder."
-                )
+                raise InputError(f"{folder} holds a study of a different problem ({label}). Use another folder.")
     elif taken := [name for name in (_RESULTS, _PARTS, *EXPORTS) if (folder / name).exists()]:
-        raise InputError(
-            f"{folder} is not a study's folder, and its {taken[0]} would be overwritten. Use another."
-        )
+        raise InputError(f"{folder} is not a study's folder, and its {taken[0]} would be overwritten. Use another.")
     storage.write_text(folder / _MANIFEST, storage.to_json({"format": FORMAT, "problems": dict(problems)}))
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
     if not (folder / _MANIFEST).is_file():
-        raise InputError(
-            f"{folder} is not a study's folder: it has no {_MANIFEST}. Give the folder that --out named."
-        )
+        raise InputError(f"{folder} is not a study's folder: it has no {_MANIFEST}. Give the folder that --out named.")
     manifest = storage.read_json(folder / _MANIFEST)
     if not isinstance(manifest.get("format"), int) or not isinstance(manifest.get("problems"), dict):
         raise InputError(f"{folder / _MANIFEST} is not a study's manifest. Use another folder.")

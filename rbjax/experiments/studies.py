@@ -23,15 +23,9 @@ _PAIR = {"problem": str, "arms": int, "policy": str, "other": str, "converged": 
 _PAIR |= dict.fromkeys(("difference", "se", "low", "high"), float)
 
 
-def empty_row(
-    problem: str, policy: str, arms: int, status: str, message: str | None = None
-) -> dict[str, Any]:
+def empty_row(problem: str, policy: str, arms: int, status: str, message: str | None = None) -> dict[str, Any]:
     row = {"problem": problem, "policy": policy, "arms": arms, "status": status, "message": message}
-    return (
-        row
-        | {name: math.nan if kind is float else None for name, kind in _MEASURED.items()}
-        | {"warnings": []}
-    )
+    return row | {name: math.nan if kind is float else None for name, kind in _MEASURED.items()} | {"warnings": []}
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,10 +50,7 @@ class Study:
     def replications(self) -> "pandas.DataFrame":
         """One row for each replication, with its plain mean reward and gap."""
         counts, rewards = list(map(len, self.rewards)), np.concatenate([[], *self.rewards])
-        labels = {
-            name: np.repeat([row[name] for row in self.rows], counts)
-            for name in ("problem", "policy", "arms")
-        }
+        labels = {name: np.repeat([row[name] for row in self.rows], counts) for name in ("problem", "policy", "arms")}
         numbers = np.concatenate([np.arange(count) for count in [0, *counts]])
         bounds = np.repeat([row["upper_bound"] for row in self.rows], counts)
         return _frame(labels | {"replication": numbers, "reward": rewards, "gap": bounds - rewards})
@@ -110,22 +101,17 @@ class Study:
             for text in filter(None, [row.get("message"), *row["warnings"]]):
                 places.setdefault((row["problem"], row["policy"], text), []).append(f"{row['arms']:,}")
         return [
-            f"{problem}, {policy}, N = {'; '.join(arms)}: {text}"
-            for (problem, policy, text), arms in places.items()
+            f"{problem}, {policy}, N = {'; '.join(arms)}: {text}" for (problem, policy, text), arms in places.items()
         ]
 
     def summary(self, min_arms: int = 1) -> str:
-        return "\n\n".join(
-            f"{title}\n{tables.as_text(grid)}" for title, grid in self._sections(min_arms).items()
-        )
+        return "\n\n".join(f"{title}\n{tables.as_text(grid)}" for title, grid in self._sections(min_arms).items())
 
     def __repr__(self) -> str:
         return "\n\n".join([self.summary(), *self.notes()])
 
     def _repr_html_(self) -> str:
-        sections = self._sections(1) | (
-            {"": [["Notes"], *([note] for note in self.notes())]} if self.notes() else {}
-        )
+        sections = self._sections(1) | ({"": [["Notes"], *([note] for note in self.notes())]} if self.notes() else {})
         return "".join(f"<p>{title}</p>{tables.as_html(grid)}" for title, grid in sections.items())
 
     def _sections(self, min_arms: int) -> dict[str, tables.Grid]:
@@ -146,16 +132,12 @@ class Study:
     @classmethod
     def from_saved(cls, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Study":
         """Undoes `to_record` and `arrays`. Raises KeyError, TypeError or ValueError on anything else."""
-        rows = [
-            _restored(row, _LABELS | (_MEASURED if row["status"] == "ok" else {})) for row in record["rows"]
-        ]
+        rows = [_restored(row, _LABELS | (_MEASURED if row["status"] == "ok" else {})) for row in record["rows"]]
         counts, rewards = [row["replications"] or 0 for row in rows], arrays["rewards"]
         if rewards.shape != (sum(counts),) or rewards.dtype != float or min(counts, default=0) < 0:
             raise ValueError("the replications do not match the rows")
         pairs = [_restored(pair, _PAIR) for pair in record["differences"]]
-        return cls(
-            rows, np.split(rewards, np.cumsum(counts, dtype=int))[:-1], pairs, dict(record["provenance"])
-        )
+        return cls(rows, np.split(rewards, np.cumsum(counts, dtype=int))[:-1], pairs, dict(record["provenance"]))
 
 
 def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:

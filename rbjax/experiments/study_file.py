@@ -47,9 +47,7 @@ def _entries(listed: Any, key: str, folder: Path, make: Any) -> dict[str, Any]:
     if not isinstance(listed, dict):
         given = listed if isinstance(listed, list) else [listed]
         if not all(isinstance(name, str) for name in given):
-            raise InputError(
-                f"A list holds only names. To give a {key} options, make it a table under a label."
-            )
+            raise InputError(f"A list holds only names. To give a {key} options, make it a table under a label.")
         listed = grid.labelled(
             f"The {key} list", given, names.label_of if key == "policy" else lambda name: Path(name).stem
         )
@@ -57,8 +55,6 @@ def _entries(listed: Any, key: str, folder: Path, make: Any) -> dict[str, Any]:
     for label, entry in listed.items():
         options = dict(entry) if isinstance(entry, dict) else {key: entry}
         if not isinstance(name := options.pop(key, label), str):
-            raise InputError(
-                f"{label} must name a {key}, but is {name!r}. Settings go above the first [table]."
-            )
+            raise InputError(f"{label} must name a {key}, but is {name!r}. Settings go above the first [table].")
         made[label] = make(name, folder, options)
     return made

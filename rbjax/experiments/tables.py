@@ -14,30 +14,14 @@ from rbjax.experiments.fits import Row
 
 Grid = list[list[str]]
 
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"±": r"$\pm$", "α": r"$\alpha$", "√": r"$\surd$", "·": r"$\cdot$", "−": "$-$"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
 def results(rows: Sequence[Row]) -> Grid:
-    header = [
-        "problem",
-        "policy",
-        "N",
-        "reward",
-        "gap",
-        "√N·gap",
-        "reward/bound",
-        "runs",
-        "engine",
-        "convergence",
-    ]
+    header = ["problem", "policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
     return [header, *([row["problem"], row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)]
 
 
@@ -66,9 +50,7 @@ def fits(fitted: Sequence[Row]) -> Grid:
             f"{fit['constant']:.4g}",
             f"{fit['lack_of_fit']:.3g}",
         ]
-        grid.append(
-            [fit["problem"], fit["policy"], *(text.replace("nan", "") for text in numbers), fit["note"]]
-        )
+        grid.append([fit["problem"], fit["policy"], *(text.replace("nan", "") for text in numbers), fit["note"]])
     return grid
 
 
@@ -94,8 +76,7 @@ def as_markdown(grid: Grid) -> str:
 
 def as_latex(grid: Grid) -> str:
     header, *body = (
-        " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in line) + r" \\"
-        for line in grid
+        " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in grid
     )
     lines = [r"\begin{tabular}{" + "l" * len(grid[0]) + "}", r"\hline", header, r"\hline", *body, r"\hline"]
     return "\n".join([*lines, r"\end{tabular}", ""])
@@ -106,18 +87,12 @@ def as_html(grid: Grid) -> str:
         "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in line)
         for tag, line in zip(["th"] + ["td"] * (len(grid) - 1), grid, strict=True)
     )
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore">'
-        + "".join(f"<tr>{line}</tr>" for line in lines)
-        + "</table>"
-    )
+    return '<table class="tex2jax_ignore mathjax_ignore">' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
 
 
 def as_csv(rows: Sequence[Row]) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(
-        text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n"
-    )
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()

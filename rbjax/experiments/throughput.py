@@ -25,15 +25,11 @@ class Throughput:
     rows: list[dict[str, Any]]
 
     def __repr__(self) -> str:
-        grid = [
-            ["N", "replications", "engine", "steps", "µs per replication-step", "arm-steps/s", "compile (s)"]
-        ]
+        grid = [["N", "replications", "engine", "steps", "µs per replication-step", "arm-steps/s", "compile (s)"]]
         for row in self.rows:
             rate = f"{row['arm_steps_per_second']:.3g}" if row["engine"] == "per_arm" else ""
             counts = [f"{row['arms']:,}", f"{row['replications']:,}", row["engine"], f"{row['steps']:,}"]
-            grid.append(
-                [*counts, f"{row['seconds_per_step'] * 1e6:.4g}", rate, f"{row['compile_seconds']:.2f}"]
-            )
+            grid.append([*counts, f"{row['seconds_per_step'] * 1e6:.4g}", rate, f"{row['compile_seconds']:.2f}"])
         return f"{self.problem} on {self.device}\n{tables.as_text(grid)}"
 
     def export(self, folder: Path) -> None:
@@ -52,15 +48,12 @@ def measure(
     **options: Any,
 ) -> Throughput:
     rows = [
-        timed(problem, size, count, engine=engine, **options)
-        for size, count in itertools.product(arms, replications)
+        timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
     ]
     return Throughput(problem.name, environment()["device"], rows)
 
 
-def timed(
-    problem: Problem, arms: Any, replications: Any, seconds: float = _SECONDS, **options: Any
-) -> dict[str, Any]:
+def timed(problem: Problem, arms: Any, replications: Any, seconds: float = _SECONDS, **options: Any) -> dict[str, Any]:
     """Lengthens a whole call to `simulate`, with every step measured, until it lasts about `seconds`."""
     steps, compiling = _FEWEST_STEPS, 0.0
     while True:

@@ -71,11 +71,7 @@ def trace(
 ) -> Trace:
     """Simulates one replication arm by arm, with no burn-in. Memory depends on `frames`, not on `steps`."""
     cell, steps = grid.single(problem, policy, arms, unvisited), whole_number("steps", steps, 1, MAX_STEPS)
-    edges = (
-        np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1)
-        .round()
-        .astype(int)
-    )
+    edges = np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1).round().astype(int)
     setup, hardware, arms = cell.setup(start), Hardware.local(), cell.arms
     worker, bands = Worker(hardware, hardware.devices[0]), min(arms, _BANDS)
     keys = dynamics.stream_keys(replication_keys(Settings.of({"seed": seed}).seed, arms, [0])[:, 0])
@@ -137,16 +133,12 @@ def _watch(
         (state, memory), totals, first_fault = carried
         context = environment.context(state)
         actions, memory, fault = agent.act(environment, controller, state, memory)
-        follows = (actions == ideal_actions(ideal_table, context.flat(state.states), context)).astype(
-            jnp.int32
-        )
+        follows = (actions == ideal_actions(ideal_table, context.flat(state.states), context)).astype(jnp.int32)
         moved, rewards = environment.step(state, actions)
         seen = [
             jnp.bincount(2 * state.states + follows, length=2 * shape.states),
             jnp.bincount(
-                controller.places(memory, context).astype(jnp.int64) * bands // shape.width,
-                follows,
-                length=bands,
+                controller.places(memory, context).astype(jnp.int64) * bands // shape.width, follows, length=bands
             ),
             rewards.sum(keepdims=True),
             costs[context.rows(state.states, actions)].sum(axis=0),

@@ -49,22 +49,16 @@ class Tuning:
     def to_dict(self) -> dict[str, Any]:
         outcome = {"improved": self.improved, "single_arm_policy": self.policy.single_arm_policy}
         return (
-            {"before": self.before.row(), "after": self.after.row()}
-            | outcome
-            | {"provenance": self.before.provenance}
+            {"before": self.before.row(), "after": self.after.row()} | outcome | {"provenance": self.before.provenance}
         )
 
     def __repr__(self) -> str:
-        lines = [
-            f"Tuning id on {self.before.problem}, N = {self.before.arms:,} (fresh seeds; ± is a 95% interval)"
-        ]
+        lines = [f"Tuning id on {self.before.problem}, N = {self.before.arms:,} (fresh seeds; ± is a 95% interval)"]
         for name, result in (("before", self.before), ("after", self.after)):
             lines.append(
                 f"  {name:<7} reward {result.reward}, {result.ratio:.4f} of the bound, convergence {result.convergence}"
             )
-        return "\n".join(
-            lines + ["  Nothing better was found, so the starting policy is kept."] * (not self.improved)
-        )
+        return "\n".join(lines + ["  Nothing better was found, so the starting policy is kept."] * (not self.improved))
 
 
 def tune(
@@ -84,15 +78,10 @@ def tune(
     iterations, seed = whole_number("iterations", iterations, 1, 10**6), Settings.of({"seed": seed}).seed
     cell = grid.single(problem, ID(unvisited=unvisited, single_arm_policy=single_arm_policy), arms)
     setup, hardware = cell.setup(None), Hardware.local()
-    run, count = (
-        cells.first_run(setup, cell.arms, Settings(engine="per_arm")),
-        max(4, _ARMS_PER_RUN // cell.arms),
-    )
+    run, count = (cells.first_run(setup, cell.arms, Settings(engine="per_arm")), max(4, _ARMS_PER_RUN // cell.arms))
     start = policy = setup.single_arm_policy
     seeds = np.random.default_rng([seed, cell.arms])
-    optimiser = optax.adam(
-        optax.cosine_decay_schedule(real_number("learning_rate", learning_rate, 0, 1), iterations)
-    )
+    optimiser = optax.adam(optax.cosine_decay_schedule(real_number("learning_rate", learning_rate, 0, 1), iterations))
     moments, places = optimiser.init(_single(policy)), list(np.ndindex(policy[..., 1:].shape))
     with progress_bar(progress) as bar:
 
@@ -116,9 +105,7 @@ def tune(
 
 
 def slopes(
-    policy: np.ndarray,
-    places: Sequence[tuple[int, ...]],
-    rewards: Callable[[Sequence[np.ndarray]], np.ndarray],
+    policy: np.ndarray, places: Sequence[tuple[int, ...]], rewards: Callable[[Sequence[np.ndarray]], np.ndarray]
 ) -> np.ndarray:
     """[M, S, A, R]: how the reward changes as each of `places` gains at the cost of its state's other actions."""
     pairs = []
@@ -130,20 +117,15 @@ def slopes(
     outcomes = rewards(pairs)
     result = np.zeros((*policy.shape, outcomes.shape[1]))
     for i, place in enumerate(places):
-        result[place] = (outcomes[2 * i] - outcomes[2 * i + 1]) / (
-            pairs[2 * i][place] - pairs[2 * i + 1][place]
-        )
+        result[place] = (outcomes[2 * i] - outcomes[2 * i + 1]) / (pairs[2 * i][place] - pairs[2 * i + 1][place])
     return result
 
 
-def sampled_rewards(
-    run: Run, policies: Sequence[np.ndarray], replications: int, runner: Runner
-) -> np.ndarray:
+def sampled_rewards(run: Run, policies: Sequence[np.ndarray], replications: int, runner: Runner) -> np.ndarray:
     """[policies, R], all on the random numbers of `run`."""
     problem = run.setup.problem
     setups = [
-        Setup(problem, ID(single_arm_policy=problem.as_given(one)).build(problem), run.setup.start)
-        for one in policies
+        Setup(problem, ID(single_arm_policy=problem.as_given(one)).build(problem), run.setup.start) for one in policies
     ]
     jobs = [Job(replace(run, setup=setup), range(replications)) for setup in setups]
     samples = [Samples(job.run, records, True) for job, records in zip(jobs, runner.fetch(jobs), strict=True)]

@@ -51,10 +51,7 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0) -
     r = r - r[:, :1, :1]
     scale = np.abs(r).max(axis=(1, 2))[:, None]
     size = max(1, _ENTRIES_AT_ONCE // P[0].size)
-    parts = [
-        _solve(P[i : i + size], r[i : i + size], scale[i : i + size], discount)
-        for i in range(0, len(P), size)
-    ]
+    parts = [_solve(P[i : i + size], r[i : i + size], scale[i : i + size], discount) for i in range(0, len(P), size)]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     values[breaking >= 0] = np.nan
     message = _explain(values, breaking, batch)
@@ -71,10 +68,7 @@ def gittins(transitions: ArrayLike, rewards: ArrayLike, discount: float) -> Indi
     P = validation.numeric("transitions", transitions)
     if P.ndim < 2 or P.shape[-1] != P.shape[-2] or not P.size:
         raise InputError(f"transitions has shape {list(P.shape)}, but a chain's layout is [..., S, S].")
-    P, r = (
-        validation.distributions("transitions", P),
-        validation.shaped("rewards", rewards, P.shape[:-1], "[..., S]"),
-    )
+    P, r = (validation.distributions("transitions", P), validation.shaped("rewards", rewards, P.shape[:-1], "[..., S]"))
     still = np.broadcast_to(np.eye(P.shape[-1]), P.shape)
     return whittle(np.stack([still, P], axis=-2), np.stack([0 * r, r], axis=-1), discount)
 
@@ -87,10 +81,7 @@ def lp(problem: Problem) -> Indices:
     solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.r.shape).argmax(axis=-1))
     gains, values = solver.solve(problem.r - solution.prices[0] * problem.c[0])
     change = np.diff(problem.P, axis=2)
-    scores, reach = (
-        np.diff(problem.r)[..., 0] + expected(change, values)[..., 0],
-        expected(change, gains)[..., 0],
-    )
+    scores, reach = (np.diff(problem.r)[..., 0] + expected(change, values)[..., 0], expected(change, gains)[..., 0])
     forever = np.abs(reach) > 1e-9 * (np.abs(problem.r).max() + np.abs(gains).max())
     scores = np.where(forever, np.copysign(np.inf, reach), scores)
     message = "An infinite index marks a state whose action changes the long-run reward for ever."
@@ -108,9 +99,7 @@ def _solve(P: np.ndarray, r: np.ndarray, scale: np.ndarray, discount: float) -> 
         multichain = (recurrent_classes(P[:, :, 1]) == np.arange(states)).sum(axis=1) > 1
         matrix[multichain] = np.eye(states)
     try:
-        X = np.linalg.solve(
-            matrix.swapaxes(1, 2), discount * (P[:, :, 1] - P[:, :, 0]).swapaxes(1, 2)
-        ).swapaxes(1, 2)
+        X = np.linalg.solve(matrix.swapaxes(1, 2), discount * (P[:, :, 1] - P[:, :, 0]).swapaxes(1, 2)).swapaxes(1, 2)
     except np.linalg.LinAlgError:
         X, multichain = np.zeros_like(matrix), np.ones(len(P), bool)
     with np.errstate(all="ignore"):
@@ -119,14 +108,12 @@ def _solve(P: np.ndarray, r: np.ndarray, scale: np.ndarray, discount: float) -> 
         if states <= MAX_PRECISE_STATES:
             precise = _in_high_precision(P[arm], r[arm], scale[arm, 0], discount)
             values[arm], breaking[arm] = precise.values[0].astype(float), precise.breaking[0]
-            values[arm] = np.where(
-                np.abs(values[arm]) > _DIVERGED, np.copysign(np.inf, values[arm]), values[arm]
-            )
+            values[arm] = np.where(np.abs(values[arm]) > _DIVERGED, np.copysign(np.inf, values[arm]), values[arm])
             values[arm][np.abs(values[arm]) < 1 / _DIVERGED] = 0
         elif discount > 1 - 1e-6 or (breaking[arm] < 0 and np.isnan(values[arm]).any()):
             raise InputError(
-                f"This arm is multichain or nearly so, which at a discount of {discount:.12g} needs high precision. That "
-                f"takes up to {MAX_PRECISE_STATES} states, and it has {states:,}. Use a discount such as 0.9999."
+                f"This arm is multichain or nearly so, which at a discount of {discount:.12g} needs high precision. "
+                f"That takes up to {MAX_PRECISE_STATES} states, and it has {states:,}. Use a discount such as 0.9999."
             )
     return values * scale, breaking
 

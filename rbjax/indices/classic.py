@@ -44,9 +44,7 @@ def gold_mining(survival: ArrayLike, share: ArrayLike, gold: ArrayLike) -> Alloc
     validation.reject("share", q, q > 1, "A share is at most 1.")
     indices = p * q * x / (1 - p)
     order, earlier = _by_falling_index(indices, 1 - q, p * (1 - q))
-    return Allocation(
-        indices, order, float(np.cumprod(p[order]) @ ((q * x)[order] * (1 - q[order]) ** earlier))
-    )
+    return Allocation(indices, order, float(np.cumprod(p[order]) @ ((q * x)[order] * (1 - q[order]) ** earlier)))
 
 
 def search(prior: ArrayLike, detection: ArrayLike, costs: ArrayLike) -> Allocation:
@@ -62,9 +60,7 @@ def search(prior: ArrayLike, detection: ArrayLike, costs: ArrayLike) -> Allocati
     )
     validation.reject("costs", c, c == 0, "A look must cost something.")
     order, earlier = _by_falling_index(p * q / c, 1 - q, 1 - q)
-    return Allocation(
-        p * q / c, order, float(((p * q)[order] * (1 - q[order]) ** earlier) @ np.cumsum(c[order]))
-    )
+    return Allocation(p * q / c, order, float(((p * q)[order] * (1 - q[order]) ** earlier) @ np.cumsum(c[order])))
 
 
 def vectors(**arrays: ArrayLike) -> list[np.ndarray]:
@@ -80,9 +76,7 @@ def vectors(**arrays: ArrayLike) -> list[np.ndarray]:
     return list(checked.values())
 
 
-def _by_falling_index(
-    indices: np.ndarray, decay: np.ndarray, fading: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _by_falling_index(indices: np.ndarray, decay: np.ndarray, fading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Merges geometric sequences of indices. Returns each move's item, and how often that was chosen before."""
     with np.errstate(divide="ignore"):
         moves = np.where(indices > 0, 1 + np.floor(np.abs(np.log(_NEGLIGIBLE) / np.log(fading))), 0)

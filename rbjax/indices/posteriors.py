@@ -28,9 +28,7 @@ class BoundedIndices:
     error: np.ndarray
 
 
-def bernoulli_gittins(
-    a: ArrayLike, b: ArrayLike, discount: float, *, tolerance: float = 1e-6
-) -> BoundedIndices:
+def bernoulli_gittins(a: ArrayLike, b: ArrayLike, discount: float, *, tolerance: float = 1e-6) -> BoundedIndices:
     """For a Beta(a, b) posterior. From a uniform prior, a = 1 + wins and b = 1 + losses. Arrays broadcast."""
     discount = real_number("discount", discount, 0, MAX_DISCOUNT, ends="(]")
     tolerance = real_number("tolerance", tolerance, 1e-10, 1)
@@ -68,9 +66,7 @@ def _bracket(
         price = price + gain / time
         if (gain <= tolerance).all():
             break
-    revealed = last * special.betainc(losses, wins + 1, 1 - price) - price * special.betainc(
-        losses, wins, 1 - price
-    )
+    revealed = last * special.betainc(losses, wins + 1, 1 - price) - price * special.betainc(losses, wins, 1 - price)
     return price, np.maximum(advantage(revealed)[0], 0)
 
 
@@ -79,9 +75,7 @@ def normal_gittins(
 ) -> BoundedIndices:
     """For rewards of known `variance`, whose unknown mean has the posterior N(`mean`, `variance`/n)."""
     discount = real_number("discount", discount, 0, MAX_DISCOUNT, ends="(]")
-    n, variance, _ = _positive(
-        n=n, variance=variance, mean=np.ones_like(mean := validation.numeric("mean", mean))
-    )
+    n, variance, _ = _positive(n=n, variance=variance, mean=np.ones_like(mean := validation.numeric("mean", mean)))
     validation.reject("n", n, (n < 0.01) | (n > 1e9), "It must lie between 0.01 and 1e9.")
     bounds = np.empty((2, *n.shape))
     # One backward pass serves every n that is a whole number of pulls below its start, on a grid that suits it.
@@ -114,9 +108,7 @@ def _normal_bound(wanted: np.ndarray, discount: float, upper: bool) -> np.ndarra
         sd = math.sqrt(1 / (n * (n + 1)) - (0 if upper else spacing**2 / 2))
         half = math.ceil(8 * sd / spacing) + 1
         weights = np.diff(_call(np.arange(-1, half + 2) * spacing, sd), 2) / spacing
-        beyond = np.arange(1, half + 1) * spacing / (1 - discount) + (
-            value[-1] if upper else x[-1] / (1 - discount)
-        )
+        beyond = np.arange(1, half + 1) * spacing / (1 - discount) + (value[-1] if upper else x[-1] / (1 - discount))
         padded = np.concatenate([np.zeros(half), value, beyond])
         play = x + discount * oaconvolve(padded, np.concatenate([weights[:0:-1], weights]), "valid")
         if (here := np.abs(wanted - n) < 0.5).any():

@@ -39,9 +39,7 @@ class _Duration:
             self.log_survival = law.logsf if hasattr(law, "logsf") else law.logccdf
             self.quantile = law.isf if hasattr(law, "isf") else law.iccdf
         except (AttributeError, TypeError):
-            raise InputError(
-                f"{law!r:.60} is not a continuous SciPy distribution, such as stats.gamma(2)."
-            ) from None
+            raise InputError(f"{law!r:.60} is not a continuous SciPy distribution, such as stats.gamma(2).") from None
         if not self.low >= 0:
             raise InputError(f"A duration must lie in [0, ∞), but this distribution starts at {self.low}.")
 
@@ -49,8 +47,7 @@ class _Duration:
         """Further amounts of work, dense both in probability and in discounted time."""
         shares = np.concatenate([np.linspace(0, 1, _POINTS), np.geomspace(1e-15, 1, _POINTS // 10)])
         quantiles = (
-            self.quantile(np.exp(self.log_survival(work)) * np.concatenate([shares, 1 - shares[_POINTS:]]))
-            - work
+            self.quantile(np.exp(self.log_survival(work)) * np.concatenate([shares, 1 - shares[_POINTS:]])) - work
         )
         times = np.concatenate([quantiles, np.geomspace(1e-12, _HORIZON, _POINTS) / rate])
         return np.unique(np.append(times[times > 0].clip(max=min(_HORIZON / rate, self.high - work)), 0))
@@ -101,9 +98,7 @@ def _best_rate(law: _Duration, work: float, rate: float) -> float:
         trusted = (done > 1e-6 * np.abs(law.log_survival(work))) & (times > 1e-7 * work)
         ratios = np.where(trusted & (alive > 0), done / alive, 0)
         peak = int(ratios.argmax())
-        times = np.union1d(
-            times, np.linspace(times[max(peak - 1, 0)], times[min(peak + 1, len(times) - 1)], 200)
-        )
+        times = np.union1d(times, np.linspace(times[max(peak - 1, 0)], times[min(peak + 1, len(times) - 1)], 200))
     return np.maximum(best, ratios[peak])
 
 
@@ -113,7 +108,7 @@ def preemptive_research(values: ArrayLike, durations: Sequence[Any], rate: float
     Projects whose indices fall together share the effort, which the plan does in many short stages.
     """
     values, laws, rate = _checked(values, durations, rate)
-    pieces = []
+    pieces: list[tuple[Any, ...]] = []
     for project, (value, law) in enumerate(zip(values, laws, strict=True)):
         with np.errstate(all="ignore"):
             times = law.grid(0, rate)
@@ -132,9 +127,7 @@ def preemptive_research(values: ArrayLike, durations: Sequence[Any], rate: float
         if stages and stages[-1][0] == project:
             stages.pop()
         stages.append((project, float(end)))
-    indices = np.array(
-        [preemptive_research_index(*project, rate) for project in zip(values, durations, strict=True)]
-    )
+    indices = np.array([preemptive_research_index(*project, rate) for project in zip(values, durations, strict=True)])
     return ResearchPlan(indices, stages, float(total))
 
 
@@ -150,12 +143,8 @@ def _upper_hull(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.array(hull)
 
 
-def _checked(
-    values: ArrayLike, durations: Sequence[Any], rate: float
-) -> tuple[np.ndarray, list[_Duration], float]:
+def _checked(values: ArrayLike, durations: Sequence[Any], rate: float) -> tuple[np.ndarray, list[_Duration], float]:
     [values] = vectors(values=values)
     if not isinstance(durations, Sequence) or len(durations) != len(values):
-        raise InputError(
-            f"durations must be a list with one distribution for each of the {len(values)} values."
-        )
+        raise InputError(f"durations must be a list with one distribution for each of the {len(values)} values.")
     return values, list(map(_Duration, durations)), real_number("rate", rate, 0, np.inf, ends="()")

@@ -69,6 +69,4 @@ def sweep(X: np.ndarray, rewards: np.ndarray, tie: Any, noise: Any, tiny: Any) -
         a, b = a - column * a[arms, state][:, None], b - column * b[arms, state][:, None]
         columns[:, waiting], rows[:, waiting] = column, row
     unfinished = (signs > 0).any(axis=1) & (breaking < 0)
-    return Sweep(
-        np.where(unfinished[:, None] | live[:, None], np.nan, values), breaking, doubtful | live | unfinished
-    )
+    return Sweep(np.where(unfinished[:, None] | live[:, None], np.nan, values), breaking, doubtful | live | unfinished)

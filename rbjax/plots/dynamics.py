@@ -44,13 +44,7 @@ def histogram_animation(traces: Traces, *, path: storage.PathLike | None = None)
         first, *rest = _images(canvas, show, frames)
         with storage.replacing(path) as file:
             first.save(
-                file,
-                "GIF",
-                save_all=True,
-                append_images=rest,
-                duration=_FRAME_MILLISECONDS,
-                loop=0,
-                optimize=False,
+                file, "GIF", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0, optimize=False
             )
     return animation
 
@@ -81,20 +75,14 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
     if any(not np.array_equal(trace.times, first.times) for trace in labelled.values()):
         raise InputError("The traces have different frames. Make them with the same steps and frames.")
     figure, panels = style.panels(len(labelled), size=(4.2, 3.3), sharey=True)
-    layers = []
+    layers: list[Any] = []
     for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
         states = trace.histogram.shape[1]
         half = 0.42 if states <= _WIDEST_BARS else 0.5
         edges, empty = (np.arange(states)[:, None] + [-half, half]).ravel(), np.zeros(2 * states - 1)
-        bars = [
-            axes.stairs(empty, edges, fill=True, color=colour, linewidth=0) for colour in style.COLOURS[4::-4]
-        ]
+        bars = [axes.stairs(empty, edges, fill=True, color=colour, linewidth=0) for colour in style.COLOURS[4::-4]]
         layers.append(
-            (
-                trace,
-                *bars,
-                axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size="small"),
-            )
+            (trace, *bars, axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size="small"))
         )
         axes.set(xlabel="state")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -130,10 +118,7 @@ def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> 
         axes.set(xlabel="step", ylabel="ID")
         style.title(axes, label)
     figure.colorbar(
-        image,
-        ax=panels,
-        label="share of steps on the single-arm policy",
-        extend="min" if lowest else "neither",
+        image, ax=panels, label="share of steps on the single-arm policy", extend="min" if lowest else "neither"
     )
     return style.saved(figure, path)
 
@@ -156,15 +141,9 @@ def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure
 
 def _labelled(traces: Traces) -> dict[str, Trace]:
     listed = list(
-        traces.values()
-        if isinstance(traces, Mapping)
-        else traces
-        if isinstance(traces, Sequence)
-        else [traces]
+        traces.values() if isinstance(traces, Mapping) else traces if isinstance(traces, Sequence) else [traces]
     )
     if not listed or not all(isinstance(trace, Trace) for trace in listed):
         raise InputError("Give what rbjax.trace returns: one trace, a list of them, or a dict with labels.")
     names = list(map(str, traces)) if isinstance(traces, Mapping) else [trace.policy for trace in listed]
-    return {
-        name if names.count(name) == 1 else f"{name} ({i + 1})": listed[i] for i, name in enumerate(names)
-    }
+    return {name if names.count(name) == 1 else f"{name} ({i + 1})": listed[i] for i, name in enumerate(names)}

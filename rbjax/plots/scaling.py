@@ -15,21 +15,16 @@ KINDS = {"gap": "optimality gap", "ratio": "reward / LP bound", "scaled": "√N 
 _MOST_PANELS = 12
 
 
-def against_arms(
-    rows: Sequence[Row], fits: Sequence[Row], kind: str, path: storage.PathLike | None
-) -> Figure:
+def against_arms(rows: Sequence[Row], fits: Sequence[Row], kind: str, path: storage.PathLike | None) -> Figure:
     """One panel for each problem or, if there is only one policy or very many problems, one for all."""
-    kind, grouped = (
-        choose("kind of plot", kind, KINDS),
-        curves([row for row in rows if row["status"] == "ok"]),
-    )
+    kind, grouped = (choose("kind of plot", kind, KINDS), curves([row for row in rows if row["status"] == "ok"]))
     problems, policies = (list(dict.fromkeys(key[i] for key in grouped)) for i in (0, 1))
     together = len(problems) > 1 and (len(policies) == 1 or len(problems) > _MOST_PANELS)
     titles = [", ".join(policies)] if together else problems or ["no results"]
     exponents = {(fit["problem"], fit["policy"]): fit["exponent"] for fit in fits}
     figure, panels = style.panels(len(titles), size=(5.4, 4.0))
     for axes, heading in zip(panels, titles, strict=True):
-        keys, entries, notes = [key for key in grouped if together or key[0] == heading], {}, {}
+        keys, entries, notes = [key for key in grouped if together or key[0] == heading], {}, dict[str, Any]()
         for key in keys:
             number = problems.index(key[0]) if together and len(policies) == 1 else policies.index(key[1])
             label = key[0] if together and len(policies) == 1 else key[1]
@@ -56,24 +51,13 @@ def _curve(axes: Any, rows: list[Row], kind: str, number: int, notes: dict[str, 
     arms, bound = (np.array([row[name] for row in rows], float) for name in ("arms", "upper_bound"))
     failed = np.array([row["convergence"] == "failed" for row in rows])
     gaps = np.array([[row["gap"], row["gap_low"], row["gap_high"]] for row in rows]).T
-    gaps[1:, failed] = (bound - np.array([[row["reward_max"], row["reward_min"]] for row in rows]).T)[
-        :, failed
-    ]
-    shown = {
-        "gap": gaps,
-        "scaled": gaps * np.sqrt(arms),
-        "ratio": 1 - gaps / np.where(bound != 0, bound, np.nan),
-    }[kind]
+    gaps[1:, failed] = (bound - np.array([[row["reward_max"], row["reward_min"]] for row in rows]).T)[:, failed]
+    shown = {"gap": gaps, "scaled": gaps * np.sqrt(arms), "ratio": 1 - gaps / np.where(bound != 0, bound, np.nan)}[kind]
     vanishing = (kind == "gap") & ~failed & (np.fmin(gaps[0], gaps[1]) <= 0)
     plain = ~failed & ~vanishing
     [line] = axes.plot(arms, np.where(plain, shown[0], np.nan), **style.line(number))
     axes.errorbar(
-        arms[plain],
-        shown[0, plain],
-        np.abs(shown[1:] - shown[0])[:, plain],
-        fmt="none",
-        color=colour,
-        capsize=2,
+        arms[plain], shown[0, plain], np.abs(shown[1:] - shown[0])[:, plain], fmt="none", color=colour, capsize=2
     )
     if failed.any():
         look = {"color": colour, "linewidth": 6, "alpha": 0.45, "solid_capstyle": "projecting"}
@@ -94,9 +78,7 @@ def _guide(axes: Any, rows: list[Row]) -> dict[str, Any]:
     height = 0.6 * min(
         row["gap"] * np.sqrt(row["arms"]) for row in usable if row["arms"] == min(r["arms"] for r in usable)
     )
-    return {
-        "1/√N": axes.plot(arms, height / np.sqrt(arms), color=style.GUIDE, linestyle="--", linewidth=1)[0]
-    }
+    return {"1/√N": axes.plot(arms, height / np.sqrt(arms), color=style.GUIDE, linestyle="--", linewidth=1)[0]}
 
 
 def speed(rows: Sequence[Row], heading: str, path: storage.PathLike) -> Figure:
@@ -112,9 +94,7 @@ def speed(rows: Sequence[Row], heading: str, path: storage.PathLike) -> Figure:
         [entries[f"{count:,} replication{'s' * (count > 1)}"]] = axes.loglog(
             *zip(*sorted(points), strict=True), **style.line(number)
         )
-    axes.set(
-        xlabel="number of arms N", ylabel="arm-steps per second" if by_arm else "seconds per replication-step"
-    )
+    axes.set(xlabel="number of arms N", ylabel="arm-steps per second" if by_arm else "seconds per replication-step")
     style.title(axes, heading)
     style.legend(axes, entries)
     return style.saved(figure, path)

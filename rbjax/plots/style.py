@@ -55,9 +55,7 @@ def title(axes: Any, text: str) -> None:
 
 def legend(owner: Any, entries: dict[str, Any], **options: Any) -> None:
     """Labels are shown as typed, even with a dollar sign or a leading underscore."""
-    drawn = owner.legend(
-        list(entries.values()), ["-"] * len(entries), frameon=False, fontsize="small", **options
-    )
+    drawn = owner.legend(list(entries.values()), ["-"] * len(entries), frameon=False, fontsize="small", **options)
     for text, label in zip(drawn.get_texts(), entries, strict=True):
         text.set(text=label, parse_math=False, usetex=False)
 

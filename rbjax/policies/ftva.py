@@ -52,9 +52,7 @@ class TwinRule(RankedRule):
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         rows, together = memory
-        twins = stage(
-            jnp.where(together, states, alias.draw(self.twin_moves, rows, step.words(1)).astype(jnp.int32))
-        )
+        twins = stage(jnp.where(together, states, alias.draw(self.twin_moves, rows, step.words(1)).astype(jnp.int32)))
         actions, ideal = self.decide(states, twins, step)
         return actions, ((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
 

@@ -70,9 +70,7 @@ class IdRule(_PrefixRule):
         if self.shuffle:
             rows = stage(lookup(rows, memory[0]))
         blocks = jnp.pad(rows, (0, -step.width % bits.LANES)).reshape(-1, bits.LANES)
-        block, room, _ = _first_overflow(
-            lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits
-        )
+        block, room, _ = _first_overflow(lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits)
         lane, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
         cut = stage(jnp.where(exceeded.any(), block * bits.LANES + lane, step.width))
         refusal = exceeded[1].astype(jnp.int32) if step.unit_cost else 0
@@ -104,10 +102,7 @@ class RandomOrderRule(_PrefixRule):
             front = undecided & bits.coin_flips(step.stream(1), len(present), step.clock, turn)
             left = room - cost_of(front)
             fits = (left >= 0).all()
-            granted, undecided = (
-                jnp.where(fits, granted | front, granted),
-                jnp.where(fits, undecided ^ front, front),
-            )
+            granted, undecided = (jnp.where(fits, granted | front, granted), jnp.where(fits, undecided ^ front, front))
             return granted, undecided, jnp.where(fits, left, room), turn + 1
 
         # The undecided arms never all fit, so the last one left is the first to be refused.

@@ -1,7 +1,7 @@
 """The policy interface. A `Policy` holds options; building it for a problem gives a `Controller`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, dataclass_transform
 
 import jax
@@ -19,7 +19,7 @@ class Policy(ABC):
         """Does the work that needs the problem, once and on the host."""
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Controller(Policy):
     """A policy ready to run under `jit`. Subclasses become frozen dataclasses and pytrees.
 
@@ -78,6 +78,4 @@ def require_bandit(
             f"and {problem.name} is not one. {remedy}"
         )
     if identical and problem.types > 1:
-        raise InputError(
-            f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}"
-        )
+        raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")

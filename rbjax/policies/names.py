@@ -42,9 +42,7 @@ def resolve(
     if isinstance(policy, type) and issubclass(policy, Policy):
         raise InputError(f"{policy.__name__} is a class. Pass an object of it: {policy.__name__}(...).")
     if not isinstance(policy, str | Path):
-        raise InputError(
-            f"Expected a policy or its name, but got {policy!r:.60}. Subclass rbjax.policies.Controller."
-        )
+        raise InputError(f"Expected a policy or its name, but got {policy!r:.60}. Subclass rbjax.policies.Controller.")
     name = str(policy).strip()
     if name.lower().endswith(".json"):
         return _read(Path(name).expanduser(), options)
@@ -76,12 +74,8 @@ def save(policy: Policy, path: storage.PathLike) -> None:
     path = Path(path).expanduser()
     choose("ending for a policy file", path.suffix, [".json"])
     if type(policy) not in BUILT_IN.values():
-        raise InputError(
-            f"Only built-in policies can be saved. Name {type(policy).__name__} as module:name instead."
-        )
-    storage.write_text(
-        path, storage.to_json({"format": _FILE_FORMAT, "policy": label_of(policy)} | options_of(policy))
-    )
+        raise InputError(f"Only built-in policies can be saved. Name {type(policy).__name__} as module:name instead.")
+    storage.write_text(path, storage.to_json({"format": _FILE_FORMAT, "policy": label_of(policy)} | options_of(policy)))
 
 
 def _built_in(name: object, offered: Mapping[str, Any], options: Mapping[str, Any]) -> Policy:

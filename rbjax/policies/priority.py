@@ -35,9 +35,7 @@ class Scoring(Policy):
         require_bandit(problem, type(self).__name__)
         scores, shape = np.asarray(self.state_scores(problem), float), problem.rewards.shape[:-1]
         if scores.shape != shape:
-            raise InputError(
-                f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}."
-            )
+            raise InputError(f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}.")
         validation.reject("scores", scores, np.isnan(scores), "A score must be a number.")
         wanted = scores.reshape(problem.r.shape[:2]) >= 0
         return PriorityRule.of(np.stack([~wanted, wanted], axis=-1).astype(float), scores)

@@ -32,12 +32,12 @@ class RankedRule(Controller):
     policy: np.ndarray
     table: np.ndarray
     merit: np.ndarray
-    merit_bits: int = field(metadata={"static": True})
+    merit_bits: int = field(kw_only=True, metadata={"static": True})
 
     @classmethod
     def of(cls, policy: np.ndarray, scores: np.ndarray | None = None, **others: Any) -> Self:
         merit = np.zeros(policy[..., 0].size, np.int32) if scores is None else _merits(scores.ravel())
-        return cls(policy, alias_table(policy), merit, int(merit.max()).bit_length(), **others)
+        return cls(policy, alias_table(policy), merit, merit_bits=int(merit.max()).bit_length(), **others)
 
     def followed(self) -> np.ndarray | None:
         return self.policy
@@ -83,7 +83,7 @@ class RankedRule(Controller):
     def first_tags(self) -> np.ndarray:
         return np.eye(1, self.tags)[0]
 
-    def retag(self, counts: jax.Array, arms: jax.Array) -> jax.Array:
+    def retag(self, counts: jax.Array, arms: Any) -> jax.Array:
         """If the rule `retags`: the counts by class after it has changed tags, before it acts."""
         return counts
 
@@ -109,9 +109,7 @@ class RankedRule(Controller):
 
 def merging(targets: np.ndarray, size: int) -> sparse.csr_array:
     """The matrix that sends each index to its target."""
-    return sparse.csr_array(
-        (np.ones(targets.size), targets.ravel(), np.arange(targets.size + 1)), (targets.size, size)
-    )
+    return sparse.csr_array((np.ones(targets.size), targets.ravel(), np.arange(targets.size + 1)), (targets.size, size))
 
 
 def for_each(count: int, matrix: Any) -> sparse.csr_array:

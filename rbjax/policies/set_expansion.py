@@ -79,9 +79,7 @@ class FocusRule(RankedRule):
         def bisect(ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             middle = jnp.ceil((ends[0] + ends[1]) / 2)
             good = stage(fits(low, high, middle))
-            return jnp.where(good, middle, ends[0]), jnp.where(
-                good, ends[1], jnp.maximum(middle - 1, ends[0])
-            )
+            return jnp.where(good, middle, ends[0]), jnp.where(good, ends[1], jnp.maximum(middle - 1, ends[0]))
 
         grow = fits(inside, inside, inside.sum())
         low, high = stage((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
@@ -112,8 +110,7 @@ def _largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:
     whole = jnp.floor(shares)
     # Coarse remainders with the state's number below them: no ties, and no dependence on the last bits.
     order = stage(
-        jnp.round((shares - whole) * 2**17).astype(jnp.int32) * 2**13
-        - jnp.arange(len(shares), dtype=jnp.int32)
+        jnp.round((shares - whole) * 2**17).astype(jnp.int32) * 2**13 - jnp.arange(len(shares), dtype=jnp.int32)
     )
     if len(shares) <= _PAIRWISE_STATES:  # XLA's sort is slow on short rows.
         ahead = sum((other > order).astype(jnp.int32) for other in order)

@@ -8,6 +8,7 @@ from jax import lax
 
 from rbjax.errors import InputError
 from rbjax.sampling import bits, streams
+from rbjax.sampling.fusion import Table
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 
@@ -24,7 +25,7 @@ class Step:
     limits: jax.Array
     types: jax.Array | None
     keys: jax.Array
-    costs: jax.Array
+    costs: Table
     clock: jax.Array
     width: int = field(metadata={"static": True})
     states: int = field(metadata={"static": True})
@@ -56,9 +57,7 @@ class Step:
 
     def stream(self, number: int) -> jax.Array:
         if not 0 <= number < POLICY_STREAMS:
-            raise InputError(
-                f"A policy has streams 0 to {POLICY_STREAMS - 1}, not {number}. Use step.key() for more."
-            )
+            raise InputError(f"A policy has streams 0 to {POLICY_STREAMS - 1}, not {number}. Use step.key() for more.")
         return self.keys[:, Purpose.POLICY + number]
 
     def words(self, stream: int = 0) -> jax.Array:
@@ -80,9 +79,7 @@ class Step:
         Arms are taken by each mask of `preferences` in turn. Ties are broken at random, by the last stream.
         """
         count = jnp.clip(wanted, self.arms - self.limits[1], self.limits[0])
-        chosen = bits.choose(
-            bits.marked(self.present), preferences, count, self.stream(POLICY_STREAMS - 1), self.clock
-        )
+        chosen = bits.choose(bits.marked(self.present), preferences, count, self.stream(POLICY_STREAMS - 1), self.clock)
         return bits.unpack(chosen, self.width).astype(jnp.int32)
 
     def top(self, scores: jax.Array) -> jax.Array:

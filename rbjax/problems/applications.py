@@ -44,9 +44,7 @@ def machine_maintenance(
     return _bandit("machine-maintenance", running, _reset(levels), np.linspace(1, 0, levels), cost, alpha)
 
 
-def adherence(
-    lapse: float = 0.2, resume: float = 0.1, effect: float = 0.5, alpha: float = 0.2
-) -> RestlessBandit:
+def adherence(lapse: float = 0.2, resume: float = 0.1, effect: float = 0.5, alpha: float = 0.2) -> RestlessBandit:
     """A patient adheres (state 1, reward 1) or not; a call brings adherence with probability `effect`."""
     lapse, resume = real_number("lapse", lapse, 0, 1), real_number("resume", resume, 0, 1)
     effect = real_number("effect", effect, 0, 1)

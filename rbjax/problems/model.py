@@ -99,7 +99,7 @@ class Problem:
         """Equal for two problems just when they are the same mathematically."""
         digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
         for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     def as_given(self, array: np.ndarray) -> np.ndarray:
@@ -118,9 +118,7 @@ class Problem:
             return self
         if arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
-        return self._with(
-            P=self.P[:arms], r=self.r[:arms], c=self.c[:, :arms], fractions=np.full(arms, 1 / arms)
-        )
+        return self._with(P=self.P[:arms], r=self.r[:arms], c=self.c[:, :arms], fractions=np.full(arms, 1 / arms))
 
     def type_counts(self, arms: int) -> np.ndarray:
         """Whole arms of each kind, by largest remainder."""
@@ -211,9 +209,7 @@ class RestlessBandit(Problem):
         if any((vector is None) == (rewards is None) for vector in vectors.values()):
             raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
         if rewards is None:
-            rewards = np.stack(
-                [validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1
-            )
+            rewards = np.stack([validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1)
         return cls(np.stack(matrices, axis=-2), rewards, **options)
 
     @property

@@ -9,11 +9,7 @@ from rbjax.problems.validation import MAX_ENTRIES, MAX_STATES, MAX_TYPES
 
 
 def dirichlet(
-    states: int = 10,
-    seed: int = 0,
-    concentration: float = 1.0,
-    alpha: float = 0.4,
-    constraint: str = "at_most",
+    states: int = 10, seed: int = 0, concentration: float = 1.0, alpha: float = 0.4, constraint: str = "at_most"
 ) -> RestlessBandit:
     """Random Dirichlet transition rows (nearly sparse at a low concentration) and uniform rewards."""
     transitions, rewards, _ = _random_arms(1, states, 2, 1, seed, concentration)

@@ -44,21 +44,14 @@ def shaped(name: str, values: object, shape: tuple[int, ...], axes: str) -> np.n
     array = numeric(name, values)
     if array.shape != shape:
         hint = " It looks transposed." if array.shape[::-1] == shape else ""
-        raise InputError(
-            f"{name} has shape {list(array.shape)}, but this problem needs {axes} = {list(shape)}.{hint}"
-        )
+        raise InputError(f"{name} has shape {list(array.shape)}, but this problem needs {axes} = {list(shape)}.{hint}")
     return array
 
 
 def states(name: str, values: object, arms: int, count: int) -> np.ndarray:
     """One of `count` states for each arm."""
     array = shaped(name, values, (arms,), "[N]")
-    reject(
-        name,
-        array,
-        (array != array.round()) | (array < 0) | (array >= count),
-        f"The states are 0 to {count - 1}.",
-    )
+    reject(name, array, (array != array.round()) | (array < 0) | (array >= count), f"The states are 0 to {count - 1}.")
     return array.astype(np.int32)
 
 
@@ -93,9 +86,7 @@ def transition_array(values: object, *, typed: bool, actions: int | None) -> np.
         raise InputError(f"{problem}: transitions[s][a][s'].")
     first, middle, last = array.shape[-3:]
     if first != last and middle == last:
-        raise InputError(
-            f"{problem}. It looks like [A, S, S]: swap those two axes, as in P.swapaxes(-3, -2)."
-        )
+        raise InputError(f"{problem}. It looks like [A, S, S]: swap those two axes, as in P.swapaxes(-3, -2).")
     if first != last or middle != (actions or middle):
         raise InputError(f"{problem}: transitions[s][a][s'].")
     if last > MAX_STATES:

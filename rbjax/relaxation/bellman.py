@@ -36,9 +36,7 @@ class PolicyIteration:
                 slack = 1e-11 * np.abs(gains[part]).max(axis=1)[:, None, None]
                 score[reach < reach.max(axis=-1, keepdims=True) - slack] = -np.inf
             best = score.argmax(axis=-1)
-            top, held = (
-                np.take_along_axis(score, a[..., None], -1)[..., 0] for a in (best, self.actions[part])
-            )
+            top, held = (np.take_along_axis(score, a[..., None], -1)[..., 0] for a in (best, self.actions[part]))
             better = top - held > _TOLERANCE * (np.abs(top) + np.abs(values[part]).max(axis=1, keepdims=True))
             # A rise in gain must come before any rise in value, or the iteration can cycle.
             stranded = np.isinf(held)

@@ -72,11 +72,7 @@ class Factored:
         return Factored(self.chains[index], self.classes[index], self.inverse[index])
 
     def __setitem__(self, index: np.ndarray, other: "Factored") -> None:
-        self.chains[index], self.classes[index], self.inverse[index] = (
-            other.chains,
-            other.classes,
-            other.inverse,
-        )
+        self.chains[index], self.classes[index], self.inverse[index] = (other.chains, other.classes, other.inverse)
 
     @property
     def roots(self) -> np.ndarray:

@@ -56,9 +56,7 @@ def _maximise(
     y = cvxpy.Variable(len(rewards))
     use, limits = (costs / cost_scale[:, None]) @ y, problem.budgets_per_arm / cost_scale
     budget, positive = use == limits if problem.constraint == "exactly" else use <= limits, y >= 0
-    program = cvxpy.Problem(
-        cvxpy.Maximize(rewards / reward_scale @ y), [equalities @ y == targets, budget, positive]
-    )
+    program = cvxpy.Problem(cvxpy.Maximize(rewards / reward_scale @ y), [equalities @ y == targets, budget, positive])
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Every solution is verified afterwards.

@@ -5,7 +5,7 @@ budget on average. The value bounds the long-run reward per arm of every policy,
 """
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def relax(problem: Problem, *, unvisited: str = "return") -> Relaxation:
         solution = _solve(problem) if unvisited == "return" else relax(problem)
         if unvisited != "return":
             policy = policy_from(problem, solution.y.reshape(problem.r.shape), unvisited)
-            solution = Relaxation(**vars(solution) | {"single_arm_policy": problem.as_given(policy)})
+            solution = replace(solution, single_arm_policy=problem.as_given(policy))
         for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
             array.flags.writeable = False
         _solutions[key] = solution
@@ -91,8 +91,7 @@ def verified(problem: Problem, y: np.ndarray, prices: np.ndarray) -> tuple[Relax
     excess = (use - problem.budgets_per_arm) / np.maximum(problem.c.max(axis=(1, 2, 3)), 1e-30)
     scale = (weighted * np.abs(problem.r)).sum() + np.abs(prices) @ use + 1e-7 * np.abs(problem.r).max()
     error = max(
-        abs(upper - value) / (scale or 1),
-        (np.abs(excess) if problem.constraint == "exactly" else excess).max(),
+        abs(upper - value) / (scale or 1), (np.abs(excess) if problem.constraint == "exactly" else excess).max()
     )
     gap = max(upper - value, 0.0)
     return Relaxation(value, problem.as_given(y), problem.as_given(policy), prices, use, gap), float(error)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import Table, lookup, stage
 
 _ENTRIES_AT_ONCE = 2**17
 
@@ -28,7 +28,7 @@ def alias_table(probabilities: np.ndarray, columns: int | None = None) -> np.nda
     return table
 
 
-def draw(table: jax.Array, rows: jax.Array, words: jax.Array) -> jax.Array:
+def draw(table: Table, rows: jax.Array, words: jax.Array) -> jax.Array:
     """An outcome (uint32) from each of `rows`."""
     columns = table.shape[1]
     column = words & (columns - 1)

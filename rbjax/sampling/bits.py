@@ -86,17 +86,13 @@ def place_after(masks: jax.Array, counts: jax.Array) -> jax.Array:
     def narrow(turn: jax.Array, held: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         further = stage(held[0] + (1 << (rounds - 1 - turn)))
         before = stage(
-            jnp.where(jnp.arange(words, dtype=jnp.int32) < further[:, None], sizes, 0).sum(
-                axis=1, dtype=jnp.int32
-            )
+            jnp.where(jnp.arange(words, dtype=jnp.int32) < further[:, None], sizes, 0).sum(axis=1, dtype=jnp.int32)
         )
         fits = (before <= counts) & (further < words)
         return jnp.where(fits, further, held[0]), jnp.where(fits, before, held[1])
 
     word, before = lax.fori_loop(jnp.int32(0), jnp.int32(rounds), narrow, (jnp.zeros_like(counts),) * 2)
-    kept = first_ones(
-        stage(jnp.take_along_axis(masks, word[:, None], axis=1, mode="clip")[:, 0]), counts - before
-    )
+    kept = first_ones(stage(jnp.take_along_axis(masks, word[:, None], axis=1, mode="clip")[:, 0]), counts - before)
     return stage(word * LANES + LANES - lax.clz(kept).astype(jnp.int32))
 
 

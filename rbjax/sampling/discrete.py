@@ -77,9 +77,7 @@ def hypergeometric(source: Source, good: jax.Array, bad: jax.Array, sample: jax.
         mean=mean,
         variance=mean * (total - small) * (total - large) / jnp.maximum(total * (total - 1), 1),
         mode=jnp.floor((small + 1) * (large + 1) / (total + 2)),
-        log_zero=lambda: jnp.subtract(
-            *stage(_log_factorial_ratio(jnp.stack([total - large, total]))(-small))
-        ),
+        log_zero=lambda: jnp.subtract(*stage(_log_factorial_ratio(jnp.stack([total - large, total]))(-small))),
     )
     drawn = _sample(source, law)
     drawn = jnp.where(fewer < sample, rarer - drawn, drawn)
@@ -94,9 +92,7 @@ def _sample(source: Source, law: _Law) -> jax.Array:
     rows = jnp.arange(law.top.size // law.top.shape[-1], dtype=jnp.uint32).reshape(*law.top.shape[:-1], 1)
 
     def uniforms(attempt: jax.Array | int) -> list[jax.Array]:
-        pair = word_pairs(
-            source.key, (rows + jnp.uint32(source.first_row)) * _ATTEMPTS + attempt, source.step
-        )
+        pair = word_pairs(source.key, (rows + jnp.uint32(source.first_row)) * _ATTEMPTS + attempt, source.step)
         return [(word.astype(jnp.float64) + 0.5) * 2.0**-32 for word in pair]
 
     small, large = (law.mean > 0) & (law.mean < _SMALL_MEAN), law.mean >= _SMALL_MEAN
@@ -143,9 +139,7 @@ def _log_factorial_ratio(base: jax.Array) -> Callable[[jax.Array], jax.Array]:
     slope, remainder = _log(base + 1) - 1, _stirling_remainder(base)
 
     def ratio(d: jax.Array) -> jax.Array:
-        return (
-            remainder - _stirling_remainder(base + d) - d * slope - (base + d + 0.5) * _log_ratio(base + 1, d)
-        )
+        return remainder - _stirling_remainder(base + d) - d * slope - (base + d + 0.5) * _log_ratio(base + 1, d)
 
     return ratio
 
@@ -154,9 +148,7 @@ def _stirling_remainder(n: jax.Array) -> jax.Array:
     """log n! − [(n + ½)·log(n + 1) − (n + 1) + ½·log 2π]."""
     x = 1 / (n + 1)
     y = x * x
-    result = x * (
-        1 / 12 - y * (1 / 360 - y * (1 / 1260 - y * (1 / 1680 - y * (1 / 1188 - y * 691 / 360360))))
-    )
+    result = x * (1 / 12 - y * (1 / 360 - y * (1 / 1260 - y * (1 / 1680 - y * (1 / 1188 - y * 691 / 360360)))))
     for small in range(_TABULATED):
         leading = (small + 0.5) * math.log(small + 1) - (small + 1) + math.log(2 * math.pi) / 2
         result = jnp.where(n == small, math.lgamma(small + 1) - leading, result)

@@ -11,8 +11,10 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 T = TypeVar("T")
+Table = jax.Array | np.ndarray  # Made on the host, and traced once it is passed to a program.
 
 _staged = ContextVar("staged", default=False)
 
@@ -50,6 +52,6 @@ def _anywhere_batched(size: int, batched: list[bool], flags: jax.Array) -> tuple
     return anywhere(flags.any(axis=0)), False
 
 
-def lookup(table: jax.Array, index: jax.Array) -> jax.Array:
+def lookup(table: Table, index: jax.Array) -> jax.Array:
     """`table[index]` for indices that are known to be in range."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

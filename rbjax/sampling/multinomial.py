@@ -65,11 +65,7 @@ def _deal(matrix: sparse.csr_array, draws: np.ndarray, lanes: int, slots: int) -
     entry = np.arange(len(row)) + (matrix.indptr[:-1] - (np.cumsum(draws) - draws))[row]
     rows, outcomes = np.zeros((2, rounds, lanes), np.int32)
     chances = np.zeros((rounds, lanes))
-    rows[turn, lane], outcomes[turn, lane], chances[turn, lane] = (
-        row,
-        matrix.indices[entry],
-        matrix.data[entry],
-    )
+    rows[turn, lane], outcomes[turn, lane], chances[turn, lane] = (row, matrix.indices[entry], matrix.data[entry])
     filled = np.flatnonzero(np.diff(matrix.indptr))
     last, ahead = np.zeros(slots, np.int32), np.zeros(slots)
     last[filled], ahead[filled] = (

@@ -64,9 +64,7 @@ def word_pairs(key: jax.Array, lanes: jax.Array, step: jax.Array) -> tuple[jax.A
     # XLA would run the generator once for each output, so both words leave as the bits of one complex
     # number. A 64-bit integer would halve the vector width.
     packed = stage(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in pair)))
-    return lax.bitcast_convert_type(packed.real, jnp.uint32), lax.bitcast_convert_type(
-        packed.imag, jnp.uint32
-    )
+    return lax.bitcast_convert_type(packed.real, jnp.uint32), lax.bitcast_convert_type(packed.imag, jnp.uint32)
 
 
 def words(key: jax.Array, count: int, step: jax.Array) -> jax.Array:
