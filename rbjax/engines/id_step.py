@@ -6,7 +6,7 @@ of fixed shape. An arm depends only on lower IDs, and only through their number 
 needs nothing from outside but that number at each step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,6 @@ from rbjax.sampling import alias, bits
 from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import word_pairs
 
-Codes = tuple[jax.Array, jax.Array]  # [lanes/2, blocks] each: the even IDs and the odd ones.
 
 
 class Codebook(NamedTuple):
@@ -75,37 +74,54 @@ class Slots(NamedTuple):
 
 
 def advance_tile(
-    codes: Codes,
+    pairs: jax.Array,
     slots: jax.Array,
     moves: jax.Array,
     features: tuple[jax.Array, jax.Array],
     incoming: jax.Array,
     settings: jax.Array,
-) -> tuple[Codes, jax.Array, jax.Array]:
-    """Runs some steps. Returns the codes, each slot's totals, and the requests that leave the last block.
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Runs some steps. Returns the pairs, each slot's totals, and the requests that leave the last block.
 
+    An entry of `pairs` [lanes/2, blocks] holds the code of an even ID in its low half, and the next in its high half.
     `slots` is [fields of Slots, slots]. `moves` and `features` have a layer for each codebook. `incoming` holds
     `stride` numbers a step, the requests before each slot; later slots share the last of them.
     """
     clock, steps, measuring, stride = settings
-    (half, blocks), (books, rows_per_book, columns) = codes[0].shape, moves.shape
+    (half, blocks), (books, rows_per_book, columns) = pairs.shape, moves.shape
     heads, places = Slots(*slots).head, jnp.arange(blocks, dtype=jnp.int32)
     slot = stage(jnp.cumsum(jnp.zeros_like(places).at[heads[1:]].add(1, mode="drop")))
     own = Slots(*stage(slots[:, slot]))
     key = lax.bitcast_convert_type(jnp.stack([own.key_high, own.key_low]), jnp.uint32)
     first_id, feed = stage((own.origin + 2 * half * places, jnp.minimum(slot, stride - 1)))
-    lanes = [2 * jnp.arange(half, dtype=jnp.int32)[:, None] + parity for parity in (0, 1)]
-    code_type, row_type = codes[0].dtype, np.min_scalar_type(books * rows_per_book - 1)
-    requesting, first_row = own.requesting.astype(code_type), (own.book * rows_per_book).astype(row_type)
+    code_bits, row_type = 4 * pairs.dtype.itemsize, np.min_scalar_type(books * rows_per_book - 1)
+    requesting = own.requesting.astype(pairs.dtype)
     per_step, ends = (table.reshape(books * rows_per_book, -1) for table in features)
 
-    def unstarted(lane: jax.Array) -> jax.Array:
-        real = (first_id + lane >= own.first_arm) & (first_id + lane < own.arms)
-        return real.astype(code_type) + (rows_per_book // 2 - 2)
+    def lanes(parity: int) -> jax.Array:
+        return 2 * lax.broadcasted_iota(jnp.int32, pairs.shape, 0) + parity
+
+    def split(pairs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return pairs & ((1 << code_bits) - 1), pairs >> code_bits
+
+    def joined(even: jax.Array, odd: jax.Array) -> jax.Array:
+        return even.astype(pairs.dtype) | (odd.astype(pairs.dtype) << code_bits)
+
+    def unstarted(parity: int) -> jax.Array:
+        ids = first_id + lanes(parity)
+        return ((ids >= own.first_arm) & (ids < own.arms)) + (rows_per_book // 2 - 2)
+
+    def as_rows(pairs: jax.Array, active: jax.Array) -> list[jax.Array]:
+        actions = ((active >> lanes(parity).astype(jnp.uint32)) & 1 for parity in (0, 1))
+        first_row = (own.book * rows_per_book).astype(row_type) if books > 1 else 0
+        return [
+            first_row + 2 * code.astype(row_type) + action.astype(row_type)
+            for code, action in zip(split(pairs), actions, strict=True)
+        ]
 
     def step(index: jax.Array, held: tuple) -> tuple:
-        codes, totals, outgoing = held
-        requests = bits.pack([codes[lane % 2][lane // 2] < requesting for lane in range(2 * half)])
+        pairs, totals, outgoing = held
+        requests = bits.pack([code < requesting for pair in pairs for code in split(pair)])
         asked = stage(bits.ones(requests))
         earlier = stage(jnp.cumsum(asked) - asked)
         earlier = stage(earlier - lookup(earlier, own.head) + lookup(incoming, index * stride + feed))
@@ -113,23 +129,15 @@ def advance_tile(
         crowded = earlier + asked > own.active_limit
         room = jnp.where(crowded, own.active_limit - earlier, own.passive_limit - (first_id - earlier))
         granted = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
-        active = stage(jnp.where(crowded, granted, ~granted))
-        rows = [
-            2 * code.astype(row_type) + ((active >> lane.astype(jnp.uint32)) & 1).astype(row_type)
-            for code, lane in zip(codes, lanes, strict=True)
-        ]
-        rows = stage([row + first_row for row in rows] if books > 1 else rows)
-        words = word_pairs(key, (first_id >> 1) + (lanes[0] >> 1), clock + index)
-        table = moves.reshape(-1, columns)
-        codes = tuple(alias.draw(table, row, word).astype(code_type) for row, word in zip(rows, words, strict=True))
+        rows = stage(as_rows(pairs, stage(jnp.where(crowded, granted, ~granted))))
         totals = measures.tally(totals, [per_step], lambda: jnp.concatenate(rows).T, measuring > 0)
-        return codes, totals, outgoing.at[index].set(earlier[-1] + asked[-1])
+        words = word_pairs(key, (first_id + lanes(0)) >> 1, clock + index)
+        codes = (alias.draw(moves.reshape(-1, columns), row, word) for row, word in zip(rows, words, strict=True))
+        return joined(*codes), totals, outgoing.at[index].set(earlier[-1] + asked[-1])
 
-    def as_rows(codes: Codes) -> jax.Array:
-        return (2 * jnp.concatenate(codes).astype(row_type) + first_row).T
-
-    first: Any = tuple(jnp.where(clock == 0, unstarted(lane), code) for code, lane in zip(codes, lanes, strict=True))
+    first = jnp.where(clock == 0, joined(unstarted(0), unstarted(1)), pairs)
     held = (first, jnp.zeros((blocks, per_step.shape[1]), jnp.int64), jnp.zeros(measures.LONGEST_CHUNK, jnp.int32))
-    codes, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
-    totals = measures.limbs(measures.with_ends(totals, ends, as_rows(first), as_rows(codes)))
-    return codes, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing
+    pairs, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
+    before, after = (jnp.concatenate(as_rows(each, jnp.uint32(0))).T for each in (first, pairs))
+    totals = measures.limbs(measures.with_ends(totals, ends, before, after))
+    return pairs, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing

@@ -94,8 +94,7 @@ class Tiles(Batch):
         self.limits = self.each(lambda run: limits(run.setup.problem, run.arms)).T
         self.code_type = np.min_scalar_type(self.books[0].padding + 1)
         self._lay_out(np.zeros_like(self.arms) if first_arm is None else first_arm)
-        blank = worker.put((np.zeros((shape.lanes // 2, shape.blocks), self.code_type),) * 2)
-        self.codes = [blank] * len(self.slots)
+        self.codes = [worker.put(self._paired(np.zeros((shape.blocks, shape.lanes), self.code_type)))] * len(self.slots)
         self.totals = np.zeros((self.count, 4, 2), np.int64)
         if (states := self.setups[0].start.states) is not None:
             self._start_from(states)
@@ -147,7 +146,7 @@ class Tiles(Batch):
 
     def read(self) -> np.ndarray:
         """[blocks, lanes]: the codes in ID order."""
-        return np.concatenate([np.stack(pair, axis=1).reshape(self.shape.lanes, -1).T for pair in self.codes])
+        return np.concatenate([np.asarray(pairs).T.copy().view(self.code_type) for pairs in self.codes])
 
     def position(self, replications: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """Where arms lie in `read().ravel()`."""
@@ -155,8 +154,10 @@ class Tiles(Batch):
         return (self.offsets[replications] - self.first_arm[replications] // lanes) * lanes + ids
 
     def _write(self, grid: np.ndarray) -> None:
-        tiles = grid.reshape(-1, self.shape.blocks, self.shape.lanes)
-        self.codes = [(tile[:, 0::2].T.copy(), tile[:, 1::2].T.copy()) for tile in tiles]
+        self.codes = list(map(self._paired, grid.reshape(-1, self.shape.blocks, self.shape.lanes)))
+
+    def _paired(self, tile: np.ndarray) -> np.ndarray:
+        return tile.view(f"u{2 * self.code_type.itemsize}").T.copy()
 
     def _blank_grid(self) -> np.ndarray:
         size = (len(self.slots) * self.shape.blocks, self.shape.lanes)
