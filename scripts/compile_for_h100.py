@@ -26,6 +26,7 @@ from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
 from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Job, Phase, Run
+from rbjax.engines.measures import LONGEST_CHUNK
 from rbjax.experiments import grid, tables
 
 ARMS_AT_ONCE = 2**24
@@ -64,15 +65,17 @@ def sizes(shapes):
     return [(count, count * int(bits or 8) // 8) for count, (_, bits, _) in zip(counts, found, strict=True)]
 
 
-def kernels_of_a_step(text):
+def kernels_of_the_loop(text):
     """The arrays that each kernel reads or writes. The body of an inner loop counts once."""
     bodies = dict(re.findall(r"^(?:ENTRY )?(%\S+) [^\n]*\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))
 
     def kernels(name):
         lines = [match.groups() for line in bodies[name].splitlines() if (match := INSTRUCTION.match(line))]
         shapes = {result: shape for result, shape, *_ in lines}
-        for _, shape, operation, operands, rest in lines:
-            if operation not in NOT_KERNELS:
+        for result, shape, operation, operands, rest in lines:
+            if "dynamic_update_slice" in result and sizes(shape) == [(LONGEST_CHUNK, 4 * LONGEST_CHUNK)]:
+                yield []  # It notes one number for the step, from the last entries of its operands.
+            elif operation not in NOT_KERNELS:
                 yield sizes(shape + "".join(shapes[operand] for operand in set(re.findall(r"%[\w.-]+", operands))))
             elif operation in ("while", "conditional"):
                 for inner in re.findall(r"%[\w.-]+", rest.partition("metadata")[0]):
@@ -110,20 +113,17 @@ def main():
         programs[f"per_arm, {policy}"] = engine_program("flappy-bird", policy, "per_arm", 1000, runs, "advance")
     programs["per_arm, id, distinct arms"] = engine_program("heterogeneous", "id", "per_arm", 1000, runs, "advance")
     for label, text in programs.items():
-        kernels = kernels_of_a_step(text)
-        # The ID step keeps even and odd IDs in two arrays, so half of the arms counts as all.
+        kernels, steps = kernels_of_the_loop(text), 2 if label == "per_arm, id" else 1
+        # The ID step's loop takes two steps a turn, and holds two arms in an entry.
         wide = sum(any(count >= runs * 500 for count, _ in arrays) for arrays in kernels)
-        rows[label] = (
-            len(kernels),
-            wide,
-            round(sum(size for arrays in kernels for _, size in arrays) / (runs * 1000), 1),
-        )
+        moved = sum(size for arrays in kernels for _, size in arrays) / (runs * 1000)
+        rows[label] = (len(kernels) / steps, wide / steps, round(moved / steps, 1))
     for label, policy, engine, wanted in (
         ("counts", "lp_index", "counts", "advance"),
         ("hybrid's bulk", "id", "hybrid", "advance_bulk"),
     ):
         text = engine_program("flappy-bird", policy, engine, 10**6, 1024, wanted)
-        rows[f"{label}, {policy}"] = (len(kernels_of_a_step(text)), "", "")
+        rows[f"{label}, {policy}"] = (len(kernels_of_the_loop(text)), "", "")
     header = ["engine and policy", "kernels a step", "that touch every arm", "bytes per arm-step"]
     print(tables.as_markdown([header, *([label, *map(str, row)] for label, row in rows.items())]))
     return int(rows["per_arm, id"][1] > 3 or rows["per_arm, id"][2] > 8)

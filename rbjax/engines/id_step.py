@@ -16,9 +16,8 @@ from jax import lax
 from rbjax.engines import measures
 from rbjax.engines.jobs import Setup
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import disguised, is_staging, lookup, stage
 from rbjax.sampling.streams import word_pairs
-
 
 
 class Codebook(NamedTuple):
@@ -54,7 +53,7 @@ def codebook(setup: Setup) -> Codebook:
     feature_rows = np.full(2 * count, -1)
     feature_rows[: 2 * used] = (2 * state[:, None] + [0, 1]).ravel()
     moves = drawn[feature_rows]
-    moves[2 * used : -2] = count - 2  # A threshold of zero: always the alias, which is padding.
+    moves[2 * used : -2] = alias.alias_table(np.eye(1, count - 1, count - 2))  # Padding stays padding.
     return Codebook(code_of, int(ideal.sum()), moves, feature_rows)
 
 
@@ -95,7 +94,7 @@ def advance_tile(
     key = lax.bitcast_convert_type(jnp.stack([own.key_high, own.key_low]), jnp.uint32)
     first_id, feed = stage((own.origin + 2 * half * places, jnp.minimum(slot, stride - 1)))
     code_bits, row_type = 4 * pairs.dtype.itemsize, np.min_scalar_type(books * rows_per_book - 1)
-    requesting = own.requesting.astype(pairs.dtype)
+    requesting, book_row = own.requesting.astype(pairs.dtype), (own.book * rows_per_book).astype(row_type)
     per_step, ends = (table.reshape(books * rows_per_book, -1) for table in features)
 
     def lanes(parity: int) -> jax.Array:
@@ -113,14 +112,14 @@ def advance_tile(
 
     def as_rows(pairs: jax.Array, active: jax.Array) -> list[jax.Array]:
         actions = ((active >> lanes(parity).astype(jnp.uint32)) & 1 for parity in (0, 1))
-        first_row = (own.book * rows_per_book).astype(row_type) if books > 1 else 0
+        first_row = book_row if books > 1 else 0
         return [
             first_row + 2 * code.astype(row_type) + action.astype(row_type)
             for code, action in zip(split(pairs), actions, strict=True)
         ]
 
-    def step(index: jax.Array, held: tuple) -> tuple:
-        pairs, totals, outgoing = held
+    def granted(pairs: jax.Array, index: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The masks of the active arms, and the requests up to the end of the tile."""
         requests = bits.pack([code < requesting for pair in pairs for code in split(pair)])
         asked = stage(bits.ones(requests))
         earlier = stage(jnp.cumsum(asked) - asked)
@@ -128,16 +127,42 @@ def advance_tile(
         # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
         crowded = earlier + asked > own.active_limit
         room = jnp.where(crowded, own.active_limit - earlier, own.passive_limit - (first_id - earlier))
-        granted = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
-        rows = stage(as_rows(pairs, stage(jnp.where(crowded, granted, ~granted))))
-        totals = measures.tally(totals, [per_step], lambda: jnp.concatenate(rows).T, measuring > 0)
-        words = word_pairs(key, (first_id + lanes(0)) >> 1, clock + index)
-        codes = (alias.draw(moves.reshape(-1, columns), row, word) for row, word in zip(rows, words, strict=True))
-        return joined(*codes), totals, outgoing.at[index].set(earlier[-1] + asked[-1])
+        served = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
+        return lax.optimization_barrier(jnp.where(crowded, served, ~served)), earlier[-1] + asked[-1]
 
-    first = jnp.where(clock == 0, joined(unstarted(0), unstarted(1)), pairs)
+    def moved(rows: list[jax.Array], index: jax.Array) -> jax.Array:
+        def words(copy: int) -> tuple[jax.Array, jax.Array]:
+            own_key = disguised(key[:, None], lanes(copy).astype(jnp.uint32))
+            return word_pairs(own_key, (first_id + lanes(0)) >> 1, clock + index)
+
+        both = words(0)
+        draws = zip(rows, both, both if is_staging() else (words(1)[0], words(2)[1]), strict=True)
+        return joined(*(alias.draw(moves.reshape(-1, columns), *each) for each in draws))
+
+    def one_step(index: jax.Array, held: tuple) -> tuple:
+        pairs, totals, outgoing = held
+        active, leaving = granted(pairs, index)
+        rows = stage(as_rows(pairs, active))
+        totals = measures.tally(totals, [per_step], lambda: jnp.concatenate(rows).T, measuring > 0)
+        return moved(rows, index), totals, outgoing.at[index].set(leaving)
+
+    def two_steps(turn: jax.Array, held: tuple) -> tuple:
+        """For a GPU: the arms move to a second array and back with no copy, and one kernel tallies both steps."""
+        (pairs, totals, outgoing), index = held, 2 * turn
+        active, leaving = granted(pairs, index)
+        later = lax.optimization_barrier(moved(as_rows(pairs, active), index))
+        active_later, leaving_later = granted(later, index + 1)
+        rows = as_rows(disguised(pairs, 1), disguised(active, 1)) + as_rows(later, active_later)
+        totals = totals + jnp.sum(sum(lookup(per_step, half) for half in rows), axis=0)
+        later, active_later, totals = lax.optimization_barrier((later, active_later, totals))
+        outgoing = outgoing.at[index].set(leaving).at[index + 1].set(leaving_later)
+        return moved(as_rows(later, active_later), index + 1), totals, outgoing
+
+    first, done = jnp.where(clock == 0, joined(unstarted(0), unstarted(1)), pairs), jnp.int32(0)
     held = (first, jnp.zeros((blocks, per_step.shape[1]), jnp.int64), jnp.zeros(measures.LONGEST_CHUNK, jnp.int32))
-    pairs, totals, outgoing = lax.fori_loop(jnp.int32(0), steps, step, held)
+    if not is_staging():
+        held, done = lax.fori_loop(done, steps // 2, two_steps, held), steps - steps % 2
+    pairs, totals, outgoing = lax.fori_loop(done, steps, one_step, held)
     before, after = (jnp.concatenate(as_rows(each, jnp.uint32(0))).T for each in (first, pairs))
     totals = measures.limbs(measures.with_ends(totals, ends, before, after))
     return pairs, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing

@@ -86,10 +86,7 @@ def with_ends(totals: jax.Array, ends: Table, first: jax.Array, last: jax.Array)
 
 
 def _block_sums(table: Table, index: jax.Array) -> jax.Array:
-    if is_staging():
-        return lookup(table, index).sum(axis=1)
-    # Written out, the sum fuses with its neighbours.
-    return sum((lookup(table, lane) for lane in index.T), start=jnp.int64(0))
+    return lookup(table, index).sum(axis=1)
 
 
 def limbs(totals: Any) -> Any:

@@ -2,7 +2,7 @@
 
 Probabilities are rounded to multiples of 2⁻³², each by less than that, and a zero stays zero.
 The low bits of a word pick a column and the high bits decide between it and its alias. An entry holds
-the threshold in its high bits and the alias in its low bits.
+the threshold in its high bits and, in its low bits, the alias xor the complement of the column.
 """
 
 import jax
@@ -28,12 +28,13 @@ def alias_table(probabilities: np.ndarray, columns: int | None = None) -> np.nda
     return table
 
 
-def draw(table: Table, rows: jax.Array, words: jax.Array) -> jax.Array:
-    """An outcome (uint32) from each of `rows`."""
+def draw(table: Table, rows: jax.Array, words: jax.Array, same_words: jax.Array | None = None) -> jax.Array:
+    """An outcome (uint32) from each of `rows`. The lookup takes `same_words` if given: see `fusion.disguised`."""
     columns = table.shape[1]
-    column = words & (columns - 1)
+    column = (words if same_words is None else same_words) & (columns - 1)
     entry = stage(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
-    return jnp.where((words | (columns - 1)) < entry, column, entry & (columns - 1))
+    # The column if the word is below the threshold, and otherwise the alias, with one use of the entry.
+    return (jnp.minimum(words | (columns - 1), entry) ^ ~words) & (columns - 1)
 
 
 def _entries(rows: np.ndarray, columns: int) -> np.ndarray:
@@ -51,4 +52,4 @@ def _entries(rows: np.ndarray, columns: int) -> np.ndarray:
     overdraft = deficits[np.searchsorted(deficits, excesses)] - excesses
     alias[tall] = np.where(overdraft > 0, np.roll(tall, -1), tall)
     keep[tall] = (capacity - overdraft) % capacity
-    return (keep * columns + (alias & (columns - 1))).reshape(-1, columns)
+    return (keep * columns + ((alias ^ ~np.arange(len(alias))) & (columns - 1))).reshape(-1, columns)

@@ -38,6 +38,15 @@ def stage(values: T) -> T:
     return jax.lax.optimization_barrier(values) if is_staging() else values
 
 
+def disguised(values: jax.Array, mask: jax.Array | int) -> jax.Array:
+    """The same integers, in a form that XLA takes for new ones and that LLVM then sees through.
+
+    XLA prices a value that feeds a lookup and other work as if it were computed twice, and would sooner write random
+    words to memory. Given a copy of the generator for each use it fuses them all, and LLVM merges the copies.
+    """
+    return values if is_staging() else (values ^ mask) ^ mask
+
+
 @jax.custom_batching.custom_vmap
 def anywhere(flag: jax.Array) -> jax.Array:
     """Under `vmap`, whether the flag is set in any replication.
