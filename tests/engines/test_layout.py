@@ -1,0 +1,78 @@
+"""How work is cut up and compiled must change no result."""
+
+import json
+
+import numpy as np
+import pytest
+
+import rbjax
+from rbjax.engines import hardware, measures
+from tests.support import bandit, records, run_command
+
+CASES = {
+    "fast path": (bandit(1), "id", 77, "per_arm"),
+    "ranked": (bandit(1), "random_tiebreak", 77, "per_arm"),
+    "coupled": (rbjax.instances.typed(2, 3, 3, 2), "id", 77, "per_arm"),
+    "counts": (bandit(1), "random_tiebreak", 10**6, "counts"),
+    "hybrid": (bandit(1), "id", 10**4, "hybrid"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
+    usual = records(*CASES[case], count=21, steps=25, burn_in=4)
+    assert len(np.unique(usual[:, 0, 0])) > 10
+    for change in ({"schedule": "gpu"}, {"threads": 1}, {"threads": 5}):
+        assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, **change), usual), change
+    assert np.array_equal(records(*CASES[case], count=13, steps=25, burn_in=4), usual[:13])
+    assert not np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, seed=1), usual)
+    monkeypatch.setattr(measures, "LONGEST_CHUNK", 3)
+    monkeypatch.setattr(hardware, "_programs", dict(hardware._programs))
+    assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4), usual)
+
+
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_cells_that_share_a_batch_get_what_they_would_alone(schedule):
+    problems, options = {str(seed): bandit(seed) for seed in range(3)}, {"steps": 30, "replications": 5}
+    together = rbjax.study(problems, "id", [7, 50, 333], schedule=schedule, **options)
+    for row, rewards in zip(together.rows, together.rewards, strict=True):
+        assert np.array_equal(rbjax.simulate(problems[row["problem"]], "id", row["arms"], **options).rewards, rewards)
+
+
+def test_four_devices_equal_one(tmp_path):
+    arguments = ["study", "three-state", "--policy", "id,lp_index", "--arms", "20,1e5", "--start", "stationary"]
+    arguments += ["--steps", 20, "--burn-in", 5, "--replications", 24, "--json", "--out"]
+    for devices in (1, 4):
+        done = run_command(*arguments, tmp_path / str(devices), env={"JAX_NUM_CPU_DEVICES": str(devices)})
+        assert {row["engine"] for row in json.loads(done.stdout)["rows"]} == {"per_arm", "counts", "hybrid"}
+    assert rbjax.load_study(tmp_path / "1").replications.equals(rbjax.load_study(tmp_path / "4").replications)
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The names of the functions that are traced from here on."""
+    names, compile_program = [], hardware.Worker.compile
+
+    def counting(self, function, arguments):
+        names.append(function.func.__name__)
+        return compile_program(self, function, arguments)
+
+    monkeypatch.setattr(hardware, "_programs", {})
+    monkeypatch.setattr(hardware.Worker, "compile", counting)
+    return names
+
+
+SHORT = {"steps": 2, "burn_in": 0, "start": "uniform", "engine": "per_arm", "replications": 400}
+
+
+@pytest.mark.parametrize(("policy", "step"), [("id", "advance_tile"), ("random_tiebreak", "advance")])
+def test_twenty_sizes_share_four_programs(traced, policy, step):
+    rbjax.study(bandit(), policy, np.geomspace(130, 1300, 20).astype(int), budget_fractions=[0.3, 0.4], **SHORT)
+    assert 1 <= traced.count(step) <= 4
+
+
+def test_a_hundred_instances_compile_no_more_than_one(traced):
+    rbjax.study(bandit(0, 4), "id", 100, **SHORT)
+    once = len(traced)
+    rbjax.study({str(seed): bandit(seed, 4) for seed in range(100)}, "id", 100, seed=3, **SHORT)
+    assert len(traced) == once > 0

@@ -1,0 +1,64 @@
+"""What many tests share: tolerances, small problems, and ways to run the command."""
+
+import math
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+import rbjax
+from rbjax.engines.hardware import Hardware
+from rbjax.engines.jobs import Job, Run
+from rbjax.experiments import grid
+from rbjax.experiments.runner import Runner
+from rbjax.policies import Priority
+
+# A true statement fails a statistical check about once in 10⁵ seeds.
+SIGMAS, LEVEL = 4.5, 1e-5
+COUNT_POLICIES = [
+    "random_tiebreak", "priority", "lp_index", "whittle", "myopic", "uniform_random", "ftva", "set_expansion",
+    "set_expansion_lp_index",
+]  # fmt: skip
+
+
+def policy_named(name):
+    return Priority(order=[1, 0]) if name == "priority" else name
+
+
+def assert_near(estimate, truth, truth_se=0.0):
+    if hasattr(truth, "se"):
+        truth, truth_se = truth.mean, truth.se
+    assert abs(estimate.mean - truth) <= SIGMAS * math.hypot(estimate.se, truth_se) + 1e-12, (estimate, truth)
+
+
+def assert_follows(draws, law):
+    """A chi-squared test on up to 40 bins of about equal mass."""
+    edges = np.unique(law.ppf(np.linspace(0, 1, 41)[1:-1]))
+    edges = edges[law.sf(edges) * len(draws) > 20]
+    expected = np.diff([0, *law.cdf(edges), 1]) * len(draws)
+    seen = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
+    assert stats.chisquare(seen, expected).pvalue > LEVEL
+
+
+def records(problem, policy, arms, engine, *, count=8, steps=20, burn_in=0, start=None, seed=0, **hardware):
+    """Raw totals [R, windows, F], on a schedule with any of its fields replaced."""
+    run = Run(grid.single(problem, policy, arms).setup(start), arms, engine, seed, burn_in, steps)
+    machine = replace(Hardware.local(hardware.pop("schedule", None)), **hardware)
+    return Runner(machine).fetch([Job(run, range(count))])[0].features
+
+
+def bandit(seed=0, states=3, **options):
+    return rbjax.instances.dirichlet(states, seed, **options)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "rbjax", *map(str, arguments)]
+
+
+def run_command(*arguments, env=None, **options):
+    return subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=300, env=os.environ | (env or {}), **options
+    )
