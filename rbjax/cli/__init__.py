@@ -1,6 +1,7 @@
 """The `rbjax` command. Nothing heavy is imported until a command runs."""
 
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's warning saves the work, like Ctrl-C.
     try:
         status = run()
         sys.stdout.flush()

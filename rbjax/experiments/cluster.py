@@ -151,6 +151,7 @@ def join_cluster(
         process_id = whole_number("process_id", process_id, 0, processes - 1)
     timeout = real_number("timeout", timeout, 1, 1e6)
     jax.config.update("jax_cpu_collectives_implementation", None)  # It would open sockets of its own.
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
             coordinator,

@@ -18,7 +18,7 @@ from rbjax.experiments.studies import EXPORTS, Study
 
 FORMAT = 1
 _MANIFEST, _RESULTS, _PARTS, _LOCK = "manifest.json", "results.npz", "parts", ".lock"
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_SAVE = 0.5, 60.0, 100
 
 
 class Store:
@@ -51,7 +51,9 @@ class Store:
         self._pending, self._next, now = [], self._next + 1, time.monotonic()
         self.seconds += now - began
         # A kill loses about 1% of the time so far, and saving takes about 1% of it.
-        self._due = now + max(_SHORTEST_PAUSE, 100 * (now - began), min((now - self._opened) / 100, _LONGEST_PAUSE))
+        self._due = now + max(
+            _SHORTEST_PAUSE, _PAUSE_PER_SAVE * (now - began), min((now - self._opened) / 100, _LONGEST_PAUSE)
+        )
 
     def save(self, study: Study) -> None:
         """An unfinished study never takes the place of a finished one."""

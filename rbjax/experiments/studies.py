@@ -10,6 +10,7 @@ import numpy as np
 from rbjax import storage
 from rbjax.errors import whole_number
 from rbjax.experiments import fits, tables
+from rbjax.problems.validation import MAX_ARMS
 
 if TYPE_CHECKING:
     import pandas
@@ -150,7 +151,9 @@ def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
         return math.nan if value is None and numeric else value
 
     row = {name: number(name, value) for name, value in saved.items()}
-    if not all(isinstance(row[name], kind) for name, kind in kinds.items()) or row["arms"] < 1:
+    texts = [row.get("message") or "", *row.get("warnings", [])]
+    typed = [*((row[name], kind) for name, kind in kinds.items()), *((text, str) for text in texts)]
+    if not all(isinstance(value, kind) for value, kind in typed) or not 1 <= row["arms"] <= MAX_ARMS:
         raise TypeError("a field has the wrong type")
     return row
 
