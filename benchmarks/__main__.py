@@ -9,35 +9,29 @@ from statistics import geometric_mean
 import jax
 
 import rbjax
-from benchmarks import engines, kernel
+from benchmarks import commands, engines, growth, kernel, solvers
 from rbjax.experiments.tables import as_markdown
 
 SECTIONS = [
-    kernel.kernel,
-    kernel.untuned,
-    engines.hybrid,
-    engines.policies,
-    engines.counts,
-    engines.auto,
-    engines.coupled,
+    *(kernel.kernel, kernel.untuned),
+    *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
+    *(solvers.indices, solvers.lp, growth.growth, growth.saving, commands.commands),
 ]
+UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 
 
 def duration(seconds):
-    unit, name = next(
-        (unit, name)
-        for unit, name in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
-        if seconds >= unit or name == "ns"
-    )
-    return f"{seconds / unit:.3g} {name}"
+    name = next((name for name, unit in UNITS.items() if seconds >= unit), "ns")
+    return f"{seconds / UNITS[name]:.3g} {name}"
 
 
 def table(rows):
     grid = [["case", "rbjax", "against", "its time", "speed-up", "target", "compile"]]
     for row in rows:
         compiling = f"{row.compile_seconds:.1f} s" if row.compile_seconds else ""
-        ratios = [f"{row.speedup:.3g}×", f"{row.target:.2g}×" if row.target < 1 else f"{row.target:g}×"]
-        grid.append([row.case, duration(row.seconds), row.yardstick, duration(row.against), *ratios, compiling])
+        ratios = [f"{row.speedup:.3g}×", f"{row.target:.3g}×" if row.target else ""]
+        against = [row.yardstick, duration(row.against), *ratios]
+        grid.append([row.case, duration(row.seconds), *against, compiling])
     return as_markdown(grid)
 
 
@@ -46,9 +40,8 @@ def main(names):
     if unknown := set(names) - set(known):
         sys.exit(f"Unknown section {unknown.pop()}. Use any of: {', '.join(known)}.")
     warnings.simplefilter("ignore", rbjax.ResultWarning)
-    print(
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python {platform.python_version()}, JAX {jax.__version__}"
-    )
+    versions = f"Python {platform.python_version()}, JAX {jax.__version__}"
+    print(f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {versions}")
     everything = []
     for name in names or known:
         rows = list(known[name]())

@@ -17,15 +17,15 @@ def _policies(problem):
 def hybrid():
     for name in ("flappy-bird", "three-state"):
         problem = rbjax.load(name)
-        ours, compiling = step_time(problem, "id", 10**6, 64, "hybrid", 2)
+        ours, compiling = step_time(problem, "id", 10**6, 128, "hybrid")
         yardstick(baselines.numba_loop, problem, 1, 1, 1)()
         [numba] = race(yardstick(baselines.numba_loop, problem, 10**6, 50, 4))
         yield Row(f"{name}, N = 1e6", ours, "Numba", numba / 200, 40, compiling)
-        yield Row(f"{name}, N = 1e8", step_time(problem, "id", 10**8, 64, "hybrid", 3)[0], "N = 1e6", ours, 1 / 15)
+        yield Row(f"{name}, N = 1e8", step_time(problem, "id", 10**8, 128, "hybrid")[0], "N = 1e6", ours, 1 / 15)
 
 
 def policies():
-    for name, arms, replications in (("three-state", 1000, 256), ("flappy-bird", 1000, 256), ("dirichlet", 10**5, 4)):
+    for name, arms, replications in (("three-state", 1000, 256), ("flappy-bird", 1000, 256), ("dirichlet", 31_337, 8)):
         problem = rbjax.load(name)
         for label, policy in list(_policies(problem).items())[1:]:
             ours, compiling = step_time(problem, policy, arms, replications, "per_arm")
@@ -39,7 +39,7 @@ def counts():
         small, compiling = step_time(problem, policy, 10**3, 128, "counts")
         large, middle = (step_time(problem, policy, arms, 128, "counts")[0] for arms in (10**9, 10**6))
         yield Row(f"{label}, N = 1e9", large, "N = 1e3", small, 1 / 3, compiling)
-        yield Row(f"{label}, N = 1e6", middle, "per_arm", step_time(problem, policy, 10**6, 2, "per_arm")[0], 100)
+        yield Row(f"{label}, N = 1e6", middle, "per_arm", step_time(problem, policy, 10**6, 2, "per_arm", 50)[0], 100)
 
 
 def auto():
@@ -66,5 +66,5 @@ def auto():
 def coupled():
     reference = step_time(rbjax.load("dirichlet"), "id", 1000, 256, "per_arm")[0]
     for name, problem in (("1,000 distinct arms", rbjax.load("heterogeneous")), ("5 types", rbjax.load("typed"))):
-        ours, compiling = step_time(problem, "id", 1000, 64, "per_arm", 2)
+        ours, compiling = step_time(problem, "id", 1000, 64, "per_arm")
         yield Row(f"id, {name}, S = 10, A = 4, K = 4", ours, "identical arms", reference, 1 / 10, compiling)

@@ -10,12 +10,11 @@ ARM_STEPS = 4 * 10**8
 def yardstick(kind, problem, arms, steps, replications):
     activate = rbjax.relax(problem).single_arm_policy[:, 1]
     budget = int(problem.budgets(arms)[0])
-    run = kind(problem.transitions, problem.rewards, activate, arms, budget, steps, replications)
-    return run
+    return kind(problem.transitions, problem.rewards, activate, arms, budget, steps, replications)
 
 
 def compare(name, problem, arms, replications, plain=True):
-    steps = min(max(20, ARM_STEPS // (arms * replications)), 10**5)
+    steps = min(max(10, ARM_STEPS // (arms * replications)), 10**5)
     options = {"steps": steps, "replications": replications, "burn_in": 0, "start": 0, "engine": "per_arm"}
     compiling = rbjax.simulate(problem, "id", arms, **options).compile_seconds
     yardstick(baselines.numba_loop, problem, 1, 1, 1)()
@@ -48,6 +47,7 @@ def untuned():
         ("dense S = 37", rbjax.load("dirichlet", states=37, seed=5), 1234, 1),
         ("dense S = 37", rbjax.load("dirichlet", states=37, seed=5), 10, 1),
         ("dense S = 37", rbjax.load("dirichlet", states=37, seed=5), 2_345_678, 1),
+        ("no-sync-12", rbjax.load("no-sync-12"), 10**8, 2),
         ("dense S = 300", rbjax.load("dirichlet", states=300, seed=5), 5001, 50),
         ("dense S = 2,000", rbjax.load("dirichlet", states=2000, seed=5), 5001, 50),
         ("sparse S = 2,000", rbjax.load("gilbert-elliott", memory=1000), 5001, 50),

@@ -10,7 +10,10 @@ REPEATS = 3
 
 @dataclass
 class Row:
-    """`seconds` against a yardstick's `against`. The target is met if against / seconds is at least `target`."""
+    """`seconds` against a yardstick's `against`. The target is met if against / seconds is at least `target`.
+
+    A target of 0 means that the row is for scale only.
+    """
 
     case: str
     seconds: float
@@ -25,7 +28,7 @@ class Row:
 
     @property
     def margin(self):
-        return self.speedup / self.target
+        return self.speedup / self.target if self.target else float("inf")
 
 
 def seconds_of(function):
@@ -40,7 +43,8 @@ def race(*functions, repeats=REPEATS):
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
-def step_time(problem, policy, arms, replications, engine, seconds=0.6):
-    """Seconds per replication-step through `simulate`, and the seconds spent compiling."""
-    row = timed(problem, arms, replications, seconds, policy=policy, engine=engine)
-    return row["seconds_per_step"], row["compile_seconds"]
+def step_time(problem, policy, arms, replications, engine, steps=300):
+    """Seconds per replication-step through `simulate`, over at least `steps`, and the seconds spent compiling."""
+    rows = [timed(problem, arms, replications, steps, policy=policy, engine=engine)]
+    rows.append(timed(problem, arms, replications, rows[0]["steps"], policy=policy, engine=engine))
+    return min(row["seconds_per_step"] for row in rows), rows[0]["compile_seconds"]

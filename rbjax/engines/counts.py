@@ -22,6 +22,7 @@ from rbjax.sampling.multinomial import Splits
 from rbjax.sampling.streams import Purpose, subkey
 
 DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once.
+_CPU_DRAWS = 2**19
 
 
 class Chain(NamedTuple):
@@ -64,10 +65,9 @@ def kinship(run: Run, hardware: Hardware) -> Any:
 
 
 def lanes_for(draws: int, replications: int, hardware: Hardware) -> int:
-    """On a CPU it depends only on the problem, since each size takes seconds to compile."""
-    if hardware.staged:
-        return 64 if draws <= 250 else 16 if draws <= 4000 else 4
-    return 4 ** max(1, -(-(min(replications, hardware.arms_at_once // draws + 1) - 1).bit_length() // 2))
+    """A power of four, since each size takes seconds to compile. On a CPU, 64 is as fast as any wider."""
+    most = min(64, _CPU_DRAWS // draws) if hardware.staged else hardware.arms_at_once // draws
+    return 4 ** max(1, -(-(max(1, min(replications, most)) - 1).bit_length() // 2))
 
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], int]]:

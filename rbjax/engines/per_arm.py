@@ -1,9 +1,8 @@
 """The `per_arm` engine for any controller and any problem: one array entry for each arm.
 
-Values of N share a program when they round up to the same width, of which there are three to a decade.
+Values of N share a program when they round up to the same width, in the series 10, 20, 50, 100, ….
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,12 +25,13 @@ from rbjax.sampling.fusion import lookup, stage
 
 _ARM_STEPS_PER_CALL = 2**10  # In batches.
 _FEW = 8
+_WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
 
 
 def width_for(setup: Setup, arms: int) -> int:
     # Individuals have their own tables at each N, so there is no program to share.
     alone = setup.problem.population == "individuals"
-    top = arms if alone else math.floor(10 ** (math.ceil(3 * math.log10(arms) - 1e-12) / 3) + 1e-6)
+    top = arms if alone else min(size for size in _WIDTHS if size >= arms)
     return -(-top // LANES) * LANES
 
 

@@ -53,9 +53,9 @@ def measure(
     return Throughput(problem.name, environment()["device"], rows)
 
 
-def timed(problem: Problem, arms: Any, replications: Any, seconds: float = _SECONDS, **options: Any) -> dict[str, Any]:
-    """Lengthens a whole call to `simulate`, with every step measured, until it lasts about `seconds`."""
-    steps, compiling = _FEWEST_STEPS, 0.0
+def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_STEPS, **options: Any) -> dict[str, Any]:
+    """Lengthens a whole call to `simulate`, with every step measured, until it lasts about half a second."""
+    compiling = 0.0
     while True:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResultWarning)
@@ -70,9 +70,9 @@ def timed(problem: Problem, arms: Any, replications: Any, seconds: float = _SECO
                 **options,
             )
         compiling += result.compile_seconds
-        if result.run_seconds > seconds / 2 or steps >= _MOST_STEPS:
+        if result.run_seconds > _SECONDS / 2 or steps >= _MOST_STEPS:
             break
-        steps = min(int(steps * seconds / result.run_seconds), _MOST_STEPS)
+        steps = min(int(steps * _SECONDS / result.run_seconds), _MOST_STEPS)
     each = result.run_seconds / (result.replications * steps)
     row = {"arms": result.arms, "replications": result.replications, "engine": result.engine, "steps": steps}
     rate = result.arms / each if result.engine == "per_arm" else None

@@ -1,5 +1,7 @@
 """The ID policy's fast path, against a loop over arms, against the general path, and against exact chains."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import rbjax
 from rbjax.engines import id_step, id_tiles
 from rbjax.engines.hardware import Hardware, Worker
-from rbjax.engines.jobs import Job, Phase, Run
+from rbjax.engines.jobs import Job, Run
 from rbjax.experiments import grid
 from rbjax.policies import ID
 from rbjax.policies.id import IdRule
@@ -55,7 +57,7 @@ def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, lane
         # Tiles of four blocks, so that replications both share tiles and span them.
         tiles = id_tiles.Tiles(jobs, Worker(hardware, hardware.devices[0]), id_tiles.Shape(lanes, 4))
         totals = np.concatenate([each.features for each in tiles.complete()]).sum(axis=1)
-    for number, (job, replication) in enumerate((job, each) for job in jobs for each in job.replications):
+    for number, (job, replication) in enumerate(itertools.product(jobs, range(2))):
         reward, codes = by_hand(setup, job.run.arms, replication, 9)
         assert totals[number, 0] == pytest.approx(reward, abs=1e-9)
         assert tiles.read().ravel()[tiles.position(number, np.arange(job.run.arms))].tolist() == codes

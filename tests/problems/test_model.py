@@ -54,7 +54,7 @@ def test_rounding_is_normalised(rounded, states):
     clean = bandit(states=states)
     problem = RestlessBandit(rounded(clean.transitions), clean.rewards, 0.4)
     assert problem.P.sum(axis=-1) == pytest.approx(1, abs=1e-14)
-    assert problem.P == pytest.approx(clean.P, abs=2e-3)
+    assert pytest.approx(clean.P, abs=2e-3) == problem.P
 
 
 def test_the_budget_is_floored_with_a_tolerance():

@@ -1,0 +1,43 @@
+"""Indices beside markovianbandit-pkg, and the decomposed LP beside the direct one."""
+
+import numpy as np
+
+import rbjax
+from benchmarks.rows import Row, race, seconds_of
+from rbjax.relaxation.decomposition import solve_decomposed
+from rbjax.relaxation.programs import solve_direct
+from rbjax.relaxation.solution import verified
+
+with np.errstate():  # The package sets NumPy to raise on import.
+    import markovianbandit
+
+
+def peer(transitions, rewards):
+    for P, r in zip(transitions, rewards, strict=True):
+        arm = markovianbandit.restless_bandit_from_P0P1_R0R1(P[:, 0], P[:, 1], r[:, 0], r[:, 1])
+        arm.whittle_indices(check_indexability=True)
+
+
+def indices():
+    for arms, states, target in ((1, 10, 0), (1, 137, 0), (1, 1000, 2), (1, 2000, 2), (10_000, 10, 10)):
+        problem = rbjax.instances.heterogeneous(arms, states, actions=2, budgets=1)
+        P, r = problem.P, problem.r
+        ours, theirs = race(lambda P=P, r=r: rbjax.indices.whittle(P, r), lambda P=P, r=r: peer(P, r))
+        yield Row(f"Whittle, {arms:,} × S = {states:,}", ours, "markovianbandit", theirs, target)
+
+
+def solving(problem, method):
+    return seconds_of(lambda: verified(problem, *method(problem)))
+
+
+def lp():
+    rbjax.relax(rbjax.load("typed"))
+    for states in (100, 500):
+        dense = rbjax.load("dirichlet", states=states, seed=11)
+        yield Row(
+            f"dense S = {states}", seconds_of(lambda p=dense: rbjax.relax(p)), "direct", solving(dense, solve_direct), 0
+        )
+    many = rbjax.load("heterogeneous", arms=10**5)
+    decomposed = solving(many.first(10**4), solve_decomposed)
+    yield Row("1e4 distinct arms", decomposed, "direct", solving(many.first(10**4), solve_direct), 10)
+    yield Row("1e5 distinct arms", solving(many, solve_decomposed), "1e4 arms", decomposed, 1 / 15)
