@@ -54,4 +54,5 @@ def main(names):
         print(f"\n### Furthest from target\n\n{table(sorted(everything, key=lambda row: row.margin)[:8])}")
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,5 +1,7 @@
 """Indices beside markovianbandit-pkg, and the decomposed LP beside the direct one."""
 
+import multiprocessing
+
 import numpy as np
 
 import rbjax
@@ -39,5 +41,11 @@ def lp():
         )
     many = rbjax.load("heterogeneous", arms=10**5)
     decomposed = solving(many.first(10**4), solve_decomposed)
-    yield Row("1e4 distinct arms", decomposed, "direct", solving(many.first(10**4), solve_direct), 10)
+    few = many.first(1000)
+    yield Row("1e3 distinct arms", solving(few, solve_decomposed), "direct", solving(few, solve_direct), 0)
+    direct = multiprocessing.get_context("spawn").Process(target=solving, args=(many.first(10**4), solve_direct))
+    direct.start()
+    waited = seconds_of(lambda: direct.join(30 * decomposed))
+    yield Row("1e4 distinct arms", decomposed, "direct" + ", stopped unfinished" * direct.is_alive(), waited, 10)
+    direct.kill()
     yield Row("1e5 distinct arms", solving(many, solve_decomposed), "1e4 arms", decomposed, 1 / 15)

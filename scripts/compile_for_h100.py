@@ -108,7 +108,7 @@ def plain_program(arms, replications):
 def main():
     runs, rows = ARMS_AT_ONCE // 1024, {}
     programs = {"plain JAX, id": plain_program(1000, runs)}
-    programs["per_arm, id"] = engine_program("flappy-bird", "id", "per_arm", 1000, runs, "advance_tile")
+    programs["per_arm, id"] = engine_program("flappy-bird", "id", "per_arm", 1000, runs, "advance_tiles")
     for policy in ("random_tiebreak", "lp_index", "ftva", "set_expansion"):
         programs[f"per_arm, {policy}"] = engine_program("flappy-bird", policy, "per_arm", 1000, runs, "advance")
     programs["per_arm, id, distinct arms"] = engine_program("heterogeneous", "id", "per_arm", 1000, runs, "advance")

@@ -61,7 +61,7 @@ def kinship(run: Run, hardware: Hardware) -> Any:
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], tuple[int, id_tiles.Shape]]]:
     run = jobs[0].run
     width, share = tail_width(run.setup, run.arms), hardware.share(sum(len(job.replications) for job in jobs))
-    room = max(_ARMS_PER_BATCH, hardware.arms_at_once) // width
+    room = max(_ARMS_PER_BATCH, hardware.arms_at_once) // (width + 31)
     size = counts.lanes_for(run.setup.derived(draws_per_step), min(share, room), hardware)
     count = max(1, min(size, share, room))
     shape = id_tiles.choose_shape([width + 31], [count], hardware, workers=False)

@@ -58,7 +58,10 @@ def codebook(setup: Setup) -> Codebook:
 
 
 class Slots(NamedTuple):
-    """For each replication in a tile. `origin` is the ID that the tile's first block would have in it."""
+    """For each replication in a tile. `origin` is the ID that the tile's first block would have in it.
+
+    `feed` is its column of the requests from outside, or −1 if it carries on from the tile before.
+    """
 
     key_high: jax.Array
     key_low: jax.Array
@@ -70,29 +73,50 @@ class Slots(NamedTuple):
     passive_limit: jax.Array
     requesting: jax.Array
     book: jax.Array
+    feed: jax.Array
 
 
-def advance_tile(
+def advance_tiles(
+    tiles: jax.Array,
+    slots: jax.Array,
+    moves: jax.Array,
+    features: tuple[jax.Array, jax.Array],
+    incoming: jax.Array,
+    spill: jax.Array,
+    settings: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Runs some steps of a stack of tiles. Returns the tiles, each slot's totals, and the new `spill`.
+
+    An entry of a tile [lanes/2, blocks] holds the code of an even ID in its low half, and the next in its high half.
+    `slots` is [tiles, fields of Slots, slots]. `moves` and `features` have a layer for each codebook. `incoming`
+    holds `stride` numbers a step: the requests from outside. `spill` holds those up to the end of the tile before.
+    """
+
+    def one_tile(number: jax.Array | int, held: tuple) -> tuple:
+        tiles, totals, spill = held
+        pairs, more, spill = _advance(tiles[number], slots[number], moves, features, incoming, spill, settings[1:])
+        return tiles.at[number].set(pairs), totals.at[number].set(more), spill
+
+    held = (tiles, jnp.zeros((len(tiles), slots.shape[-1], features[0].shape[-1], 2), jnp.int64), spill)
+    return lax.fori_loop(jnp.int32(0), settings[0], one_tile, held) if len(tiles) > 1 else one_tile(0, held)
+
+
+def _advance(
     pairs: jax.Array,
     slots: jax.Array,
     moves: jax.Array,
     features: tuple[jax.Array, jax.Array],
     incoming: jax.Array,
+    spill: jax.Array,
     settings: jax.Array,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Runs some steps. Returns the pairs, each slot's totals, and the requests that leave the last block.
-
-    An entry of `pairs` [lanes/2, blocks] holds the code of an even ID in its low half, and the next in its high half.
-    `slots` is [fields of Slots, slots]. `moves` and `features` have a layer for each codebook. `incoming` holds
-    `stride` numbers a step, the requests before each slot; later slots share the last of them.
-    """
     clock, steps, measuring, stride = settings
     (half, blocks), (books, rows_per_book, columns) = pairs.shape, moves.shape
     heads, places = Slots(*slots).head, jnp.arange(blocks, dtype=jnp.int32)
     slot = stage(jnp.cumsum(jnp.zeros_like(places).at[heads[1:]].add(1, mode="drop")))
     own = Slots(*stage(slots[:, slot]))
     key = lax.bitcast_convert_type(jnp.stack([own.key_high, own.key_low]), jnp.uint32)
-    first_id, feed = stage((own.origin + 2 * half * places, jnp.minimum(slot, stride - 1)))
+    first_id = stage(own.origin + 2 * half * places)
     code_bits, row_type = 4 * pairs.dtype.itemsize, np.min_scalar_type(books * rows_per_book - 1)
     requesting, book_row = own.requesting.astype(pairs.dtype), (own.book * rows_per_book).astype(row_type)
     per_step, ends = (table.reshape(books * rows_per_book, -1) for table in features)
@@ -123,7 +147,10 @@ def advance_tile(
         requests = bits.pack([code < requesting for pair in pairs for code in split(pair)])
         asked = stage(bits.ones(requests))
         earlier = stage(jnp.cumsum(asked) - asked)
-        earlier = stage(earlier - lookup(earlier, own.head) + lookup(incoming, index * stride + feed))
+        fed = jnp.where(
+            own.feed < 0, lookup(spill, index), lookup(incoming, index * stride + jnp.clip(own.feed, 0, stride))
+        )
+        earlier = stage(earlier - lookup(earlier, own.head) + fed)
         # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
         crowded = earlier + asked > own.active_limit
         room = jnp.where(crowded, own.active_limit - earlier, own.passive_limit - (first_id - earlier))
@@ -159,7 +186,7 @@ def advance_tile(
         return moved(as_rows(later, active_later), index + 1), totals, outgoing
 
     first, done = jnp.where(clock == 0, joined(unstarted(0), unstarted(1)), pairs), jnp.int32(0)
-    held = (first, jnp.zeros((blocks, per_step.shape[1]), jnp.int64), jnp.zeros(measures.LONGEST_CHUNK, jnp.int32))
+    held = (first, jnp.zeros((blocks, per_step.shape[1]), jnp.int64), jnp.zeros_like(spill))
     if not is_staging():
         held, done = lax.fori_loop(done, steps // 2, two_steps, held), steps - steps % 2
     pairs, totals, outgoing = lax.fori_loop(done, steps, one_step, held)

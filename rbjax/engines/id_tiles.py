@@ -17,7 +17,7 @@ from rbjax.sampling.streams import Purpose, subkey, threefry
 _TILES_PER_BATCH = 16
 _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
-_FEED = 2**13
+_FEED = 2**16
 
 
 class Shape(NamedTuple):
@@ -94,7 +94,8 @@ class Tiles(Batch):
         self.limits = self.each(lambda run: limits(run.setup.problem, run.arms)).T
         self.code_type = np.min_scalar_type(self.books[0].padding + 1)
         self._lay_out(np.zeros_like(self.arms) if first_arm is None else first_arm)
-        self.codes = [worker.put(self._paired(np.zeros((shape.blocks, shape.lanes), self.code_type)))] * len(self.slots)
+        self._write(self._blank_grid())
+        self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED, shape.blocks))
         self.totals = np.zeros((self.count, 4, 2), np.int64)
         if (states := self.setups[0].start.states) is not None:
             self._start_from(states)
@@ -109,24 +110,21 @@ class Tiles(Batch):
 
     def longest_feed(self) -> int:
         """The most steps for which `run` can take `requests`."""
-        return self._feed_size() // (max(len(numbers) for numbers in self.members) + 1)
+        return len(self.no_requests) // self.count
 
     def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
         """`requests` [steps, R] come from the arms before `first_arm`."""
-        parts, spill = np.zeros_like(self.totals), None
-        for index, members in enumerate(self.members):
-            stride = 2 if requests is None else len(members) + 1
-            incoming = np.zeros(self._feed_size(), np.int32)
-            feed = incoming[: chunk.steps * stride].reshape(-1, stride)
-            if requests is not None:
-                feed[:, :-1] = requests[:, members.start : members.stop]
-            if self.offsets[members.start] < index * self.shape.blocks:
-                feed[:, 0] = np.asarray(spill)[: chunk.steps]
-            settings = np.array([chunk.clock, chunk.steps, chunk.measuring, stride], np.int32)
-            arguments = (self.codes[index], self.slots[index], self.moves, self.features, incoming, settings)
-            self.codes[index], totals, spill = self.worker.call(id_step.advance_tile, *arguments)
-            parts[members.start : members.stop] += np.asarray(totals)[: len(members)]
-        self.totals = measures.add_limbs(self.totals, parts)
+        incoming, spill, parts = self.no_requests, np.zeros(measures.LONGEST_CHUNK, np.int32), []
+        if requests is not None:
+            incoming = np.zeros(len(incoming), np.int32)
+            incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
+        for number, (slots, filled) in enumerate(zip(self.slots, self.filled, strict=True)):
+            stride = 0 if requests is None else self.count
+            settings = np.array([filled[:, 0].sum(), chunk.clock, chunk.steps, chunk.measuring, stride], np.int32)
+            arguments = (self.stacks[number], slots, self.moves, self.features, incoming, spill, settings)
+            self.stacks[number], totals, spill = self.worker.call(id_step.advance_tiles, *arguments)
+            parts.append(np.asarray(totals)[filled])
+        self.totals = measures.add_limbs(self.totals, np.add.reduceat(np.concatenate(parts), self.first_slot))
 
     def collect(self) -> np.ndarray:
         """The totals since the last call."""
@@ -146,7 +144,7 @@ class Tiles(Batch):
 
     def read(self) -> np.ndarray:
         """[blocks, lanes]: the codes in ID order."""
-        return np.concatenate([np.asarray(pairs).T.copy().view(self.code_type) for pairs in self.codes])
+        return np.swapaxes(self.stacks, -1, -2).copy().view(self.code_type).reshape(-1, self.shape.lanes)
 
     def position(self, replications: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """Where arms lie in `read().ravel()`."""
@@ -154,13 +152,11 @@ class Tiles(Batch):
         return (self.offsets[replications] - self.first_arm[replications] // lanes) * lanes + ids
 
     def _write(self, grid: np.ndarray) -> None:
-        self.codes = list(map(self._paired, grid.reshape(-1, self.shape.blocks, self.shape.lanes)))
-
-    def _paired(self, tile: np.ndarray) -> np.ndarray:
-        return tile.view(f"u{2 * self.code_type.itemsize}").T.copy()
+        pairs = grid.view(f"u{2 * self.code_type.itemsize}").reshape(*self.slots.shape[:2], self.shape.blocks, -1)
+        self.stacks = list(pairs.swapaxes(-1, -2).copy())
 
     def _blank_grid(self) -> np.ndarray:
-        size = (len(self.slots) * self.shape.blocks, self.shape.lanes)
+        size = (self.filled[..., 0].size * self.shape.blocks, self.shape.lanes)
         return np.full(size, self.books[0].padding, self.code_type)
 
     def _start_from(self, states: np.ndarray) -> None:
@@ -172,30 +168,26 @@ class Tiles(Batch):
         self._write(grid)
 
     def _lay_out(self, first_arm: np.ndarray) -> None:
-        lanes, blocks, _ = self.shape
-        self.first_arm, first_block = first_arm, first_arm // lanes
+        """Finds the replications in each tile. The blocks left over extend the last one past its N, as padding."""
+        (lanes, blocks, _), staged = self.shape, self.worker.hardware.staged
+        self.first_arm, first_block, height = first_arm, first_arm // lanes, _TILES_PER_BATCH if staged else 1
         self.offsets = np.concatenate([[0], np.cumsum(-(-self.arms // lanes) - first_block)])
-        tops = np.arange(0, self.offsets[-1], blocks)
+        tops = np.arange(-(-self.offsets[-1] // (height * blocks)) * height).reshape(-1, height, 1) * blocks
         starts = np.searchsorted(self.offsets, tops, side="right") - 1
-        self.members = list(map(range, starts, np.searchsorted(self.offsets[:-1], tops + blocks)))
-        most = max(map(len, self.members))
-        capacity = blocks if self.worker.hardware.staged else min(blocks, 4 ** -(-(most - 1).bit_length() // 2))
+        stops = np.searchsorted(self.offsets[:-1], tops + blocks)
+        capacity = blocks if staged else min(blocks, 4 ** -(-int((stops - starts).max() - 1).bit_length() // 2))
+        self.filled = starts + np.arange(capacity) < stops
+        member, top = (starts + np.arange(capacity))[self.filled], np.broadcast_to(tops, self.filled.shape)[self.filled]
+        self.first_slot, head = np.searchsorted(member, np.arange(self.count)), self.offsets[member] - top
         requesting = np.array([book.requesting for book in self.books])[self.book]
-        heads, origins = self.offsets[:-1], (first_block - self.offsets[:-1]) * lanes
-        columns = (*self.move_keys, heads, origins, first_arm, self.arms, *self.limits, requesting, self.book)
-        fields = np.array(Slots._make(columns))
-        self.slots = []
-        for top, members in zip(tops, self.members, strict=True):
-            # The blocks left over extend the last replication past its N, so they hold padding.
-            slots = np.zeros((len(fields), capacity), np.int64)
-            slots[:, : len(members)] = fields[:, members.start : members.stop]
-            named = Slots(*slots)
-            named.head[:] = np.where(np.arange(capacity) < len(members), np.maximum(named.head - top, 0), blocks)
-            named.origin[:] += top * lanes
-            self.slots.append(slots.astype(np.int32))
-
-    def _feed_size(self) -> int:
-        return _FEED if self.worker.hardware.staged else max(_FEED, 2 * self.shape.blocks)
+        columns = (first_arm, self.arms, *self.limits, requesting, self.book)
+        places = (np.maximum(head, 0), (first_block[member] - head) * lanes)
+        feed = np.where(head < 0, -1, member)
+        fields = Slots._make((*self.move_keys[:, member], *places, *(each[member] for each in columns), feed))
+        slots = np.zeros((len(fields), *self.filled.shape), np.int32)
+        Slots(*slots).head[:] = blocks
+        slots[:, self.filled] = fields
+        self.slots = np.moveaxis(slots, 0, 2).copy()
 
     def _tables(self) -> Any:
         """One layer for each codebook, and as many more as the shape has room for."""
@@ -204,6 +196,10 @@ class Tiles(Batch):
         spare = [(0, self.shape.books - len(self.setups)), (0, 0), (0, 0)]
         layers = [setup.derived(_layer) for setup in self.setups]
         return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables), spare), *layers))
+
+
+def _zeros(setup: Setup, size: int) -> np.ndarray:
+    return np.zeros(size, np.int32)
 
 
 def _layer(setup: Setup) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Records, Run, Setup, same_from_any_start
+from rbjax.engines.limits import limits
 from rbjax.engines.start import parse_start
 from rbjax.errors import InputError
 from rbjax.experiments.estimates import Estimate
@@ -27,6 +28,7 @@ _LENGTHENINGS = 3
 _STARTS = 8
 _START_LEVEL = 1e-6
 _START_WORK = 2e9
+_LP_ACCURACY = 1e-6
 _MATERIAL = 0.02  # Of the gap: a cycle's phase alone can set two starts apart by less.
 
 
@@ -79,7 +81,7 @@ def measure(run: Run, bound: float, settings: Settings) -> Generator[list[Job], 
         gap = replace(samples.reward, mean=bound - samples.reward.mean)
         longer = _lengthened(run, settings.steps)
         may_lengthen = settings.burn_in is None and lengthenings < _LENGTHENINGS
-        if samples.drifts and may_lengthen and count * choice.work(longer) <= allowance:
+        if (samples.drifts or _beats_bound(samples, gap)) and may_lengthen and count * choice.work(longer) <= allowance:
             run, lengthenings = longer, lengthenings + 1
             continue
         precision, wanted = _precision(samples, gap, settings)
@@ -88,9 +90,15 @@ def measure(run: Run, bound: float, settings: Settings) -> Generator[list[Job], 
         count = wanted
     result = Measurement(samples, gap, precision)
     guaranteed = isinstance(run.setup.controller, IdRule) and not run.setup.derived(diagnostics).warning
+    guaranteed &= bool(limits(run.setup.problem, run.arms).all())
     checked = guaranteed or settings.start is not None or (yield from _try_other_starts(result))
     _judge(result, checked, settings)
     return result
+
+
+def _beats_bound(samples: Samples, gap: Estimate) -> bool:
+    """No long-run reward can, so the run still profits from its start."""
+    return gap.mean < -_LP_ACCURACY * np.abs(samples.run.setup.problem.r).max() and gap.differs_from_zero(_START_LEVEL)
 
 
 def _lengthened(run: Run, fixed_steps: int | None) -> Run:
@@ -174,6 +182,9 @@ def _judge(result: Measurement, starts_checked: bool, settings: Settings) -> Non
             f"The reward still drifts after a burn-in of {samples.run.burn_in:,} steps: {early:.6g} in the first "
             f"quarter of the measured steps, and {late:.6g} after. Use a longer burn-in."
         )
+    elif _beats_bound(samples, result.gap):
+        result.reward_range = (samples.reward.mean + result.gap.mean, samples.reward.mean)
+        notes.append("The reward is above the bound, so it is not a long-run average yet. Use a longer burn-in.")
     too_slow = default_burn_in(samples.run.setup, samples.run.arms) is None
     if too_slow:
         notes.append("The single-arm chain mixes far too slowly for this to be a long-run average.")

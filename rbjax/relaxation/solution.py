@@ -88,7 +88,9 @@ def verified(problem: Problem, y: np.ndarray, prices: np.ndarray) -> tuple[Relax
     weighted = y * problem.fractions[:, None, None]
     value, use = float((weighted * problem.r).sum()), np.tensordot(problem.c, weighted, 3)
     upper, _ = dual_bound(problem, PolicyIteration(problem.P, policy.argmax(axis=-1)), prices)
-    excess = (use - problem.budgets_per_arm) / np.maximum(problem.c.max(axis=(1, 2, 3)), 1e-30)
+    # As a share of the budget: where that is next to nothing, a sliver of spending can buy a lot.
+    room = np.minimum(budgets := problem.budgets_per_arm, 1 - budgets if problem.constraint == "exactly" else np.inf)
+    excess = (use - budgets) / np.maximum(room, np.maximum(1e-6 * problem.c.max(axis=(1, 2, 3)), 1e-30))
     scale = (weighted * np.abs(problem.r)).sum() + np.abs(prices) @ use + 1e-7 * np.abs(problem.r).max()
     error = max(
         abs(upper - value) / (scale or 1), (np.abs(excess) if problem.constraint == "exactly" else excess).max()

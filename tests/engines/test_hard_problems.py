@@ -74,6 +74,20 @@ def test_nearly_decomposable():
     assert any("too slowly" in str(each.message) for each in caught)
 
 
+def test_a_sliver_of_spending_is_not_mistaken_for_none():
+    """Acting once in 1e9 steps would keep every arm in state 1, but there is no budget at all."""
+    passive, active = [[1 - 1e-9, 1e-9], [3e-10, 1 - 3e-10]], [[0, 1], [0, 1]]
+    problem = RestlessBandit(np.stack([passive, active], axis=1), [[0, 0], [1, 1]], 0)
+    with pytest.raises(rbjax.InputError, match="nearly decomposable"):
+        rbjax.relax(problem)
+
+
+def test_a_reward_above_the_bound_is_not_called_converged():
+    with pytest.warns(rbjax.ResultWarning, match="above the bound"):
+        result = rbjax.simulate(same_for_both_actions([[0, 1], [0, 1]], [1, 0]), "id", 25, start=0, burn_in=0, steps=4)
+    assert (result.convergence, result.reward_range) == ("failed", (0, 0.25))
+
+
 def test_a_rare_jackpot_is_inside_the_error_bar():
     problem = same_for_both_actions([[1 - 1e-9, 1e-9], [1, 0]], [1, 1e9])
     result = rbjax.simulate(problem, "id", 25, **QUICK)

@@ -51,7 +51,7 @@ def by_hand(setup, arms, replication, steps):
 )
 def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, lanes, states):
     setup = grid.single(bandit(1, states, constraint=constraint), "id", 1).setup("uniform")
-    jobs = [Job(Run(setup, arms, "per_arm", 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 301)]
+    jobs = [Job(Run(setup, arms, "per_arm", 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
     hardware = Hardware.local(schedule)
     with jax.enable_x64(True):
         # Tiles of four blocks, so that replications both share tiles and span them.

@@ -65,7 +65,7 @@ def traced(monkeypatch):
 SHORT = {"steps": 2, "burn_in": 0, "start": "uniform", "engine": "per_arm", "replications": 400}
 
 
-@pytest.mark.parametrize(("policy", "step"), [("id", "advance_tile"), ("random_tiebreak", "advance")])
+@pytest.mark.parametrize(("policy", "step"), [("id", "advance_tiles"), ("random_tiebreak", "advance")])
 def test_twenty_sizes_share_four_programs(traced, policy, step):
     rbjax.study(bandit(), policy, np.geomspace(130, 1300, 20).astype(int), budget_fractions=[0.3, 0.4], **SHORT)
     assert 1 <= traced.count(step) <= 4
