@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,9 +11,11 @@ import numpy as np
 from scipy import stats
 
 import rbjax
+from rbjax import cli
+from rbjax.engines import id_tiles
 from rbjax.engines.hardware import Hardware
 from rbjax.engines.jobs import Job, Run
-from rbjax.experiments import grid
+from rbjax.experiments import grid, store
 from rbjax.experiments.runner import Runner
 from rbjax.policies import Priority
 
@@ -54,8 +57,20 @@ def bandit(seed=0, states=3, **options):
     return rbjax.instances.dirichlet(states, seed, **options)
 
 
+def flags(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
 def command(*arguments):
     return [sys.executable, "-m", "rbjax", *map(str, arguments)]
+
+
+def saving_often(arguments):
+    """The command with small batches and no pause between saves, so that a kill is likely to find it writing."""
+    store._SHORTEST_PAUSE, store._PAUSE_PER_SAVE, id_tiles._TILES_PER_BATCH = 0, 1, 1
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.argv[1:] = arguments
+    cli.main()
 
 
 def run_command(*arguments, env=None, **options):

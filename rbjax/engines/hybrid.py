@@ -25,6 +25,7 @@ from rbjax.sampling.streams import Purpose, subkey, threefry
 MARGIN = 5.5
 _SETTLING_STEPS = 1000
 _ARMS_PER_BATCH = 2**21
+_REQUESTS_PER_CALL = 2**19
 
 
 def request_range(setup: Setup) -> tuple[float, float]:
@@ -73,6 +74,10 @@ def overflows(groups: Any, limits: Any) -> Any:
     return (groups[1::2].sum(axis=0) > limits[0]) | (groups[0::2].sum(axis=0) > limits[1])
 
 
+def _longest_chunk(lanes: int) -> int:
+    return max(1, min(measures.LONGEST_CHUNK, _REQUESTS_PER_CALL // lanes))
+
+
 def advance_bulk(
     groups: jax.Array, model: counts.Chain, lanes: counts.Lanes, settings: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
@@ -86,7 +91,7 @@ def advance_bulk(
         following = counts.evolve(count_model.as_rows(groups, active), model, lanes, clock + index)
         return (following, visited + groups, requests.at[index].set(active.sum(axis=0).astype(jnp.int32)), index + 1)
 
-    requests = jnp.zeros((measures.LONGEST_CHUNK, groups.shape[1]), jnp.int32)
+    requests = jnp.zeros((_longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
     held = (groups, jnp.zeros_like(groups), requests, jnp.int32(0))
     return lax.while_loop(lambda held: (held[3] < steps) & ~overflows(held[0], lanes.limits).any(), step, held)
 
@@ -101,7 +106,7 @@ class Hybrid(Batch):
         self.lanes = counts.lanes_of(self, size, bulk[None])
         self.groups = np.zeros((2 * self.setup.problem.states, size))
         draws = size * self.setup.derived(draws_per_step)
-        self.longest = max(1, counts.DRAWS_PER_CALL * worker.hardware.arms_at_once // draws)
+        self.longest = min(_longest_chunk(size), counts.DRAWS_PER_CALL * worker.hardware.arms_at_once // draws)
 
     def advance(self, phase: Phase) -> np.ndarray:
         visits, clock = np.zeros((self.count, len(self.groups)), np.int64), phase.clock

@@ -69,7 +69,8 @@ class Samples:
         return replace(reward, se=math.hypot(reward.se, self.unseen))
 
     def budget_use(self) -> list[Estimate]:
-        return [estimate(costs) for costs in self.means.T[1 : self.means.shape[1] // 2]]
+        uses = {column: estimate(self.means[:, column]) for column in range(1, self.means.shape[1] // 2)}
+        return [use if np.ptp(self.means[:, column]) else replace(use, se=0 * use.se) for column, use in uses.items()]
 
     def reward_by_type(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The mean and its standard error, per arm of each kind. A kind with no arms has NaN."""

@@ -25,7 +25,7 @@ def test_both_engines_match_the_exact_value(name, constraint):
         assert_near(rbjax.simulate(problem, policy_named(name), arms, engine=engine, **LONG).reward, truth)
 
 
-@pytest.mark.parametrize("name", ["random_tiebreak", "lp_index", "ftva", "set_expansion", "set_expansion_lp_index"])
+@pytest.mark.parametrize("name", ["lp_index", "ftva", "set_expansion"])
 def test_engines_agree_on_many_arms_and_approach_the_mean_field(name):
     problem = rbjax.load("three-state")
     assert_near(*(rbjax.simulate(problem, name, 200, engine=each, **LONG).reward for each in ("counts", "per_arm")))

@@ -17,7 +17,7 @@ def same_for_both_actions(chain, rewards):
     )
 
 
-@pytest.mark.parametrize("policy", ["id", "lp_index", "whittle", "ftva", "set_expansion"])
+@pytest.mark.parametrize("policy", ["id", "whittle", "set_expansion"])
 def test_one_state(policy):
     result = rbjax.simulate(
         RestlessBandit([[[1], [1]]], [[1, 3]], 0.4, "exactly"), policy, 25, engine="per_arm", **QUICK

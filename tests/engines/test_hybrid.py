@@ -38,7 +38,9 @@ def test_agrees_with_per_arm(name):
 
 def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings):
     problem, count = rbjax.load("three-state"), 10**5
-    runs = [records(problem, "id", 40, engine, count=count, steps=8) for engine in ("hybrid", "per_arm")]
+    runs = [
+        records(problem, "id", 40, engine, count=count, steps=8, schedule="gpu") for engine in ("hybrid", "per_arm")
+    ]
     assert sum(widenings) > 5 * count
     for window in (0, 1):
         assert_same_law(*(run[:, window, 0] for run in runs))

@@ -1,13 +1,11 @@
 """How work is cut up and compiled must change no result."""
 
-import json
-
 import numpy as np
 import pytest
 
 import rbjax
 from rbjax.engines import hardware, measures
-from tests.support import bandit, records, run_command
+from tests.support import bandit, flags, records, run_command
 
 CASES = {
     "fast path": (bandit(1), "id", 77, "per_arm"),
@@ -22,9 +20,9 @@ CASES = {
 def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
     usual = records(*CASES[case], count=21, steps=25, burn_in=4)
     assert len(np.unique(usual[:, 0, 0])) > 10
-    for change in ({"schedule": "gpu"}, {"threads": 1}, {"threads": 5}):
+    for change in ({"schedule": "gpu"}, {"threads": 1}, {"threads": 3}):
         assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, **change), usual), change
-    assert np.array_equal(records(*CASES[case], count=13, steps=25, burn_in=4), usual[:13])
+    assert np.array_equal(records(*CASES[case], count=19, steps=25, burn_in=4), usual[:19])
     assert not np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, seed=1), usual)
     monkeypatch.setattr(measures, "LONGEST_CHUNK", 3)
     monkeypatch.setattr(hardware, "_programs", dict(hardware._programs))
@@ -40,12 +38,12 @@ def test_cells_that_share_a_batch_get_what_they_would_alone(schedule):
 
 
 def test_four_devices_equal_one(tmp_path):
-    arguments = ["study", "three-state", "--policy", "id,lp_index", "--arms", "20,1e5", "--start", "stationary"]
-    arguments += ["--steps", 20, "--burn-in", 5, "--replications", 24, "--json", "--out"]
-    for devices in (1, 4):
-        done = run_command(*arguments, tmp_path / str(devices), env={"JAX_NUM_CPU_DEVICES": str(devices)})
-        assert {row["engine"] for row in json.loads(done.stdout)["rows"]} == {"per_arm", "counts", "hybrid"}
-    assert rbjax.load_study(tmp_path / "1").replications.equals(rbjax.load_study(tmp_path / "4").replications)
+    options = {"steps": 20, "burn_in": 5, "replications": 24, "start": "stationary"}
+    arguments = ["study", "three-state", "--policy=id,lp_index", "--arms=20,1e5", "--out", tmp_path, *flags(options)]
+    assert run_command(*arguments, env={"JAX_NUM_CPU_DEVICES": "4"}).returncode == 0
+    alone = rbjax.study(rbjax.load("three-state"), ["id", "lp_index"], [20, 10**5], **options)
+    assert set(alone.table.engine) == {"per_arm", "counts", "hybrid"}
+    assert rbjax.load_study(tmp_path).replications.equals(alone.replications)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import rbjax
-from tests.support import command, run_command
+from tests.support import command
 
 SHORT = ["--steps=20", "--burn-in=5", "--start=stationary", "--json"]
 
@@ -38,10 +38,12 @@ def test_two_processes_equal_one_and_one_can_finish_their_study(pair, tmp_path):
     outputs = [process.communicate(timeout=280) for process in pair(*arguments, "--replications=9", "--out", tmp_path)]
     assert outputs[1][0] == ""
     assert {row["engine"] for row in json.loads(outputs[0][0])["rows"]} == {"per_arm", "counts", "hybrid", None}
-    assert run_command(*arguments, "--replications=14", "--out", tmp_path).returncode == 0
     problems, options = list(map(rbjax.load, arguments[1:3])), {"steps": 20, "burn_in": 5, "start": "stationary"}
-    alone = rbjax.study(problems, ["id", "lp_index"], [20, 20_000], replications=14, **options)
-    assert rbjax.load_study(tmp_path).replications.equals(alone.replications)
+    finished, alone = (
+        rbjax.study(problems, ["id", "lp_index"], [20, 20_000], replications=14, out=out, **options)
+        for out in (tmp_path, None)
+    )
+    assert finished.replications.equals(alone.replications)
 
 
 @pytest.mark.parametrize("lost", [1, 0])

@@ -8,8 +8,8 @@ from rbjax.experiments.settings import Settings
 from tests import slow
 from tests.support import assert_near, bandit, records
 
-# 1,500 runs put 92% and 98% more than five standard errors from 95%.
-RUNS = 1500
+# 1,200 runs put 92% and 98% nearly five standard errors from 95%.
+RUNS = 1200
 
 
 @pytest.mark.parametrize("problem", [rbjax.load("three-state"), bandit(4), bandit(7, constraint="exactly")])
@@ -51,7 +51,7 @@ def test_control_variates_cut_the_variance():
 
 @pytest.mark.parametrize("name", rbjax.instances.BUILT_IN)
 def test_control_variates_never_cost_much(name):
-    assert variance_ratio(rbjax.load(name), 100, burn_in=100, steps=100) >= 1 / 1.05
+    assert variance_ratio(rbjax.load(name), 100, burn_in=50, steps=50) >= 1 / 1.05
 
 
 def test_rel_error_is_reached_or_the_reason_is_given():

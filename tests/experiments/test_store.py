@@ -1,6 +1,7 @@
 import contextlib
 import errno
 import json
+import multiprocessing
 import os
 import shutil
 import signal
@@ -17,7 +18,7 @@ import rbjax
 from rbjax.experiments import runner, signature, store, study_file
 from rbjax.policies import ID
 from tests.problems.test_files import JSON_VALUES
-from tests.support import bandit, command
+from tests.support import bandit, command, flags, saving_often
 
 FIXTURE = Path(__file__).parents[1] / "saved_studies" / "format_1"
 SHORT = {"steps": 30, "burn_in": 10, "start": "stationary"}
@@ -94,22 +95,19 @@ def test_a_full_disk_leaves_the_saved_work(tmp_path, monkeypatch):
 
 
 def test_a_study_killed_twenty_times_equals_an_unbroken_one(tmp_path):
-    """The study is made long enough that every kill finds it running, and most find it saving."""
-    often = "from rbjax.experiments import store; store._SHORTEST_PAUSE = 0.01; store._PAUSE_PER_SAVE = 1"
-    small = "from rbjax.engines import id_tiles; id_tiles._TILES_PER_BATCH = 1; import rbjax.__main__"
-    options = {"steps": 300, "burn_in": 10, "replications": 6000, "start": "stationary", "engine": "per_arm"}
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    line = [command()[0], "-c", f"{often}; {small}", "study", "three-state", "--arms=500,2000", f"--out={tmp_path}"]
-    rng = np.random.default_rng(0)
+    options = {"steps": 100, "burn_in": 10, "replications": 6000, "start": "stationary", "engine": "per_arm"}
+    line = ["study", "three-state", "--arms=500,2000", f"--out={tmp_path}", *flags(options)]
+    context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
+    context.set_forkserver_preload(["cvxpy", "rbjax.experiments.running"])
     for turn in range(20):
-        saved = len(list(tmp_path.glob("parts/*.npz")))
-        with subprocess.Popen([*line, *flags], stderr=subprocess.PIPE, text=True) as process:
-            while len(list(tmp_path.glob("parts/*.npz"))) == saved and process.poll() is None:
-                time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.03))
-            process.send_signal([signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL][turn % 4])
-            message = process.communicate(timeout=120)[1]
-        assert process.returncode == (-signal.SIGKILL if turn % 2 else 130), message
+        saved, process = len(list(tmp_path.glob("parts/*.npz"))), context.Process(target=saving_often, args=(line,))
+        process.start()
+        while len(list(tmp_path.glob("parts/*.npz"))) == saved and process.is_alive():
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.015))
+        os.kill(process.pid, [signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL][turn % 4])
+        process.join(120)
+        assert process.exitcode == (-signal.SIGKILL if turn % 2 else 130)
         assert not rbjax.load_study(tmp_path).finished
     resumed, unbroken = (
         rbjax.study(rbjax.load("three-state"), "id", [500, 2000], out=out, **options) for out in (tmp_path, None)

@@ -31,7 +31,7 @@ def test_slopes_match_finite_differences_of_the_exact_chain():
 
 def test_tuning_lifts_a_poor_policy_and_saves_it(tmp_path):
     problem = rbjax.load("no-sync-8")
-    result = rbjax.tune(problem, 100, unvisited="uniform")
+    result = rbjax.tune(problem, 100, unvisited="uniform", iterations=45)
     assert result.before.ratio == pytest.approx(0.843, abs=0.002)
     assert result.after.ratio >= 0.88
     result.save(tmp_path / "tuned.json")
