@@ -184,10 +184,10 @@ class Tiles(Batch):
         places = (np.maximum(head, 0), (first_block[member] - head) * lanes)
         feed = np.where(head < 0, -1, member)
         fields = Slots._make((*self.move_keys[:, member], *places, *(each[member] for each in columns), feed))
-        slots = np.zeros((len(fields), *self.filled.shape), np.int32)
-        Slots(*slots).head[:] = blocks
-        slots[:, self.filled] = fields
-        self.slots = np.moveaxis(slots, 0, 2).copy()
+        self.slots = np.zeros((*tops.shape[:2], len(fields), capacity), np.int32)
+        by_field = np.moveaxis(self.slots, 2, 0)
+        Slots(*by_field).head[:] = blocks
+        by_field[:, self.filled] = fields
 
     def _tables(self) -> Any:
         """One layer for each codebook, and as many more as the shape has room for."""

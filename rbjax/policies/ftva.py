@@ -19,7 +19,7 @@ from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
-from rbjax.sampling import alias
+from rbjax.sampling import alias, bits
 from rbjax.sampling.fusion import stage
 
 
@@ -53,7 +53,7 @@ class TwinRule(RankedRule):
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         rows, together = memory
         twins = stage(jnp.where(together, states, alias.draw(self.twin_moves, rows, step.words(1)).astype(jnp.int32)))
-        actions, ideal = self.decide(states, twins, step)
+        actions, ideal = self.decide(states, bits.marked(self.protected(states, twins)), step, twins)
         return actions, ((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
 
     @property

@@ -51,9 +51,8 @@ class RankedRule(Controller):
     def protected(self, state: Any, tag: Any) -> Any:
         return None
 
-    def preferences(self, state: Any, tag: Any, asks: Any) -> list[Any]:
-        """The tests that come before merit, in order."""
-        protected = self.protected(state, tag)
+    def preferences(self, asks: Any, protected: Any) -> list[Any]:
+        """The tests that come before merit, in order, on flags or on masks."""
         return [asks] if protected is None else [asks, ~(asks ^ protected)]
 
     # The rule on single arms.
@@ -61,10 +60,12 @@ class RankedRule(Controller):
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         return self.decide(step.flat(states), None, step)[0], memory
 
-    def decide(self, state: jax.Array, tag: Any, step: Step) -> tuple[jax.Array, jax.Array]:
-        """The actions and the ideal actions."""
+    def decide(
+        self, state: jax.Array, protected: jax.Array | None, step: Step, tag: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """The actions and the ideal actions, given the masks of the `protected` arms."""
         asks = stage((ideal_actions(self.table, self.asker(state, tag), step) > 0) & step.present)
-        masks = [bits.marked(test) for test in self.preferences(state, tag, asks)]
+        masks = self.preferences(bits.marked(asks), protected)
         if self.merit_bits:
             masks += list(bits.planes(lookup(self.merit, state), self.merit_bits))
         return stage(step.activate(masks, bits.size(masks[0]))), asks.astype(jnp.int32)
@@ -91,7 +92,7 @@ class RankedRule(Controller):
         """For each group; the highest is activated first."""
         tag, state, ideal = np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
         rank = np.zeros_like(state)
-        for test in self.preferences(state, tag, ideal > 0):
+        for test in self.preferences(ideal > 0, self.protected(state, tag)):
             rank = 2 * rank + test
         return (rank << self.merit_bits) + self.merit[state]
 

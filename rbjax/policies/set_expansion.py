@@ -21,7 +21,7 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import anywhere, lookup, stage
+from rbjax.sampling.fusion import anywhere, stage
 
 _TOLERANCE = 1e-6  # In arms: a slack of exactly zero must not depend on rounding.
 _PAIRWISE_STATES = 64
@@ -100,10 +100,8 @@ class FocusRule(RankedRule):
         change = stage((self.focus(inside, everyone, step.arms) - inside).astype(jnp.int32))
         # Arms in one state are alike, so it does not matter which of them join or leave.
         growing = stage(change.sum() > 0)
-        ends = bits.place_after(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change))
-        moved = bits.marked(bits.places(len(memory))[: step.width] < stage(lookup(ends, states)))
-        memory = stage(jnp.where(growing, memory | (moved & bits.marked(step.present)), memory & ~moved))
-        return self.decide(states, bits.unpack(memory, step.width), step)[0], memory
+        memory = stage(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))
+        return self.decide(states, memory, step)[0], memory
 
 
 def _largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:

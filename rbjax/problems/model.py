@@ -118,7 +118,12 @@ class Problem:
             return self
         if arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
-        return self._with(P=self.P[:arms], r=self.r[:arms], c=self.c[:, :arms], fractions=np.full(arms, 1 / arms))
+        return self.kinds(slice(arms))
+
+    def kinds(self, part: slice) -> Self:
+        """The problem with only some kinds of arm."""
+        shares = self.fractions[part] if self.population == "types" else np.ones(len(self.P[part]))
+        return self._with(P=self.P[part], r=self.r[part], c=self.c[:, part], fractions=shares / shares.sum())
 
     def type_counts(self, arms: int) -> np.ndarray:
         """Whole arms of each kind, by largest remainder."""

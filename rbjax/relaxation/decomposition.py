@@ -13,12 +13,21 @@ from rbjax.relaxation.programs import solve_master
 
 _MAX_ROUNDS = 2000
 _TARGET = 2e-10
+_SAMPLED_FROM = 20_000
 
 
 def dual_bound(problem: Problem, solver: PolicyIteration, prices: np.ndarray) -> tuple[float, np.ndarray]:
     """The upper bound that `prices` prove, and each arm's gains at those prices."""
     gains, _ = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))
     return float(problem.fractions @ gains.max(axis=1) + prices @ problem.budgets_per_arm), gains
+
+
+def _guesses(problem: Problem) -> list[np.ndarray]:
+    """Prices around those of a tenth of the arms. Starting near the answer spares the costliest rounds."""
+    if problem.types < _SAMPLED_FROM or not problem.fractions[::10].any():
+        return []
+    prices = solve_decomposed(problem.kinds(slice(None, None, 10)))[1]
+    return [prices * (1 + step) for step in [0, *(0.02 * np.eye(len(prices))), -0.02, 0.02]]
 
 
 def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -42,6 +51,11 @@ def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     sliver = 1e-10 * np.abs(problem.r).mean() / np.maximum(problem.c.max(axis=(1, 2, 3)), 1e-30)
     floor = sliver if problem.constraint == "at_most" else -np.inf
     upper, centre, pull = np.inf, np.zeros(len(problem.c)), 0.0
+    for guess in _guesses(problem):
+        bound, gains = dual_bound(problem, solver, trial := np.maximum(guess, floor))
+        if bound < upper:
+            upper, centre, pull = bound, trial, 0.7
+        add_plan(solver, gains)
     for _ in range(_MAX_ROUNDS):
         table = np.array(totals)
         weights, prices = solve_master(problem, table[:, 0], table[:, 1:].T)

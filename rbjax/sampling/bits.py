@@ -72,13 +72,8 @@ def first_ones(masks: jax.Array, count: jax.Array) -> jax.Array:
     return jnp.where(ones(masks) <= count, masks, masks & ((one << width) - 1))
 
 
-def places(words: int) -> jax.Array:
-    """Each arm's place in the masks, counted word by word."""
-    return (jnp.arange(words, dtype=jnp.int32) * LANES + jnp.arange(LANES, dtype=jnp.int32)[:, None]).ravel()
-
-
-def place_after(masks: jax.Array, counts: jax.Array) -> jax.Array:
-    """For each set in `masks` [sets, words], a place before which it has just `counts` arms."""
+def leading(masks: jax.Array, counts: jax.Array) -> jax.Array:
+    """The masks of the first `counts` arms, word by word, of each of the disjoint sets in `masks` [sets, words]."""
     sizes, words = stage(ones(masks)), masks.shape[1]
     rounds = (words - 1).bit_length()
 
@@ -93,7 +88,8 @@ def place_after(masks: jax.Array, counts: jax.Array) -> jax.Array:
 
     word, before = lax.fori_loop(jnp.int32(0), jnp.int32(rounds), narrow, (jnp.zeros_like(counts),) * 2)
     kept = first_ones(stage(jnp.take_along_axis(masks, word[:, None], axis=1, mode="clip")[:, 0]), counts - before)
-    return stage(word * LANES + LANES - lax.clz(kept).astype(jnp.int32))
+    word, kept, place = *stage((word[:, None], kept[:, None])), jnp.arange(words, dtype=jnp.int32)
+    return stage(jnp.where(place < word, masks, jnp.where(place == word, kept, 0)).sum(axis=0, dtype=jnp.uint32))
 
 
 def coin_flips(key: jax.Array, count: int, step: jax.Array, turn: jax.Array) -> jax.Array:

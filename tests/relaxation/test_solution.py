@@ -67,7 +67,9 @@ def coupled(kind, seed):
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "degenerate", "exactly"])
 @pytest.mark.parametrize("seed", range(6))
-def test_decomposed_equals_direct(kind, seed):
+def test_decomposed_equals_direct(kind, seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr("rbjax.relaxation.decomposition._SAMPLED_FROM", 20)
     problem = coupled(kind, seed)
     direct, decomposed = (verified(problem, *solve(problem))[0] for solve in (solve_direct, solve_decomposed))
     assert decomposed.upper_bound == pytest.approx(direct.upper_bound, abs=1e-7)
