@@ -1,0 +1,46 @@
+"""Runs the manual. `python` and `sh` blocks run in order, in one folder for each page. A block that starts with
+a file's name in a comment is written to that file. Commands in `console` blocks are long or need other machines, so
+they are only parsed."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from rbjax import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def commands(text):
+    return [
+        shlex.split(line, comments=True) for line in re.findall(r"^(?:srun )?(?:rbjax|scripts/run) (.*)", text, re.M)
+    ]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("rbjax.cli.commands._keep_compilations", lambda: None)
+    names = {}
+    for language, text in blocks(page):
+        if file := re.match(r"# (\w+\.\w+)\n", text):
+            Path(file[1]).write_text(text, encoding="utf-8")
+        elif language == "python":
+            exec(compile(text, str(page), "exec"), names)
+        for arguments in commands(text):
+            assert cli.parser().parse_args(arguments).command == arguments[0]
+            assert language == "console" or cli.run(arguments) == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
