@@ -190,6 +190,11 @@ def _advance(
     if not is_staging():
         held, done = lax.fori_loop(done, steps // 2, two_steps, held), steps - steps % 2
     pairs, totals, outgoing = lax.fori_loop(done, steps, one_step, held)
-    before, after = (jnp.concatenate(as_rows(each, jnp.uint32(0))).T for each in (first, pairs))
-    totals = measures.limbs(measures.with_ends(totals, ends, before, after))
-    return pairs, jax.ops.segment_sum(totals, slot, len(heads), indices_are_sorted=True), outgoing
+
+    def by_slot() -> jax.Array:
+        before, after = (jnp.concatenate(as_rows(each, jnp.uint32(0))).T for each in (first, pairs))
+        completed = measures.limbs(measures.with_ends(totals, ends, before, after))
+        return jax.ops.segment_sum(completed, slot, len(heads), indices_are_sorted=True)
+
+    nothing = jnp.zeros((len(heads), totals.shape[1], 2), jnp.int64)
+    return pairs, lax.cond(measuring > 0, by_slot, lambda: nothing), outgoing

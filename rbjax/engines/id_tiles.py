@@ -94,7 +94,8 @@ class Tiles(Batch):
         self.limits = self.each(lambda run: limits(run.setup.problem, run.arms)).T
         self.code_type = np.min_scalar_type(self.books[0].padding + 1)
         self._lay_out(np.zeros_like(self.arms) if first_arm is None else first_arm)
-        self._write(self._blank_grid())
+        blank = np.zeros((self.slots.shape[1], shape.lanes // 2, shape.blocks), f"u{2 * self.code_type.itemsize}")
+        self.stacks = [blank] * len(self.slots)
         self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED, shape.blocks))
         self.totals = np.zeros((self.count, 4, 2), np.int64)
         if (states := self.setups[0].start.states) is not None:
@@ -176,8 +177,9 @@ class Tiles(Batch):
         starts = np.searchsorted(self.offsets, tops, side="right") - 1
         stops = np.searchsorted(self.offsets[:-1], tops + blocks)
         capacity = blocks if staged else min(blocks, 4 ** -(-int((stops - starts).max() - 1).bit_length() // 2))
-        self.filled = starts + np.arange(capacity) < stops
-        member, top = (starts + np.arange(capacity))[self.filled], np.broadcast_to(tops, self.filled.shape)[self.filled]
+        self.filled = np.arange(capacity) < stops - starts
+        stack, level, slot = np.unravel_index(np.flatnonzero(self.filled), self.filled.shape)
+        member, top = starts[stack, level, 0] + slot, tops[stack, level, 0]
         self.first_slot, head = np.searchsorted(member, np.arange(self.count)), self.offsets[member] - top
         requesting = np.array([book.requesting for book in self.books])[self.book]
         columns = (first_arm, self.arms, *self.limits, requesting, self.book)
@@ -187,7 +189,7 @@ class Tiles(Batch):
         self.slots = np.zeros((*tops.shape[:2], len(fields), capacity), np.int32)
         by_field = np.moveaxis(self.slots, 2, 0)
         Slots(*by_field).head[:] = blocks
-        by_field[:, self.filled] = fields
+        by_field[:, stack, level, slot] = fields
 
     def _tables(self) -> Any:
         """One layer for each codebook, and as many more as the shape has room for."""
