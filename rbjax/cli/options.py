@@ -58,11 +58,10 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"rbjax {rbjax.__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, shared: str, problem: dict[str, Any] | None, **own: str) -> Any:
+    def command(name: str, summary: str, shared: str, problem: dict[str, Any], **own: str) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if problem is not None:
-            described: dict[str, Any] = {"metavar": "PROBLEM", "help": _PROBLEM, **problem}
-            sub.add_argument("problem", **described)
+        described: dict[str, Any] = {"metavar": "PROBLEM", "help": _PROBLEM, **problem}
+        sub.add_argument("problem", **described)
         helps = {option: _HELP[option] for option in shared.split()} | {f"--{k}".replace("_", "-"): own[k] for k in own}
         for option, text in helps.items():
             kind = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"

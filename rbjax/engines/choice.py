@@ -33,7 +33,7 @@ def pick(engine: str, setup: Setup, arms: int) -> str:
     engine = choose("engine", engine, ENGINES)
     if engine == "auto":
         usable = [name for name in ENGINES[1:] if not _obstacle(name, setup, arms)] or ["per_arm"]
-        engine = min(usable, key=lambda name: work_per_step(name, setup, arms))
+        engine = min(usable, key=lambda name: work_per_step(setup, name, arms))
     if obstacle := _obstacle(engine, setup, arms):
         raise InputError(f"The {engine} engine {obstacle}")
     return engine
@@ -51,7 +51,7 @@ def _obstacle(engine: str, setup: Setup, arms: int) -> str | None:
     return None
 
 
-def work_per_step(engine: str, setup: Setup, arms: int) -> int:
+def work_per_step(setup: Setup, engine: str, arms: int) -> int:
     if engine == "hybrid":
         return hybrid.tail_width(setup, arms) + _DRAW * setup.derived(hybrid.draws_per_step) + _STEP
     if engine == "counts":
@@ -61,11 +61,7 @@ def work_per_step(engine: str, setup: Setup, arms: int) -> int:
 
 def work(run: Run) -> int:
     """Of one replication."""
-    return run.setup.derived(_work_per_step, run.engine, run.arms) * (run.burn_in + run.steps)
-
-
-def _work_per_step(setup: Setup, engine: str, arms: int) -> int:
-    return work_per_step(engine, setup, arms)
+    return run.setup.derived(work_per_step, run.engine, run.arms) * (run.burn_in + run.steps)
 
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[Plan]:

@@ -14,7 +14,7 @@ from jax import lax
 from rbjax.engines import count_model
 from rbjax.engines.count_model import Ranking, draws_per_step
 from rbjax.engines.hardware import Hardware, Worker
-from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, same_from_any_start
+from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, power_of_four, same_from_any_start
 from rbjax.engines.limits import limits
 from rbjax.policies.ranked import RankedRule
 from rbjax.sampling import discrete
@@ -65,9 +65,9 @@ def kinship(run: Run, hardware: Hardware) -> Any:
 
 
 def lanes_for(draws: int, replications: int, hardware: Hardware) -> int:
-    """A power of four, since each size takes seconds to compile. On a CPU, 64 is as fast as any wider."""
+    """The replications in one program. On a CPU, 64 is as fast as any more."""
     most = min(64, _CPU_DRAWS // draws) if hardware.staged else hardware.arms_at_once // draws
-    return 4 ** max(1, -(-(max(1, min(replications, most)) - 1).bit_length() // 2))
+    return power_of_four(max(4, min(replications, most)))
 
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], int]]:

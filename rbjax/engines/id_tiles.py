@@ -9,7 +9,7 @@ import numpy as np
 from rbjax.engines import id_step, measures
 from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.id_step import Slots
-from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed
+from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, power_of_four
 from rbjax.engines.limits import limits
 from rbjax.policies.id import IdRule
 from rbjax.sampling.streams import Purpose, subkey, threefry
@@ -176,7 +176,7 @@ class Tiles(Batch):
         tops = np.arange(-(-self.offsets[-1] // (height * blocks)) * height).reshape(-1, height, 1) * blocks
         starts = np.searchsorted(self.offsets, tops, side="right") - 1
         stops = np.searchsorted(self.offsets[:-1], tops + blocks)
-        capacity = blocks if staged else min(blocks, 4 ** -(-int((stops - starts).max() - 1).bit_length() // 2))
+        capacity = blocks if staged else min(blocks, power_of_four(int((stops - starts).max())))
         self.filled = np.arange(capacity) < stops - starts
         stack, level, slot = np.unravel_index(np.flatnonzero(self.filled), self.filled.shape)
         member, top = starts[stack, level, 0] + slot, tops[stack, level, 0]

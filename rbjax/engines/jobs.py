@@ -167,6 +167,11 @@ class Batch(ABC):
         return records
 
 
+def power_of_four(count: int) -> int:
+    """The least one that holds `count`. Sizes are rounded up to these, so that few programs are compiled."""
+    return 4 ** -(-(count - 1).bit_length() // 2)
+
+
 def packed(jobs: Sequence[Job], capacity: int, size: Callable[[Run], int] = lambda run: 1) -> list[list[Job]]:
     """Deals replications into batches of at most `capacity`, or of one replication where that is larger."""
     batches: list[list[Job]] = []

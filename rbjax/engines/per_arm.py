@@ -133,7 +133,8 @@ class PerArm(Batch):
         steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *blanks)
         self.types = steps.types
         steps = replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, lane]), 1, 0))
-        steps, (controller, moves, costs) = worker.put(steps), worker.shared(self.setup, _constants, width)
+        controller, moves = worker.shared(self.setup, _constants)
+        steps, costs = worker.put(steps), worker.shared(self.setup, _costs, width)
         self.constants = (controller, moves, steps, costs, worker.shared(self.setup, features))
         self.held = worker.call(begin, controller, starts, steps, costs)
         self.earned = None if self.types is None else np.zeros((lanes, width, 2), np.int64)
@@ -169,8 +170,13 @@ def _blank_step(setup: Setup, arms: int, width: int) -> Step:
 
 
 @same_from_any_start
-def _constants(setup: Setup, width: int) -> tuple[Controller, np.ndarray, np.ndarray]:
-    return setup.controller, alias_table(setup.problem.P), cost_table(setup.problem, width)
+def _constants(setup: Setup) -> tuple[Controller, np.ndarray]:
+    return setup.controller, alias_table(setup.problem.P)
+
+
+@same_from_any_start
+def _costs(setup: Setup, width: int) -> np.ndarray:
+    return cost_table(setup.problem, width)
 
 
 def _starts(setup: Setup, width: int) -> dynamics.Starts:

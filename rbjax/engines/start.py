@@ -19,6 +19,11 @@ class Start:
     states: np.ndarray | None = None
 
 
+def spread_states(problem: Problem, count: int) -> np.ndarray:
+    """Up to `count` states, evenly spaced from the first to the last."""
+    return np.unique(np.linspace(0, problem.states - 1, count).round().astype(int))
+
+
 def parse_start(start: object, problem: Problem, arms: int) -> Start:
     """From `stationary`, `uniform`, a state's index, a distribution, or each arm's state."""
     shape = problem.P.shape[:2]

@@ -29,12 +29,10 @@ class Agent:
         cell = grid.single(problem, policy, arms)
         self.problem, self.arms = cell.problem.first(cell.arms), cell.arms
         self.types = self.problem.arm_types(self.arms)
-        hardware = Hardware.local()
-        worker = Worker(hardware, hardware.devices[0])
+        worker, self._keys = one_replication(seed, self.arms)
         with jax.enable_x64(True):
             constants = worker.put((Environment(self.problem, self.arms, "uniform"), build(cell.policy, self.problem)))
         self._call, self._constants = worker.call, constants
-        self._keys = dynamics.stream_keys(replication_keys(Settings.of({"seed": seed}).seed, self.arms, [0])[:, 0])
         self._clock, self._memory = 0, None
 
     def act(self, states: ArrayLike) -> np.ndarray:
@@ -49,6 +47,12 @@ class Agent:
             raise InputError(f"{type(self._constants[1]).__name__} {dynamics.FAULTS[int(fault)]}.")
         self._clock, self._memory = self._clock + 1, memory
         return np.array(actions)
+
+
+def one_replication(seed: int, arms: int) -> tuple[Worker, Any]:
+    """A worker on the first device, and the keys of the streams of replication 0."""
+    hardware, root = Hardware.local(), replication_keys(Settings.of({"seed": seed}).seed, arms, [0])[:, 0]
+    return Worker(hardware, hardware.devices[0]), dynamics.stream_keys(root)
 
 
 def first_memory(environment: Environment, controller: Controller, state: State) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rbjax import indices
+from rbjax.engines.start import spread_states
 from rbjax.errors import InputError
 from rbjax.experiments import grid
 from rbjax.experiments.exact import exact_optimum
@@ -140,7 +141,7 @@ def stability(problem: Problem, solution: Relaxation) -> dict[str, Any]:
 
 def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attraction:
     states, solution = problem.states, relax(problem)
-    corners = np.eye(states)[np.unique(np.linspace(0, states - 1, _CORNERS).round().astype(int))]
+    corners = np.eye(states)[spread_states(problem, _CORNERS)]
     starts = np.vstack(
         [corners, np.full(states, 1 / states), np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS)]
     )

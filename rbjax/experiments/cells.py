@@ -13,7 +13,7 @@ import numpy as np
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Records, Run, Setup, same_from_any_start
 from rbjax.engines.limits import limits
-from rbjax.engines.start import parse_start
+from rbjax.engines.start import parse_start, spread_states
 from rbjax.errors import InputError
 from rbjax.experiments.estimates import Estimate
 from rbjax.experiments.samples import Samples
@@ -128,7 +128,7 @@ def _other_start(setup: Setup, name: str) -> Setup:
 def _try_other_starts(result: Measurement) -> Generator[list[Job], list[Records], bool]:
     """Makes short runs from elsewhere, and notes those that end up elsewhere. False if it cannot."""
     main, run = result.samples, result.samples.run
-    states = np.unique(np.linspace(0, run.setup.problem.states - 1, _STARTS).round().astype(int))
+    states = spread_states(run.setup.problem, _STARTS)
     setups = [run.setup.derived(_other_start, name) for name in ["uniform", *map(str, states)]]
     count, steps = min(max(len(main.rewards) // 64, 2), 16), min(run.steps, max(256, run.steps // 4))
     engine = "auto" if run.engine == "hybrid" else run.engine

@@ -49,8 +49,9 @@ def executing(jobs: Sequence[Job], hardware: Hardware, progress: Progress) -> It
             with jax.enable_x64(True):
                 outcomes: Sequence[Records | InputError] = plan.make(plan.jobs, worker, plan.layout).complete()
         except (InputError, MemoryError, jax.errors.JaxRuntimeError) as error:
-            outcomes = [_as_input_error(error, first)] * len(plan.jobs)
-            failed.update({job.run: _as_input_error(error, first) for job in plan.jobs})
+            reason = _as_input_error(error, first)
+            outcomes = [reason] * len(plan.jobs)
+            failed.update({job.run: reason for job in plan.jobs})
         busy = time.perf_counter() - began - worker.compile_seconds - worker.waiting_seconds
         shares = [len(job.replications) * choice.work(job.run) / plan.work for job in plan.jobs]
         return [

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from rbjax.errors import whole_number
+
 Row = Mapping[str, Any]
 
 _POOR_FIT = 0.01
@@ -32,7 +34,12 @@ def why_left_out(row: Row) -> str | None:
     return "rel_error was not reached" if row["precision"] == "capped" else None
 
 
+def checked_min_arms(min_arms: object) -> int:
+    return whole_number("min_arms", min_arms, 0, 10**18)
+
+
 def fit(rows: Sequence[Row], min_arms: int = 1) -> list[dict[str, Any]]:
+    min_arms = checked_min_arms(min_arms)
     return [
         {"problem": problem, "policy": policy} | _fit([row for row in curve if row["arms"] >= min_arms])
         for (problem, policy), curve in curves(rows).items()

@@ -1,5 +1,6 @@
 """The result of one simulation."""
 
+import functools
 import platform
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -102,11 +103,15 @@ class Result:
         return "\n".join([self.summary(), *(f"  Warning: {warning}" for warning in self.warnings)])
 
 
+@functools.cache
+def _library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")}
+
+
 def environment() -> dict[str, Any]:
     """What it takes, beside the settings, to get the same numbers again."""
-    versions = {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")}
     return {
-        "versions": {"rbjax": rbjax.__version__, "python": platform.python_version()} | versions,
+        "versions": {"rbjax": rbjax.__version__, "python": platform.python_version()} | _library_versions(),
         "generator": GENERATOR,
         "streams": STREAMS_VERSION,
         "device": jax.local_devices()[0].device_kind,

@@ -14,7 +14,7 @@ from rbjax import storage
 from rbjax.engines.hardware import Hardware
 from rbjax.engines.jobs import Setup
 from rbjax.errors import InputError, ResultWarning
-from rbjax.experiments import cells, cluster, grid, store
+from rbjax.experiments import cells, cluster, fits, grid, store
 from rbjax.experiments.estimates import estimate
 from rbjax.experiments.grid import Cell
 from rbjax.experiments.progress import progress_bar
@@ -85,7 +85,7 @@ def study(
         grid.with_budgets(labelled, budget_fractions), grid.labelled_policies(policies, unvisited=unvisited), arms
     )
     provenance, outcomes = _provenance(table, settings), dict[Cell, _Outcome]()
-    Study([], [], [], {}).to_dict(min_arms)  # Checks min_arms before the work, not after.
+    min_arms = fits.checked_min_arms(min_arms)  # Before the work, not after.
     fingerprints = {label: problem.fingerprint for label, problem in labelled.items()}
     saving = store.writing(out, fingerprints) if out is not None and cluster.leads() else contextlib.nullcontext()
     with saving as saved, progress_bar(progress if cluster.leads() else False) as bar:

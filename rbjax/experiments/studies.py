@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rbjax import storage
-from rbjax.errors import whole_number
 from rbjax.experiments import fits, tables
 from rbjax.problems.validation import MAX_ARMS
 
@@ -63,13 +62,13 @@ class Study:
 
     def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
         """gap ≈ constant·N^exponent for each problem and policy, over N ≥ `min_arms`."""
-        return _frame(self._fits(min_arms))
+        return _frame(fits.fit(self.rows, min_arms))
 
     def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
         """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N."""
         from rbjax.plots import scaling
 
-        return scaling.against_arms(self.rows, self._fits(min_arms), kind, path)
+        return scaling.against_arms(self.rows, fits.fit(self.rows, min_arms), kind, path)
 
     def to_markdown(self) -> str:
         return tables.as_markdown(tables.results(self.rows))
@@ -80,7 +79,7 @@ class Study:
     def to_dict(self, min_arms: int = 1) -> dict[str, Any]:
         return {
             "rows": self.rows,
-            "fits": self._fits(min_arms),
+            "fits": fits.fit(self.rows, min_arms),
             "differences": self.pairs,
             "provenance": self.provenance,
         }
@@ -118,11 +117,8 @@ class Study:
     def _sections(self, min_arms: int) -> dict[str, tables.Grid]:
         sections = {"Results (± is a 95% interval)": tables.results(self.rows)}
         if len({row["arms"] for row in self.rows}) > 1:
-            sections["Fits of gap ≈ constant·N^exponent"] = tables.fits(self._fits(min_arms))
+            sections["Fits of gap ≈ constant·N^exponent"] = tables.fits(fits.fit(self.rows, min_arms))
         return sections | ({"Paired differences": tables.differences(self.pairs)} if self.pairs else {})
-
-    def _fits(self, min_arms: int) -> list[dict[str, Any]]:
-        return fits.fit(self.rows, whole_number("min_arms", min_arms, 0, 10**18))
 
     def to_record(self) -> dict[str, Any]:
         return {"rows": self.rows, "differences": self.pairs, "provenance": self.provenance}

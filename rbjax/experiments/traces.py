@@ -10,16 +10,14 @@ from jax import lax
 
 from rbjax.engines import dynamics
 from rbjax.engines.environment import Environment, State
-from rbjax.engines.hardware import Hardware, Worker
 from rbjax.errors import InputError, whole_number
 from rbjax.experiments import agent, grid
-from rbjax.experiments.settings import MAX_STEPS, Settings
+from rbjax.experiments.settings import MAX_STEPS
 from rbjax.policies.interface import Controller
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
 from rbjax.sampling.alias import alias_table
-from rbjax.sampling.streams import replication_keys
 
 MAX_FRAMES = 10_000
 _BANDS = 500
@@ -72,9 +70,8 @@ def trace(
     """Simulates one replication arm by arm, with no burn-in. Memory depends on `frames`, not on `steps`."""
     cell, steps = grid.single(problem, policy, arms, unvisited), whole_number("steps", steps, 1, MAX_STEPS)
     edges = np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1).round().astype(int)
-    setup, hardware, arms = cell.setup(start), Hardware.local(), cell.arms
-    worker, bands = Worker(hardware, hardware.devices[0]), min(arms, _BANDS)
-    keys = dynamics.stream_keys(replication_keys(Settings.of({"seed": seed}).seed, arms, [0])[:, 0])
+    setup, arms, bands = cell.setup(start), cell.arms, min(cell.arms, _BANDS)
+    worker, keys = agent.one_replication(seed, arms)
     longest, recorded = max(1, _ARM_STEPS_PER_CALL // arms), []
     with jax.enable_x64(True):
         environment = Environment(setup.problem, arms, "stationary" if start is None else start)
