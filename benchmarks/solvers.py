@@ -6,9 +6,10 @@ import numpy as np
 
 import rbjax
 from benchmarks.rows import Row, race, seconds_of
+from rbjax.relaxation.certificate import certify
+from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import solve_direct
-from rbjax.relaxation.solution import verified
 
 with np.errstate():  # The package sets NumPy to raise on import.
     import markovianbandit
@@ -29,7 +30,7 @@ def indices():
 
 
 def solving(problem, method):
-    return seconds_of(lambda: verified(problem, *method(problem)))
+    return seconds_of(lambda: certify(problem, problem, end_components(problem.P).staying, *method(problem)))
 
 
 def lp():

@@ -1,34 +1,42 @@
 """Problems as .json and .npz files."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rbjax import instances, storage
-from rbjax.errors import InputError, choose
+from rbjax.errors import InputError, ResultWarning, choose
+from rbjax.problems.layout import AmbiguousAxes
 from rbjax.problems.model import Problem, RestlessBandit, WeaklyCoupledMDP, require_problem
 
 SUFFIXES = (".json", ".npz")
-_SHARED_KEYS = ("transitions", "rewards", "population", "fractions")
+_SHARED_KEYS = ("transitions", "rewards", "axes", "population", "fractions")
 _BANDIT_KEYS = ("budget_fraction", "constraint")
 _COUPLED_KEYS = ("costs", "budgets_per_arm")
 
 
 def load(source: storage.PathLike, /, **parameters: object) -> Problem:
-    """The problem in a .json or .npz file, or the built-in one of that name with `parameters`."""
+    """The problem in a .json or .npz file, or the built-in one of that name with `parameters`.
+
+    A file takes one parameter, `axes`, which stands in for its key of that name.
+    """
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         if suffix or len(path.parts) > 1:
             raise InputError(f"{path} is not a problem file: its name must end in .json or .npz.")
         return instances.build(str(source), parameters)
-    if parameters:
+    if set(parameters) - {"axes"}:
         raise InputError(f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead.")
-    data = read(path)
+    data = {key: value for key, value in read(path).items() if key.strip().lower() not in parameters} | parameters
     try:
-        return from_dict(data, name=path.stem)
+        problem = from_dict(data, name=path.stem)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    if problem.note:
+        warnings.warn(problem.note, ResultWarning, stacklevel=2)
+    return problem
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -50,7 +58,16 @@ def from_dict(data: Mapping[str, Any], name: str) -> Problem:
     for key in ("transitions", "rewards", *(_COUPLED_KEYS if coupled else ["budget_fraction"])):
         if key not in values:
             raise InputError(f"The key {key!r} is missing. Add it.")
-    return (WeaklyCoupledMDP if coupled else RestlessBandit)(**values, name=name)
+    kind: Callable[..., Problem] = WeaklyCoupledMDP if coupled else RestlessBandit
+    try:
+        return kind(**values, name=name)
+    except AmbiguousAxes as ambiguity:
+        # The first release saved no axes, and its files must open as they were meant.
+        note = (
+            f'{name} has no key "axes", so it was read as transitions[s][a][s\'], with {ambiguity.by_state}. '
+            'If that is right, add "axes": "sas". If it lists one matrix for each action, add "axes": "ass".'
+        )
+        return kind(**values | {"axes": "sas"}, name=name).noting(note)
 
 
 def save(problem: Problem, path: storage.PathLike) -> None:

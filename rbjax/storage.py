@@ -44,6 +44,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         for name in archive.namelist():
             with archive.open(name) as member:
                 arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+        # Under NumPy 2.0 and 2.1, the first release stored this option of np.savez as if it were an array.
+        arrays.pop("allow_pickle", None)
         return arrays
 
 
@@ -75,7 +77,15 @@ def write_text(path: Path, text: str) -> None:
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        pack_arrays(file, arrays)
+
+
+def pack_arrays(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
+    """Writes the .npz format. `np.savez` itself cannot be told not to pickle before NumPy 2.2."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def to_json(data: object, indent: int | None = 2) -> str:

@@ -28,7 +28,7 @@ def commands(text):
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("rbjax.cli.commands._keep_compilations", lambda: None)
+    monkeypatch.setattr("rbjax.cli.cache.keep_compilations", lambda: None)
     names = {}
     for language, text in blocks(page):
         if file := re.match(r"# (\w+\.\w+)\n", text):

@@ -6,10 +6,24 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from rbjax.cli import cache
 from rbjax.cli.options import parser
 from rbjax.errors import InputError, ResultWarning
 
 BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class _WarningPrinter:
+    """Prints each warning once, as a line on standard error."""
+
+    def __init__(self) -> None:
+        self._printed: list[str] = []
+
+    def __call__(self, message: Warning | str, *place: object, **more: object) -> None:
+        text = str(message)
+        if not cache.heal(text) and not any(text.endswith(earlier) for earlier in self._printed):
+            self._printed.append(text)
+            print(f"Warning: {text}", file=sys.stderr)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +34,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
         with warnings.catch_warnings():
             warnings.simplefilter("always", ResultWarning)
-            warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+            warnings.filterwarnings("always", cache.DAMAGE_WARNING)
+            warnings.showwarning = _WarningPrinter()
             commands.run(options)
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)

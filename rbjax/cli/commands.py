@@ -1,6 +1,5 @@
 """What each command does: it turns text into a library call, and prints the answer."""
 
-import os
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -8,37 +7,23 @@ from typing import Any
 
 import rbjax
 from rbjax import files, instances, storage
+from rbjax.cli import cache
 from rbjax.errors import InputError, choose
 from rbjax.problems.model import Problem, with_budget
 
 _SETTINGS = ("steps", "burn_in", "replications", "seed", "start", "engine", "rel_error", "max_work", "schedule")
-_CACHE_BYTES = 500 * 10**6
 
 
 def run(options: Namespace) -> None:
     action = COMMANDS[options.command]
     if options.command in ("study", "simulate", "tune", "trace", "bench"):
-        _keep_compilations()
+        cache.keep_compilations()
     if options.command not in ("study", "simulate") or not _join(options):
         return action(options)
     from rbjax.experiments import cluster
 
     with cluster.together():
         action(options)
-
-
-def _keep_compilations() -> None:
-    import jax
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "rbjax"
-        try:
-            folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        except OSError:
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def _join(options: Namespace) -> bool:
@@ -73,7 +58,7 @@ def _parameters(options: Namespace) -> dict[str, str]:
     pairs = [item.partition("=") for item in options.set or []]
     if wrong := [name for name, equals, _ in pairs if not equals]:
         raise InputError(f"--set {wrong[0]} has no value. Write --set {wrong[0]}=VALUE.")
-    return {name: value for name, _, value in pairs}
+    return {name: value for name, _, value in pairs} | _given(axes=options.axes)
 
 
 def _problem(options: Namespace) -> Problem:
@@ -120,7 +105,7 @@ def study(options: Namespace) -> None:
     given |= _given(out=options.out, min_arms=options.min_arms) | _settings(options)
     if any(source.lower().endswith(".toml") for source in options.problem):
         if len(options.problem) > 1 or any(
-            getattr(options, name) for name in ("set", "policy", "unvisited", "order", "scores", "no_shuffle")
+            getattr(options, name) for name in ("set", "axes", "policy", "unvisited", "order", "scores", "no_shuffle")
         ):
             raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
         given = study_file.read_study(options.problem[0]) | given

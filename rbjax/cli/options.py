@@ -12,6 +12,7 @@ _POLICIES = (
 _PROBLEM = "a built-in name (see: rbjax instances), or a .json or .npz file"
 _HELP = {
     "--set": "a parameter of a built-in problem, such as k=5; may be repeated",
+    "--axes": "how a file holds its transitions: sas for [s][a][s'], or ass for one matrix for each action",
     "--budget-fraction": "α, in place of the problem's own",
     "--constraint": "at_most or exactly, in place of the problem's own",
     "--policy": f"{_POLICIES} (default: id)",
@@ -21,13 +22,13 @@ _HELP = {
     "--no-shuffle": "for id with several kinds of arm: keep the problem's order",
     "--arms": "N, such as 500 or 1e6",
     "--steps": "measured steps (default: at least 1,000, from the mixing time)",
-    "--burn-in": "steps before measuring (default: from the mixing time, and longer if the reward drifts)",
+    "--burn-in": "steps before measuring (default: from the mixing time, and longer until the checks pass)",
     "--replications": "independent runs (default: 32 to 1,024, by their cost)",
     "--seed": "default: 0",
     "--start": "stationary (default), uniform or a state's index; naming one turns off the check from others",
     "--engine": "auto (default), per_arm, counts or hybrid",
     "--rel-error": "add replications until the 95%% interval is within this share of the gap, such as 0.01",
-    "--max-work": "the cap on each row's work for --rel-error, in arm-steps (default: 3e10)",
+    "--max-work": "the cap on each row's work for --rel-error and for longer runs, in arm-steps (default: 3e10)",
     "--no-control-variates": "report the plain mean",
     "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
     "--min-arms": "fit only N from this on",
@@ -40,7 +41,7 @@ _HELP = {
     "--quiet": "show no progress bar",
 }
 _FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet")
-_OF_PROBLEM = "--set --budget-fraction --constraint"
+_OF_PROBLEM = "--set --axes --budget-fraction --constraint"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
     "--steps --burn-in --replications --seed --start --engine --rel-error --max-work --no-control-variates --schedule "

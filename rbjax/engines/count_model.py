@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 
+from rbjax.engines import programs
 from rbjax.engines.jobs import Setup, same_from_any_start
 from rbjax.engines.start import Start
 from rbjax.errors import InputError
@@ -78,6 +80,15 @@ def first_classes(rule: RankedRule, usual: Start) -> sparse.csr_array:
     laws = (usual.distribution, np.full_like(usual.distribution, 1 / usual.distribution.shape[1]))
     states = sparse.vstack([*(block_diagonal(law[:, None]) for law in laws), sparse.eye_array(len(rule.merit))])
     return sparse.kron(sparse.csr_array(rule.first_tags()[None]), states, "csr")
+
+
+def retagged(rule: RankedRule, classes: np.ndarray, arms: float) -> np.ndarray:
+    """`rule.retag` on each column of `classes`, from the host."""
+    return np.asarray(programs.run(_retag_columns, rule, classes.astype(float), float(arms)))
+
+
+def _retag_columns(rule: RankedRule, classes: jax.Array, arms: jax.Array) -> jax.Array:
+    return jax.vmap(rule.retag, in_axes=(1, None), out_axes=1)(classes, arms)
 
 
 def as_rows(groups: Any, active: Any) -> Any:

@@ -163,7 +163,7 @@ class Counts(Batch):
         self.longest = DRAWS_PER_CALL * worker.hardware.arms_at_once // (size * self.setup.derived(draws_per_step))
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
-    def advance(self, phase: Phase) -> np.ndarray:
+    def advance(self, phase: Phase) -> tuple[np.ndarray, np.ndarray]:
         visits, ties = np.zeros_like(self.measured), self.setup.derived(has_ties)
         before = self._by_state()
         for chunk in phase.chunks(self.longest):
@@ -172,7 +172,10 @@ class Counts(Batch):
             visits += np.asarray(more).T[: self.count].astype(np.int64)
             self.worker.report(chunk.steps)
         self.measured += visits * phase.measuring
-        return self.setup.derived(features).of_counts(visits, before - self._by_state())
+        return visits, (before - self._by_state()).astype(np.int64)
+
+    def totals(self, tally: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return self.setup.derived(features).of_counts(*tally)
 
     def _by_state(self) -> np.ndarray:
         return by_state(np.asarray(self.groups), len(self.model.rule.merit))[: self.count]

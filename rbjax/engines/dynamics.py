@@ -10,7 +10,7 @@ import numpy as np
 from rbjax.engines.limits import limits
 from rbjax.engines.start import Start
 from rbjax.errors import InputError, users_code
-from rbjax.policies.interface import Controller
+from rbjax.policies.interface import Controller, is_random_key
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import alias, streams
@@ -91,10 +91,11 @@ def decide(controller: Controller, memory: object, states: jax.Array, step: Step
 
 
 def _same_type(name: str, before: jax.Array, after: jax.Array) -> jax.Array:
-    wanted, got = jnp.result_type(before), jnp.result_type(after)
-    if not np.can_cast(got, wanted, "same_kind"):
+    wanted, got = (each.dtype if is_random_key(each) else jnp.result_type(each) for each in (before, after))
+    has_key = is_random_key(before) or is_random_key(after)
+    if not (wanted == got if has_key else np.can_cast(got, wanted, "same_kind")):
         raise InputError(f"{name}.act changed its memory from {wanted} to {got}. Have init return {got}.")
-    return jnp.asarray(after, wanted)
+    return after if has_key else jnp.asarray(after, wanted)
 
 
 def fault(states: jax.Array, actions: jax.Array, step: Step) -> jax.Array:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from rbjax.engines import dynamics
-from rbjax.engines.limits import cost_table
+from rbjax.engines.limits import cost_table, in_halves, limits
 from rbjax.engines.start import parse_start
 from rbjax.errors import InputError, whole_number
 from rbjax.policies.step import Step
@@ -30,6 +31,9 @@ class _Tables:
     starts: dynamics.Starts
     rewards: Any
     blank: Step
+    # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
+    costs: Any
+    limits: Any
 
 
 @jax.tree_util.register_pytree_node_class
@@ -41,7 +45,9 @@ class Environment:
         problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
         starts = dynamics.Starts.of(parse_start(start, problem, arms), arms)
-        self._tables = jax.tree.map(jnp.asarray, _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank))
+        budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
+        tables = _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank, *budgets)
+        self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
@@ -63,7 +69,12 @@ class Environment:
 
     def feasible(self, state: State, actions: jax.Array) -> jax.Array:
         """Whether the actions exist and keep to every budget."""
-        return dynamics.fault(state.states, self._checked(state, actions), self.context(state)) == 0
+        step, actions = self.context(state), self._checked(state, actions)
+        rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
+        high, low = lax.reduce(tuple(self._tables.costs[:, rows]), (jnp.uint32(0),) * 2, _add_with_carry, (0,))
+        most_high, most_low = self._tables.limits
+        fits = (high < most_high) | ((high == most_high) & (low <= most_low))
+        return fits.all() & ((actions >= 0) & (actions < step.actions)).all()
 
     def context(self, state: State) -> Step:
         """What a `Controller` needs in `init` and `act`."""
@@ -85,3 +96,11 @@ class Environment:
         environment = cls.__new__(cls)
         (environment._tables,) = children
         return environment
+
+
+def _add_with_carry(
+    left: tuple[jax.Array, jax.Array], right: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """The sum of two 64-bit numbers, each held as its high and low halves."""
+    low = left[1] + right[1]
+    return left[0] + right[0] + (low < left[1]).astype(jnp.uint32), low

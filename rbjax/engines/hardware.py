@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import jax
 
+from rbjax.engines import programs
 from rbjax.engines.jobs import Setup
 from rbjax.errors import choose
 from rbjax.sampling.fusion import staging
@@ -68,10 +69,6 @@ class Stopped(Exception):
     """Raised inside a batch once the run has been called off."""
 
 
-_programs: dict[tuple[Any, ...], Any] = {}
-_compiling = threading.Lock()
-
-
 @dataclass
 class Worker:
     """Runs one batch's programs on one device. It must be used with 64-bit types on."""
@@ -83,21 +80,23 @@ class Worker:
     compile_seconds: float = 0.0
     waiting_seconds: float = 0.0
 
-    def call(self, function: Callable[..., Any], *arguments: Any, **static: Hashable) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: Any, code: Hashable = None, **static: Hashable) -> Any:
+        """Runs `function`, compiled. If it calls a user's controller, `code` is that one's `program_key`."""
         if self.stop.is_set():
             raise Stopped
-        leaves, structure = jax.tree.flatten(arguments)
-        shapes = tuple((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf) for leaf in leaves)
-        key = (function, *static.items(), structure, shapes, self.device, self.hardware.staged)
-        # All work pauses during a compilation, so that the two times can be told apart.
-        arrived = time.perf_counter()
-        with _compiling:
+        key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.hardware.staged)
+        arrived, compiled_before = time.perf_counter(), self.compile_seconds
+
+        def timed_compile() -> Any:
             began = time.perf_counter()
-            self.waiting_seconds += began - arrived
-            if key not in _programs:
-                _programs[key] = self.compile(partial(function, **static), arguments)
-                self.compile_seconds += time.perf_counter() - began
-        return _programs[key](*arguments)
+            program = self.compile(update_wrapper(partial(function, **static), function, updated=()), arguments)
+            self.compile_seconds += time.perf_counter() - began
+            return program
+
+        # All work pauses during a compilation, so that the two times can be told apart.
+        program = programs.PROGRAMS.get(key, timed_compile)
+        self.waiting_seconds += time.perf_counter() - arrived - (self.compile_seconds - compiled_before)
+        return program(*arguments)
 
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         with staging(self.hardware.staged), jax.default_device(self.device):

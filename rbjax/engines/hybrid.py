@@ -108,7 +108,7 @@ class Hybrid(Batch):
         draws = size * self.setup.derived(draws_per_step)
         self.longest = min(_longest_chunk(size), counts.DRAWS_PER_CALL * worker.hardware.arms_at_once // draws)
 
-    def advance(self, phase: Phase) -> np.ndarray:
+    def advance(self, phase: Phase) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         visits, clock = np.zeros((self.count, len(self.groups)), np.int64), phase.clock
         leaving = np.zeros_like(self.groups)
         while clock < phase.clock + phase.steps:
@@ -125,7 +125,10 @@ class Hybrid(Batch):
             clock += int(done)
             self.worker.report(int(done))
         leaving = counts.by_state(leaving, self.setup.problem.states)[: self.count]
-        return self.tail.collect() + self.setup.derived(features).of_counts(visits, leaving)
+        return self.tail.collect(), visits, leaving.astype(np.int64)
+
+    def totals(self, tally: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+        return self.tail.totals(tally[0]) + self.setup.derived(features).of_counts(*tally[1:])
 
     def _widen(self, clock: int) -> None:
         """Reveals the last arm of each bulk that overflows, again and again until none does."""

@@ -50,7 +50,8 @@ def choose_shape(widths: Sequence[int], counts: Sequence[int], hardware: Hardwar
 
 def kinship(run: Run, hardware: Hardware) -> Any:
     """Equal for runs that can share a tile."""
-    return run.setup if hardware.staged or run.setup.start.states is not None else id_step.code_count(run.setup)
+    alone = hardware.staged or run.setup.start.states is not None or run.setup.derived(features).is_banded
+    return run.setup if alone else id_step.code_count(run.setup)
 
 
 def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], Shape]]:
@@ -97,7 +98,7 @@ class Tiles(Batch):
         blank = np.zeros((self.slots.shape[1], shape.lanes // 2, shape.blocks), f"u{2 * self.code_type.itemsize}")
         self.stacks = [blank] * len(self.slots)
         self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED, shape.blocks))
-        self.totals = np.zeros((self.count, 4, 2), np.int64)
+        self.tally = np.zeros((self.count, len(self.setups[0].derived(features).unit), 2), np.int64)
         if (states := self.setups[0].start.states) is not None:
             self._start_from(states)
 
@@ -125,13 +126,18 @@ class Tiles(Batch):
             arguments = (self.stacks[number], slots, self.moves, self.features, incoming, spill, settings)
             self.stacks[number], totals, spill = self.worker.call(id_step.advance_tiles, *arguments)
             parts.append(np.asarray(totals)[filled])
-        self.totals = measures.add_limbs(self.totals, np.add.reduceat(np.concatenate(parts), self.first_slot))
+        self.tally = measures.carried(self.tally + np.add.reduceat(np.concatenate(parts), self.first_slot))
 
     def collect(self) -> np.ndarray:
-        """The totals since the last call."""
-        units = np.array([setup.derived(features).unit for setup in self.setups])
-        totals, self.totals = self.totals, np.zeros_like(self.totals)
-        return measures.from_limbs(totals, units[self.book])
+        """The tally since the last call."""
+        tally, self.tally = self.tally, np.zeros_like(self.tally)
+        return tally
+
+    def totals(self, tally: np.ndarray) -> np.ndarray:
+        totals = np.empty((self.count, 4))
+        for book, setup in enumerate(self.setups):
+            totals[self.book == book] = setup.derived(features).of_limbs(tally[self.book == book])
+        return totals
 
     def prepend(self, replications: np.ndarray, ids: np.ndarray, codes: np.ndarray) -> None:
         """Takes in arms with IDs just below those that their replications hold."""
@@ -206,4 +212,5 @@ def _zeros(setup: Setup, size: int) -> np.ndarray:
 
 def _layer(setup: Setup) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     book, measured = setup.derived(id_step.codebook), setup.derived(features)
-    return book.moves[None], (measured.tables[0][None, book.feature_rows], measured.ends[None, book.feature_rows // 2])
+    per_step = np.hstack(measured.tables)
+    return book.moves[None], (per_step[None, book.feature_rows], measured.ends[None, book.feature_rows // 2])

@@ -6,6 +6,7 @@ Costs are rounded up and budgets down. The unit is a decimal fraction over 63, s
 
 import numpy as np
 
+from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
 
 _FINEST = 1e13  # Units in the largest cost. Past this, floats could not tell a whole number of units.
@@ -25,11 +26,22 @@ def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
     """[M·S·A, K], in the units of `limits`. The sum over `width` arms cannot overflow."""
     if problem.unit_cost:
         return np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.r.size // 2, 1))
-    scaled = problem.c.reshape(len(problem.c), -1).T * _scale(problem, width, bits)
-    return np.ascontiguousarray(np.ceil(scaled * (1 - _SLACK)), f"int{bits}")
+    costs = np.minimum(problem.c.reshape(len(problem.c), -1).T, _largest_costs(problem, width))
+    return np.ascontiguousarray(np.ceil(costs * _scale(problem, width, bits) * (1 - _SLACK)), f"int{bits}")
+
+
+def in_halves(values: np.ndarray) -> np.ndarray:
+    """[2, ...]: the high and low 32 bits of 64-bit costs or limits, for code that has no 64-bit types."""
+    return np.stack([values >> 32, values & (2**32 - 1)]).astype(np.uint32)
+
+
+def _largest_costs(problem: Problem, width: int) -> np.ndarray:
+    """[K]. A prohibitive cost is cut down to one that still never fits, or its unit would swallow all the others."""
+    never_fits = np.maximum(2 * width * problem.budgets_per_arm, ordinary_size(problem.c, (1, 2, 3)))
+    return np.minimum(problem.c.max(axis=(1, 2, 3)), never_fits)
 
 
 def _scale(problem: Problem, width: int, bits: int) -> np.ndarray:
-    largest = problem.c.max(axis=(1, 2, 3))
+    largest = _largest_costs(problem, width)
     finest = min(_FINEST, 2.0 ** (bits - 2) / (width + 32)) / np.where(largest > 1e-250, largest, 1)
     return 63 * 10.0 ** np.floor(np.log10(finest / 63))

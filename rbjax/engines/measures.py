@@ -2,8 +2,8 @@
 
 For any h, the sum of Ph(Sₜ, Aₜ) − h(Sₜ₊₁) has mean zero under every policy. It is the sum of Ph − h over the
 steps, plus h at the first state, less h after the last. Here h solves Poisson's equation under the single-arm
-policy, once for the reward and once for each cost. Features are added up as integers, so that no total
-depends on the order of its terms.
+policy, once for each *payoff*: the reward, and each cost. Features are added up as integers, so that no total
+depends on the order of its terms. A payoff with outsized entries is split into bands, each with its own unit.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rbjax.problems.magnitudes import bands
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import Factored, generator, under
 from rbjax.sampling.fusion import Table, is_staging, lookup, stage
@@ -24,29 +25,80 @@ _LIMB = 2**32
 _VECTOR = 4  # Features that fill a vector register. More than that in one sum are added one by one.
 
 
-class Features(NamedTuple):
-    """F features: the reward, the K costs, and a control for each. They count in `unit` [F].
+class PoissonSolution(NamedTuple):
+    """For each band: its `payoffs` [M, S, A, B], its h as `values` [M, S, B], and Ph − h as `drift` [M, S, A, B].
 
-    `tables` are side by side [M·S·A + 1, F], and `ends` [M·S + 1, F/2] is h. Last rows are zero, for padding.
+    `payoff_of` [B] says which payoff a band is part of. The ordinary bands come first, in the order of the payoffs.
+    `stationary` [M, S] holds the stationary distribution of every recurrent class.
+    """
+
+    payoffs: np.ndarray
+    values: np.ndarray
+    drift: np.ndarray
+    payoff_of: np.ndarray
+    stationary: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, policy: np.ndarray) -> "PoissonSolution":
+        split = [bands(payoff) for payoff in (problem.r, *problem.c)]
+        outsized = [(number, band) for number, parts in enumerate(split) for band in parts[1:]]
+        payoffs = np.stack([parts[0] for parts in split] + [band for _, band in outsized], axis=-1)
+        payoff_of = np.array([*range(len(split)), *(number for number, _ in outsized)])
+        factored, means = Factored.of(under(policy, problem.P)), under(policy, payoffs)
+        values = factored.solve(means[..., : len(split)])[1]
+        if outsized:
+            values = np.concatenate([values, factored.solve_sparse(means[..., len(split) :])[1]], axis=-1)
+        drift = generator(problem.P).reshape(problem.types, -1, problem.states) @ values
+        return cls(payoffs, values, drift.reshape(payoffs.shape), payoff_of, factored.stationary())
+
+    def folded(self) -> "PoissonSolution":
+        """The same with one band for each payoff."""
+        payoffs, values, drift = (fold(array, self.payoff_of) for array in (self.payoffs, self.values, self.drift))
+        return PoissonSolution(payoffs, values, drift, np.arange(payoffs.shape[-1]), self.stationary)
+
+
+def fold(banded: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Adds each column of `banded` [..., B] into the column that `targets` [B] names."""
+    if len(targets) == targets.max() + 1:
+        return banded
+    return np.stack([banded[..., targets == target].sum(axis=-1) for target in range(targets.max() + 1)], axis=-1)
+
+
+class Features(NamedTuple):
+    """The columns that engines add up: the B bands of the payoffs, and then a control for each. They count in `unit`.
+
+    `tables` are side by side [M·S·A + 1, 2B], and `ends` [M·S + 1, B] is h. Last rows are zero, for padding.
+    `feature_of` [2B] folds the columns into the F features: the reward, the K costs, and a control for each.
     """
 
     tables: tuple[np.ndarray, ...]
     ends: np.ndarray
     unit: np.ndarray
+    feature_of: np.ndarray
 
     @classmethod
-    def of(cls, problem: Problem, policy: np.ndarray) -> "Features":
-        payoffs = np.stack([problem.r, *problem.c], axis=-1)
-        values = Factored.of(under(policy, problem.P)).solve(under(policy, payoffs))[1]
-        change = generator(problem.P).reshape(problem.types, -1, problem.states) @ values
-        payoffs, change, values = (array.reshape(-1, payoffs.shape[-1]) for array in (payoffs, change, values))
-        largest = [np.abs(array).max(axis=0) for array in (payoffs, change, values)]
+    def of(cls, solution: PoissonSolution) -> "Features":
+        count = len(solution.payoff_of)
+        payoffs, drift, values = (
+            each.reshape(-1, count) for each in (solution.payoffs, solution.drift, solution.values)
+        )
+        largest = [np.abs(array).max(axis=0) for array in (payoffs, drift, values)]
         exponents = np.frexp(np.concatenate([largest[0], np.maximum(*largest[1:])]))[1]
         unit = np.ldexp(1.0, np.maximum(exponents, -900) - FEATURE_BITS)
-        real = [*payoffs.T, *change.T]
+        real = [*payoffs.T, *drift.T]
         columns = [slice(first, first + _VECTOR) for first in range(0, len(real), _VECTOR)]
         tables = tuple(_counted(np.transpose(real[part]), unit[part]) for part in columns)
-        return cls(tables, _counted(values, unit[len(largest[0]) :]), unit)
+        feature_of = np.concatenate([solution.payoff_of, solution.payoff_of + solution.payoff_of.max() + 1])
+        return cls(tables, _counted(values, unit[count:]), unit, feature_of)
+
+    @property
+    def is_banded(self) -> bool:
+        return len(self.feature_of) > self.feature_of.max() + 1
+
+    @property
+    def ordinary_unit(self) -> np.ndarray:
+        """[F]: the unit of each feature's ordinary band."""
+        return self.unit[np.unique(self.feature_of, return_index=True)[1]]
 
     def of_counts(self, visits: np.ndarray, leaving: np.ndarray) -> np.ndarray:
         """[R, F], from `visits` [R, M·S·A] and the first less the last counts by state."""
@@ -58,7 +110,11 @@ class Features(NamedTuple):
 
         totals = product(visits, np.hstack(self.tables))
         totals[:, self.ends.shape[1] :] += product(leaving, self.ends)
-        return totals * self.unit
+        return fold(totals * self.unit, self.feature_of)
+
+    def of_limbs(self, totals: np.ndarray) -> np.ndarray:
+        """[R, F], from the sums [R, 2B, 2] of the columns."""
+        return fold(from_limbs(totals) * self.unit, self.feature_of)
 
 
 def _counted(real: np.ndarray, unit: np.ndarray) -> np.ndarray:
@@ -94,11 +150,11 @@ def limbs(totals: Any) -> Any:
     return totals.__array_namespace__().stack([totals >> 32, totals & (_LIMB - 1)], axis=-1)
 
 
-def add_limbs(total: np.ndarray, more: np.ndarray) -> np.ndarray:
-    total = total + more
-    carry = total[..., 1] >> 32
-    return total + carry[..., None] * [1, -_LIMB]
+def carried(total: np.ndarray) -> np.ndarray:
+    """The same sum of limbs, with the low one back below 2³²."""
+    return total + (total[..., 1] >> 32)[..., None] * [1, -_LIMB]
 
 
-def from_limbs(total: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    return (total[..., 0] * float(_LIMB) + total[..., 1]) * unit
+def from_limbs(total: np.ndarray) -> np.ndarray:
+    high, low = np.moveaxis(carried(total), -1, 0)
+    return high * float(_LIMB) + low

@@ -16,6 +16,7 @@ from rbjax.engines import dynamics, measures
 from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, same_from_any_start
 from rbjax.engines.limits import cost_table
+from rbjax.engines.tracing import TracedCode, traced_code
 from rbjax.errors import InputError
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
@@ -33,6 +34,18 @@ def width_for(setup: Setup, arms: int) -> int:
     alone = setup.problem.population == "individuals"
     top = arms if alone else min(size for size in _WIDTHS if size >= arms)
     return -(-top // LANES) * LANES
+
+
+def code_of(run: Run) -> TracedCode:
+    """The code of the run's controller, traced at the width at which it runs."""
+    return run.setup.derived(_code, width_for(run.setup, min(run.arms, dynamics.MAX_ARMS)))
+
+
+@same_from_any_start
+def _code(setup: Setup, width: int) -> TracedCode:
+    problem = setup.problem
+    arms = problem.types if problem.population == "individuals" else width
+    return traced_code(setup.controller, problem, arms, width)
 
 
 def kinship(run: Run, hardware: Hardware) -> Any:
@@ -80,9 +93,10 @@ def advance(
     steps: Step,
     costs: jax.Array,
     measured: measures.Features,
+    rewards: jax.Array,
     settings: jax.Array,
 ) -> tuple[Held, jax.Array, jax.Array | None]:
-    """Runs some steps. Returns the totals [R, F] and, if there are kinds of arm, the rewards [R, W]."""
+    """Runs some steps. Returns the totals [R, F] and, if there are kinds of arm, the `rewards` [R, W, bands]."""
     clock, count, measuring = settings
 
     def one(step: Step, held: Held) -> tuple[Held, jax.Array]:
@@ -109,9 +123,9 @@ def advance(
             earned = earned + lookup(rewards, stage(rows))
         return (held, measures.tally(totals, measured.tables, lambda: rows.reshape(-1, LANES), measuring > 0), earned)
 
-    rewards, first = measured.tables[0][:, 0], places(held)
+    first = places(held)
     totals = jnp.zeros((len(first), len(measured.unit)), jnp.int64)
-    earned = None if steps.types is None else jnp.zeros(held.states.shape, jnp.int64)
+    earned = None if steps.types is None else jnp.zeros((*held.states.shape, rewards.shape[1]), jnp.int64)
     held, totals, earned = lax.fori_loop(jnp.int32(0), count, body, (held, totals, earned))
     totals = measures.limbs(measures.with_ends(totals, measured.ends, first, places(held)))
     return held, totals.reshape(len(held.states), -1, *totals.shape[1:]).sum(axis=1), earned
@@ -121,7 +135,8 @@ class PerArm(Batch):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
         super().__init__(jobs)
         self.worker, self.setup = worker, jobs[0].run.setup
-        width, self.unit = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features).unit
+        width, self.features = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features)
+        self.code = code_of(jobs[0].run).program_key
         self.longest = _ARM_STEPS_PER_CALL * worker.hardware.arms_at_once // (lanes * width)
         blanks = [
             (self.setup.derived(_blank_step, job.run.arms, width), job.run.setup.derived(_starts, width))
@@ -135,18 +150,19 @@ class PerArm(Batch):
         steps = replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, lane]), 1, 0))
         controller, moves = worker.shared(self.setup, _constants)
         steps, costs = worker.put(steps), worker.shared(self.setup, _costs, width)
-        self.constants = (controller, moves, steps, costs, worker.shared(self.setup, features))
-        self.held = worker.call(begin, controller, starts, steps, costs)
-        self.earned = None if self.types is None else np.zeros((lanes, width, 2), np.int64)
+        measured, rewards = worker.shared(self.setup, features), worker.shared(self.setup, _reward_bands)
+        self.constants = (controller, moves, steps, costs, measured, rewards)
+        self.held = worker.call(begin, controller, starts, steps, costs, code=self.code)
+        self.earned = None if self.types is None else np.zeros((lanes, width, rewards.shape[1], 2), np.int64)
 
     def advance(self, phase: Phase) -> np.ndarray:
         if phase.clock == 0:
             phase = phase._replace(clock=1, steps=phase.steps - 1)
-        totals = np.zeros((self.count, len(self.unit), 2), np.int64)
+        totals = np.zeros((self.count, len(self.features.unit), 2), np.int64)
         for chunk in phase.chunks(self.longest):
             settings = np.array([chunk.clock, chunk.steps, chunk.measuring], np.int32)
-            self.held, more, earned = self.worker.call(advance, self.held, *self.constants, settings)
-            totals = measures.add_limbs(totals, np.asarray(more)[: self.count])
+            self.held, more, earned = self.worker.call(advance, self.held, *self.constants, settings, code=self.code)
+            totals = measures.carried(totals + np.asarray(more)[: self.count])
             if self.earned is not None and phase.measuring:
                 self.earned += measures.limbs(np.asarray(earned))
             if (worst := np.asarray(self.held.faults).max()) > 0:
@@ -155,12 +171,15 @@ class PerArm(Batch):
                     "rbjax.check_policy shows the step at which it does."
                 )
             self.worker.report(chunk.steps)
-        return measures.from_limbs(totals, self.unit)
+        return totals
+
+    def totals(self, tally: np.ndarray) -> np.ndarray:
+        return self.features.of_limbs(tally)
 
     def reward_by_type(self) -> np.ndarray:
         assert self.earned is not None
-        unit, kinds = self.unit[0], self.setup.problem.types
-        earned = measures.from_limbs(measures.add_limbs(self.earned[: self.count], np.zeros(2, np.int64)), unit)
+        units, kinds = self.features.unit[self.features.feature_of == 0], self.setup.problem.types
+        earned = (measures.from_limbs(self.earned[: self.count]) * units).sum(axis=-1)
         return np.array([np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)])
 
 
@@ -177,6 +196,12 @@ def _constants(setup: Setup) -> tuple[Controller, np.ndarray]:
 @same_from_any_start
 def _costs(setup: Setup, width: int) -> np.ndarray:
     return cost_table(setup.problem, width)
+
+
+@same_from_any_start
+def _reward_bands(setup: Setup) -> np.ndarray:
+    measured = setup.derived(features)
+    return np.hstack(measured.tables)[:, measured.feature_of == 0]
 
 
 def _starts(setup: Setup, width: int) -> dynamics.Starts:

@@ -18,6 +18,15 @@ class Start:
     distribution: np.ndarray
     states: np.ndarray | None = None
 
+    def shares(self, problem: Problem, arms: int) -> np.ndarray:
+        """[M, S]: the expected share of each kind's arms in each state."""
+        if self.states is None:
+            return self.distribution
+        counts = np.zeros(self.distribution.shape)
+        np.add.at(counts, (problem.arm_types(arms), self.states), 1)
+        totals = counts.sum(axis=1, keepdims=True)
+        return np.where(totals > 0, counts / np.maximum(totals, 1), self.distribution)
+
 
 def spread_states(problem: Problem, count: int) -> np.ndarray:
     """Up to `count` states, evenly spaced from the first to the last."""
@@ -35,9 +44,7 @@ def parse_start(start: object, problem: Problem, arms: int) -> Start:
     if isinstance(start, str) or (values := validation.numeric("start", start)).ndim == 0:
         state = whole_number("start", start, 0, problem.states - 1)
         return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape))
-    # When N = S only the type of the numbers tells a distribution from each arm's state.
-    whole = np.asarray(start).dtype.kind in "iu"
-    if values.shape == (arms,) and (whole or arms != problem.states or values.max() > 1):
+    if lists_each_arm(start, problem, arms):
         return Start("given states", uniform, validation.states("start", values, arms, problem.states))
     if values.shape not in (shape, shape[1:]):
         raise InputError(
@@ -45,3 +52,10 @@ def parse_start(start: object, problem: Problem, arms: int) -> Start:
             f"or a state for each of the {arms:,} arms."
         )
     return Start("given distribution", np.broadcast_to(validation.distributions("start", values), shape))
+
+
+def lists_each_arm(start: object, problem: Problem, arms: int) -> bool:
+    """Whether `start` is read as each arm's state. When N = S, only the type of its numbers tells."""
+    if start is None or isinstance(start, str) or (values := validation.numeric("start", start)).shape != (arms,):
+        return False
+    return np.asarray(start).dtype.kind in "iu" or arms != problem.states or bool(values.max() > 1)

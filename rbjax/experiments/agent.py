@@ -1,5 +1,6 @@
 """A policy in use: states in, actions out."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from rbjax.engines import dynamics
 from rbjax.engines.environment import Environment, State
 from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines.tracing import traced_code
 from rbjax.errors import InputError
 from rbjax.experiments import grid
 from rbjax.experiments.settings import Settings
@@ -34,6 +36,7 @@ class Agent:
             constants = worker.put((Environment(self.problem, self.arms, "uniform"), build(cell.policy, self.problem)))
         self._call, self._constants = worker.call, constants
         self._clock, self._memory = 0, None
+        self._code: Hashable = None
 
     def act(self, states: ArrayLike) -> np.ndarray:
         """This step's action for each arm, given each arm's state."""
@@ -41,8 +44,10 @@ class Agent:
         state: Any = partial(State, checked, self._keys)
         with jax.enable_x64(True):
             if self._clock == 0:
-                self._memory = self._call(first_memory, *self._constants, state(np.uint32(0)))
-            actions, memory, fault = self._call(act, *self._constants, state(np.uint32(self._clock + 1)), self._memory)
+                self._code = traced_code(self._constants[1], self.problem, self.arms, self.arms).program_key
+                self._memory = self._call(first_memory, *self._constants, state(np.uint32(0)), code=self._code)
+            now = state(np.uint32(self._clock + 1))
+            actions, memory, fault = self._call(act, *self._constants, now, self._memory, code=self._code)
         if fault:
             raise InputError(f"{type(self._constants[1]).__name__} {dynamics.FAULTS[int(fault)]}.")
         self._clock, self._memory = self._clock + 1, memory

@@ -110,7 +110,7 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         }
     solution = relax(require_problem(problem), unvisited=unvisited)
     chain = diagnose(problem, solution.single_arm_policy)
-    found["notes"] += filter(None, [chain.warning])
+    found["notes"] += filter(None, [problem.note, chain.warning])
     if problem.unit_cost:
         try:
             whittle = indices.whittle(problem.transitions, problem.rewards)
@@ -161,7 +161,7 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     reached = at_optimum | (np.abs(visits[0] - total / counted).sum(axis=(0, 1)) < _NEAR)
     reached &= (
         np.abs(rewards - solution.upper_bound)
-        <= 1e-4 * np.abs(solution.y * problem.rewards).sum() + 1e-12 * np.abs(problem.r).max()
+        <= 1e-4 * np.abs(solution.y * problem.rewards).sum() + 1e-12 * problem.reward_size
     )
     return Attraction(len(starts), int(reached.sum()), float(rewards.min()), float(rewards.max()))
 

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from jax._src import distributed as jax_state
 
+from rbjax import storage
 from rbjax.errors import InputError, real_number, whole_number
 from rbjax.experiments import ledger
 from rbjax.experiments.ledger import Ledger, Piece
@@ -43,7 +44,7 @@ class Peers:
 
     def send(self, key: str, note: Any, pieces: list[Piece] | None = None) -> None:
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, note=json.dumps(note), **ledger.to_arrays(pieces or []))
+        storage.pack_arrays(buffer, {"note": json.dumps(note)} | ledger.to_arrays(pieces or []))
         self.client.key_value_set_bytes(f"rbjax/{key}", buffer.getvalue())
 
     def poll(self, key: str) -> tuple[Any, list[Piece]] | None:
@@ -171,7 +172,7 @@ def join_cluster(
 class Exchange:
     """One round of work, for requests of `counts` replications by signature. Alone, it does nothing."""
 
-    def __init__(self, peers: Peers | None, counts: Mapping[str, int]) -> None:
+    def __init__(self, peers: Peers | None, counts: Mapping[str, tuple[int, int]]) -> None:
         self.peers, self.counts = peers, counts
         self.round = next(peers.rounds) if peers else 0
         self.sent = itertools.count()
@@ -230,7 +231,7 @@ class Exchange:
                 yield self.pass_on([])
                 time.sleep(_POLL_SECONDS)
             whole = [
-                Piece(name, 0, held.first(name, count))
+                Piece(name, 0, held.first(name, *count))
                 for name, count in self.counts.items()
                 if name not in self.errors
             ]

@@ -34,7 +34,7 @@ def check_policy(policy: Any, problem: Problem | None = None, arms: Any = (1, 37
             alone = [
                 trace(one, cell.policy, cell.arms, frames=1, seed=seed + 1 + i, **options) for i in range(_REPLICATIONS)
             ]
-            expected = estimate(np.array([run.reward[0] for run in alone]), floor=1e-9 * np.abs(one.r).max())
+            expected = estimate(np.array([run.reward[0] for run in alone]), floor=1e-9 * one.reward_size)
             ranked = isinstance(cell.setup("uniform").controller, RankedRule)
             for engine in ["per_arm", "counts"][: 1 + ranked]:
                 with warnings.catch_warnings():

@@ -1,8 +1,8 @@
 """Means with honest error bars, from independent replications."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -31,6 +31,10 @@ class Estimate:
     def differs_from_zero(self, level: float = 0.05) -> bool:
         return bool(abs(self.mean) > self.se * critical(level, self.dof))
 
+    def widened(self, error: float) -> "Estimate":
+        """The same with one more independent source of error."""
+        return replace(self, se=math.hypot(self.se, error))
+
     def __float__(self) -> float:
         return self.mean
 
@@ -54,25 +58,44 @@ def with_error(value: Any, error: Any) -> str:
     return f"{value:.{min(max(digits, 1), 12)}g} ± {error:.2g}"
 
 
-def estimate(values: np.ndarray, controls: np.ndarray | None = None, floor: float = 0.0) -> Estimate:
-    """The mean of `values` [R], corrected by `controls` [R, p] whose true means are zero.
+class Regression(NamedTuple):
+    """A mean that controls have corrected, and the `weights` [p] by which each was subtracted."""
 
-    The corrected mean is the intercept of a least-squares fit. Its error includes that of the fitted weights
-    and does not assume equal variances (HC2). `floor` is the least error that rounding allows.
+    estimate: Estimate
+    weights: np.ndarray
+
+
+def estimate(values: np.ndarray, controls: np.ndarray | None = None, floor: float = 0.0) -> Estimate:
+    """The mean of `values` [R], corrected by `controls` [R, p], with an error of `floor` added for what is unseen."""
+    return regress(values, np.empty((len(values), 0)) if controls is None else controls).estimate.widened(floor)
+
+
+def regress(values: np.ndarray, controls: np.ndarray) -> Regression:
+    """Corrects the mean of `values` [R] by `controls` [R, p], whose true means are zero.
+
+    The corrected mean is the intercept of a least-squares fit. Its error includes that of the fitted weights and does
+    not assume equal variances (HC2).
     """
-    count = len(values)
-    basis, weights = np.empty((count, 0)), np.full(count, 1 / count)
-    if controls is not None and controls.size and count >= REPLICATIONS_PER_CONTROL * controls.shape[1]:
+    count, centred = len(values), values - values.mean()
+    basis, influence, weights = np.empty((count, 0)), np.full(count, 1 / count), np.zeros(controls.shape[1])
+    if controls.size and count >= REPLICATIONS_PER_CONTROL * controls.shape[1]:
         centre, spread = controls.mean(axis=0), controls.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
         basis, sizes, axes = np.linalg.svd((controls - centre) / spread, full_matrices=False)
         kept = sizes > _COLLINEAR * math.sqrt(count)
         basis = basis[:, kept]
-        weights = weights - basis @ (axes[kept] @ (centre / spread) / sizes[kept])
-    centred = values - values.mean()
-    mean, dof = float(values.mean() + weights @ centred), count - 1 - basis.shape[1]
+        influence = influence - basis @ (axes[kept] @ (centre / spread) / sizes[kept])
+        weights = (centred @ basis / sizes[kept]) @ axes[kept] / spread
+    mean, dof = float(values.mean() + influence @ centred), count - 1 - basis.shape[1]
     if not dof:
-        return Estimate(mean, math.nan, 0)
+        return Regression(Estimate(mean, math.nan, 0), weights)
     residuals, leverage = centred - basis @ (basis.T @ centred), 1 / count + (basis**2).sum(axis=1)
-    se = math.hypot(*(weights * residuals / np.sqrt(np.maximum(1 - leverage, 1 / count))))
-    return Estimate(mean, max(se, floor), dof)
+    errors = influence * residuals / np.sqrt(np.maximum(1 - leverage, 1 / count))
+    return Regression(Estimate(mean, math.hypot(*errors), _effective_dof(errors, dof)), weights)
+
+
+def _effective_dof(errors: np.ndarray, dof: int) -> int:
+    """Satterthwaite's degrees of freedom: a variance that rests on a few replications is known only that well."""
+    squares = (errors / (np.abs(errors).max() or 1)) ** 2
+    scatter = len(squares) * squares.var()
+    return dof if 2 * squares.sum() ** 2 >= dof * scatter else round(2 * squares.sum() ** 2 / scatter)

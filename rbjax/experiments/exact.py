@@ -7,7 +7,6 @@ import functools
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import sparse, special
 
@@ -25,6 +24,7 @@ from rbjax.relaxation.chains import Factored
 
 MAX_ENTRIES = 10**8
 MAX_ARMS = 1000
+_ACCURACY = 1e-6
 
 
 def exact_optimum(problem: Problem, arms: int, *, start: Any = "stationary") -> float:
@@ -42,7 +42,9 @@ def exact_optimum(problem: Problem, arms: int, *, start: Any = "stationary") -> 
     choice = np.minimum(first[:, None] + np.arange((stop - first).max()), stop[:, None] - 1)
     moves = _spread(rows, problem.P.reshape(-1, problem.states))[choice]
     solver = PolicyIteration(moves[None], np.zeros((1, len(states)), int))
-    gains = solver.solve((rows @ problem.r.ravel())[choice][None] / arms)[0][0]
+    rewards = (rows @ problem.r.ravel())[choice][None] / arms
+    gains = solver.solve(rewards)[0][0]
+    _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards)[0], gains)
     return float(_first_law(problem, parse_start(start, problem, arms), arms, np.ones(1)) @ gains)
 
 
@@ -55,8 +57,7 @@ def exact_reward(problem: Problem, policy: Any, arms: int, *, start: Any = None,
     _refuse_past_limit(problem, arms, _count(arms, asking.nnz) * size * 4)
     states = _compositions(arms, asking.shape[0])
     if rule.retags:
-        with jax.enable_x64(True):
-            states = np.array(jax.jit(jax.vmap(rule.retag, (0, None)))(states.astype(float), float(arms)), int)
+        states = count_model.retagged(rule, states.T, arms).T.astype(int)
     groups = np.zeros((_count(arms, asking.nnz), asking.shape[1]), int)
     groups[:, asking.indices] = _compositions(arms, asking.nnz)
     to_groups = _spread(states, asking[:, asking.indices].toarray())
@@ -74,7 +75,9 @@ def exact_reward(problem: Problem, policy: Any, arms: int, *, start: Any = None,
     moved = _spread(merged, functools.reduce(lambda left, right: left @ right, moves).toarray())
     chain = to_groups @ (to_rows @ merging(place.ravel(), len(merged)) @ moved)
     rewards = to_groups @ (to_rows @ (problem.r.ravel() @ count_model.visits(rows.T, problem.states))) / arms
-    gains = Factored.of(chain[None]).solve(rewards[None, :, None])[0].ravel()
+    factored = Factored.of(chain[None])
+    gains = factored.solve(rewards[None, :, None])[0].ravel()
+    _refuse_if_imprecise(problem, factored, rewards, gains)
     return float(_first_law(problem, setup.start, arms, rule.first_tags()) @ gains)
 
 
@@ -88,6 +91,17 @@ def _refuse_past_limit(problem: Problem, arms: int, entries: float) -> None:
         raise InputError(
             f"An exact answer for {arms:,} arms with {problem.states} states needs a table of about "
             f"1e{math.log10(entries):.0f} entries, past the limit of {MAX_ENTRIES:,}. Use fewer arms, or simulate."
+        )
+
+
+def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray, gains: np.ndarray) -> None:
+    """Rounding disturbs each stationary probability by about the precision of a float times the size of the inverse."""
+    recurrent = chain.classes[0] >= 0
+    disturbance = np.finfo(float).eps * np.abs(chain.inverse[0][np.ix_(recurrent, recurrent)]).max()
+    if disturbance * np.abs(rewards[recurrent]).max() > _ACCURACY * max(np.abs(gains).max(), problem.reward_size):
+        raise InputError(
+            f"An exact answer for {problem.name} cannot be found to six digits: it depends on events that are too "
+            "rare, such as a move between nearly closed classes or a prohibitive penalty. Use fewer arms, or simulate."
         )
 
 

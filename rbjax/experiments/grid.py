@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from rbjax.engines.jobs import Setup
-from rbjax.engines.start import parse_start
+from rbjax.engines.start import lists_each_arm, parse_start
 from rbjax.errors import InputError, choose, real_number, whole_number
 from rbjax.policies import names
 from rbjax.policies.interface import Policy, build
 from rbjax.problems.model import Problem, require_problem, with_budget
 from rbjax.problems.validation import MAX_ARMS
+from rbjax.relaxation.solution import start_matters
 from rbjax.relaxation.unvisited import RULES
 
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
@@ -30,7 +31,10 @@ class Cell:
     def setup(self, start: Any) -> Setup:
         problem = self.problem.first(self.arms)
         start = parse_start("stationary" if start is None else start, problem, self.arms)
-        return Setup(problem, build(self.policy, problem), start)
+        if start.name != "stationary" and start_matters(problem):
+            # The policy, too, must plan for the closed classes that the arms can reach.
+            problem = problem.starting_from(start.shares(problem, self.arms))
+        return Setup(problem, build(self.policy, problem), start, self.policy_label)
 
     def budget(self) -> dict[str, Any]:
         fraction = float(self.problem.budgets_per_arm[0]) if self.problem.unit_cost else None
@@ -44,6 +48,20 @@ def cells(problems: Mapping[str, Problem], policies: Mapping[str, Policy], arms:
         for policy_label, policy in policies.items()
         for size in _sizes(arms, problem)
     ]
+
+
+def require_one_meaning(start: Any, table: list[Cell]) -> None:
+    """Refuses a start that would be each arm's state in some cells and a distribution in others."""
+    by_arm = [cell for cell in table if lists_each_arm(start, cell.problem, cell.arms)]
+    others = (
+        [cell for cell in table if cell not in by_arm and np.shape(start) == (cell.problem.states,)] if by_arm else []
+    )
+    if others:
+        raise InputError(
+            f"start would give each arm's state at N = {by_arm[0].arms:,}, but a distribution over the states at "
+            f"N = {others[0].arms:,}. For a distribution write floats, as in [0.0, 0.0, 1.0], or give one state's "
+            "index. To give each arm's state, study one N at a time."
+        )
 
 
 def single(

@@ -10,18 +10,30 @@ from rbjax.engines.jobs import Records
 
 
 class Piece(NamedTuple):
-    """The records of consecutive replications, from number `first` on."""
+    """The records of consecutive replications, from number `first` on, and the `seconds` that they took to run."""
 
     signature: str
     first: int
     records: Records
+    seconds: float = 0.0
 
     @property
     def stop(self) -> int:
         return self.first + len(self.records.features)
 
+    def between(self, first: int, stop: int) -> "Piece":
+        """The part that lies between these replication numbers."""
+        first, stop = max(first, self.first), min(stop, self.stop)
+        records = self.records.between(first - self.first, stop - self.first)
+        return Piece(self.signature, first, records, self.seconds * (stop - first) / (self.stop - self.first))
+
 
 class Ledger:
+    """Pieces, which may overlap or leave gaps.
+
+    Queries name how many of the first replications must be `detailed`, that is, have their short windows.
+    """
+
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
         self._pieces: dict[str, list[Piece]] = defaultdict(list)
         self.add(pieces)
@@ -30,50 +42,62 @@ class Ledger:
         for piece in pieces:
             self._pieces[piece.signature].append(piece)
 
-    def missing(self, signature: str, count: int) -> Iterator[range]:
+    def missing(self, signature: str, count: int, detailed: int) -> Iterator[range]:
         """The stretches of the first `count` replications that are not here."""
         reached = 0
-        for piece in self._sorted(signature):
-            if reached < min(piece.first, count):
-                yield range(reached, min(piece.first, count))
-            reached = max(reached, piece.stop)
+        for piece in self._cover(signature, count, detailed):
+            if reached < piece.first:
+                yield range(reached, piece.first)
+            reached = piece.stop
         if reached < count:
             yield range(reached, count)
 
-    def first(self, signature: str, count: int) -> Records:
-        parts, reached = [], 0
-        for piece in self._sorted(signature):
-            if reached < min(piece.stop, count):
-                parts.append(piece.records.between(reached - piece.first, count - piece.first))
-                reached = piece.stop
-        return Records.joined(parts)
+    def first(self, signature: str, count: int, detailed: int) -> Records:
+        """The first `count` replications, which must all be here."""
+        return Records.joined([piece.records for piece in self._cover(signature, count, detailed)])
 
-    def _sorted(self, signature: str) -> list[Piece]:
-        return sorted(self._pieces[signature], key=lambda piece: piece.first)
+    def seconds(self, signature: str, count: int, detailed: int) -> float:
+        """The time spent on those of the first `count` replications that are here."""
+        return sum(piece.seconds for piece in self._cover(signature, count, detailed))
+
+    def _cover(self, signature: str, count: int, detailed: int) -> Iterator[Piece]:
+        """Pieces in order, none of which overlap."""
+
+        def first_usable(piece: Piece) -> int:
+            # The first release saved no short windows.
+            return piece.first if len(piece.records.short_windows) else max(piece.first, detailed)
+
+        reached = 0
+        for piece in sorted(self._pieces[signature], key=first_usable):
+            if (first := max(reached, first_usable(piece))) < min(piece.stop, count):
+                yield piece.between(first, count)
+                reached = piece.stop
 
 
 def to_arrays(pieces: Iterable[Piece]) -> dict[str, np.ndarray]:
     """Named SIGNATURE.FIRST.FIELD, with neighbouring pieces joined."""
-    runs: list[list[Piece]] = []
-    for piece in sorted(pieces, key=lambda piece: piece[:2]):
-        if runs and (runs[-1][-1].signature, runs[-1][-1].stop) == piece[:2]:
-            runs[-1].append(piece)
+    stretches: list[list[Piece]] = []
+    for piece in sorted(pieces, key=lambda piece: (piece.signature, piece.first)):
+        if stretches and (stretches[-1][-1].signature, stretches[-1][-1].stop) == (piece.signature, piece.first):
+            stretches[-1].append(piece)
         else:
-            runs.append([piece])
-    return {
-        f"{run[0].signature}.{run[0].first}.{name}": array
-        for run in runs
-        for name, array in Records.joined([piece.records for piece in run])._asdict().items()
-    }
+            stretches.append([piece])
+    arrays: dict[str, np.ndarray] = {}
+    for stretch in stretches:
+        fields = Records.joined([piece.records for piece in stretch])._asdict()
+        fields["seconds"] = np.float64(sum(piece.seconds for piece in stretch))
+        arrays |= {f"{stretch[0].signature}.{stretch[0].first}.{name}": array for name, array in fields.items()}
+    return arrays
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
-    """Raises KeyError or ValueError if `to_arrays` did not make them."""
+    """Raises KeyError, TypeError or ValueError if `to_arrays` did not make them."""
     pieces = []
     for stem in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
         signature, first = stem.split(".")
-        records = Records(*(arrays[f"{stem}.{name}"] for name in Records._fields))
-        if (records.features.ndim, records.by_type.ndim) != (3, 2) or any(part.dtype != float for part in records):
+        short_windows = arrays.get(f"{stem}.short_windows", np.empty((0, 0, 0)))
+        records = Records(arrays[f"{stem}.features"], arrays[f"{stem}.by_type"], short_windows)
+        if [part.ndim for part in records] != [3, 2, 3] or any(part.dtype != float for part in records):
             raise ValueError(f"{stem} does not hold records")
-        pieces.append(Piece(signature, int(first), records))
+        pieces.append(Piece(signature, int(first), records, float(arrays.get(f"{stem}.seconds", 0.0))))
     return pieces

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from rbjax.engines import count_model
@@ -17,7 +16,6 @@ from rbjax.problems.model import Problem
 
 MAX_ENTRIES = 10**8
 _MANY = 2.0**40  # Arms: so many that rounding to whole ones is lost in the last digits.
-_retag = jax.jit(lambda rule, counts: jax.vmap(rule.retag, in_axes=(1, None), out_axes=1)(counts, _MANY))
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,7 @@ def flows(setup: Setup, starts: np.ndarray) -> Iterator[np.ndarray]:
     )
     while True:
         if rule.retags:
-            with jax.enable_x64(True):
-                classes = np.asarray(_retag(rule, np.round(classes * _MANY))) / _MANY
+            classes = count_model.retagged(rule, np.round(classes * _MANY), _MANY) / _MANY
         groups = asking @ (classes / classes.sum(axis=0))
         share, size = ranking.fill(groups, 1, limits)
         classes = count_model.as_rows(groups, groups * np.divide(share, size, out=0 * size, where=size > 0))

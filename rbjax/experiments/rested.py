@@ -10,6 +10,7 @@ from jax import lax
 from numpy.typing import ArrayLike
 
 from rbjax import indices
+from rbjax.engines import programs
 from rbjax.errors import InputError, real_number
 from rbjax.experiments.estimates import Estimate, estimate
 from rbjax.experiments.settings import Settings
@@ -52,18 +53,14 @@ def simulate_rested(
     table = alias.alias_table(validation.distributions("transitions", validation.numeric("transitions", transitions)))
     count, steps = settings.replications or 1, math.ceil(math.log(_NEGLIGIBLE) / math.log(discount))
     size = min(count, max(1, _ARMS_AT_ONCE // len(r)))
-    with jax.enable_x64(True):
-        batches = (
-            replication_keys(settings.seed, len(r), np.arange(done, done + size)) for done in range(0, count, size)
-        )
-        totals = np.hstack([_play(np.stack([gittins, r]), keys, table, r, first, discount, steps) for keys in batches])[
-            :, :count
-        ]
+    batches = (replication_keys(settings.seed, len(r), np.arange(done, done + size)) for done in range(0, count, size))
+    scores = np.stack([gittins, r])
+    totals = np.hstack([programs.run(_play, scores, keys, table, r, first, discount, steps) for keys in batches])
+    totals = totals[:, :count]
     floor = _NEGLIGIBLE * np.abs(r).max() / (1 - discount)
     return RestedComparison(*(estimate(values, floor=floor) for values in (*totals, totals[0] - totals[1])))
 
 
-@jax.jit
 def _play(
     scores: jax.Array,
     keys: jax.Array,

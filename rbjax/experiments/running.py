@@ -17,6 +17,7 @@ from rbjax.errors import InputError, ResultWarning
 from rbjax.experiments import cells, cluster, fits, grid, store
 from rbjax.experiments.estimates import estimate
 from rbjax.experiments.grid import Cell
+from rbjax.experiments.lengths import first_run
 from rbjax.experiments.progress import progress_bar
 from rbjax.experiments.results import Result, environment
 from rbjax.experiments.runner import Runner, Timing
@@ -25,6 +26,7 @@ from rbjax.experiments.settings import Settings
 from rbjax.experiments.signature import identity
 from rbjax.experiments.studies import Study, empty_row
 from rbjax.policies import names
+from rbjax.policies.interface import built_in_key
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import Relaxation, relax
 
@@ -84,10 +86,13 @@ def study(
     table = grid.cells(
         grid.with_budgets(labelled, budget_fractions), grid.labelled_policies(policies, unvisited=unvisited), arms
     )
+    grid.require_one_meaning(settings.start, table)
     provenance, outcomes = _provenance(table, settings), dict[Cell, _Outcome]()
     min_arms = fits.checked_min_arms(min_arms)  # Before the work, not after.
     fingerprints = {label: problem.fingerprint for label, problem in labelled.items()}
-    saving = store.writing(out, fingerprints) if out is not None and cluster.leads() else contextlib.nullcontext()
+    variants = {cell.problem.fingerprint for cell in table}
+    saves = out is not None and cluster.leads()
+    saving = store.writing(out, fingerprints, variants) if saves and out is not None else contextlib.nullcontext()
     with saving as saved, progress_bar(progress if cluster.leads() else False) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, saved)
         for group in _groups(table):
@@ -97,6 +102,7 @@ def study(
             outcomes |= _measure(group, settings, runner)
         result = _assemble(table, outcomes, provenance, paired=True)
         if saved:
+            _keep_earlier_times(result, saved.earlier)
             saved.save(result)
             result.export(saved.folder, min_arms)
     _warn(result.notes())
@@ -111,8 +117,22 @@ class _Outcome:
     floor: float = 0.0
 
 
+def _keep_earlier_times(result: Study, earlier: Study) -> None:
+    """A row that reuses all of an earlier row's replications took at least as long as that did."""
+    before = {
+        (row["problem"], row["policy"], row["arms"]): (row.get("run_seconds"), rewards)
+        for row, rewards in zip(earlier.rows, earlier.rewards, strict=True)
+    }
+    for row, rewards in zip(result.rows, result.rewards, strict=True):
+        seconds, reused = before.get((row["problem"], row["policy"], row["arms"]), (None, rewards))
+        if isinstance(seconds, float) and len(rewards) and np.array_equal(rewards[: len(reused)], reused):
+            row["run_seconds"] = max(row["run_seconds"], seconds)
+
+
 def _reused(setup: Setup) -> Setup:
     """The last setup if it is the same, so that a loop over N or seeds builds its tables once."""
+    if not built_in_key(setup.controller):
+        return setup  # Its code may have changed, so it is traced again.
     key = (identity(setup), setup.problem.name)
     setup = _last_setup.get(key, setup)
     _last_setup.clear()
@@ -136,15 +156,15 @@ def _measure(group: list[Cell], settings: Settings, runner: Runner) -> dict[Cell
     for cell in group:
         try:
             problem = cell.problem.first(cell.arms)
-            bounds[cell] = relax(cell.problem.as_simulated(cell.arms))
             relax(problem)  # Solved before the clock starts.
             began = time.perf_counter()
             key = (cell.problem_label, problem.types)
             if key not in setups or setups[key].start.states is not None:
                 setups[key] = _reused(cell.setup(settings.start))
-            run = cells.first_run(setups[key], cell.arms, settings)
-            measuring[cell] = cells.measure(run, bounds[cell].upper_bound, settings)
+            run = first_run(setups[key], cell.arms, settings)
             timings[cell] = Timing(time.perf_counter() - began)
+            bounds[cell] = run.setup.bound(cell.arms)
+            measuring[cell] = cells.measure(run, bounds[cell].upper_bound, settings)
         except InputError as error:
             outcomes[cell] = _Outcome(error=error)
     for cell, measured in runner.drive(measuring, timings).items():
@@ -167,10 +187,10 @@ def _result(cell: Cell, measured: cells.Measurement, bound: Relaxation, timing: 
         reward=samples.reward,
         gap=measured.gap,
         plain_reward=samples.plain_reward,
-        convergence=measured.convergence,
+        convergence=measured.verdict.convergence,
         precision=measured.precision,
-        reward_range=measured.reward_range,
-        rewards_by_start=measured.rewards_by_start,
+        reward_range=measured.verdict.reward_range,
+        rewards_by_start=measured.verdict.rewards_by_start,
         budgets=(cell.problem.budgets(cell.arms) / cell.arms).tolist(),
         budget_use=samples.budget_use(),
         prices=bound.prices.tolist(),
@@ -183,7 +203,7 @@ def _result(cell: Cell, measured: cells.Measurement, bound: Relaxation, timing: 
         seed=samples.run.seed,
         compile_seconds=timing.compile_seconds,
         run_seconds=timing.run_seconds,
-        warnings=measured.warnings,
+        warnings=[*filter(None, [cell.problem.note]), *measured.warnings],
         rewards=samples.rewards.copy(),
     )
 

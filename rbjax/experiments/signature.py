@@ -2,15 +2,15 @@
 
 import hashlib
 import re
-from dataclasses import replace
+from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
 
-from rbjax.engines import dynamics
-from rbjax.engines.jobs import Run, Setup, same_from_any_start
-from rbjax.engines.limits import cost_table
-from rbjax.sampling.bits import LANES
+from rbjax.engines import per_arm
+from rbjax.engines.jobs import Run, Setup, features, same_from_any_start
+from rbjax.policies.interface import built_in_key, is_random_key
 from rbjax.sampling.streams import GENERATOR
 
 # Raise this with any change to what a seed gives. Saved results still open, but are not extended.
@@ -18,43 +18,60 @@ STREAMS_VERSION = 1
 
 
 def signature(run: Run) -> str:
-    parts = (GENERATOR, STREAMS_VERSION, identity(run.setup), run.arms, run.engine, run.seed, run.burn_in, run.steps)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    """A hash of all that is known to decide a run's replications. If the run `is_opaque`, that is not all."""
+    problem, controller, start = identity(run.setup)
+    if not built_in_key(run.setup.controller):
+        controller += per_arm.code_of(run).digest
+    if run.setup.derived(features).is_banded:
+        problem += " in bands"  # The first release lost the ordinary rewards of such a problem.
+    parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine, run.seed)
+    return hashlib.sha256(repr((*parts, run.burn_in, run.steps)).encode()).hexdigest()[:32]
+
+
+def is_opaque(run: Run) -> bool:
+    """Whether the run's controller calls out to code that cannot be traced, as through `jax.pure_callback`."""
+    return not built_in_key(run.setup.controller) and per_arm.code_of(run).opaque
+
+
+def with_replay(name: str, label: str, replayed: np.ndarray) -> str:
+    """The signature of an opaque run, which is also known by its policy's label and by what a replay of it gave."""
+    return _digest([replayed], repr((name, label)))[:32]
 
 
 def identity(setup: Setup) -> tuple[str, str, str]:
+    """The problem, the controller's numbers and the start. A user's controller also has its traced code."""
     return setup.problem.fingerprint, setup.derived(_controller), setup.derived(_start)
 
 
 def _start(setup: Setup) -> str:
-    return _digest([setup.start.distribution if setup.start.states is None else setup.start.states], setup.start.name)
+    start = setup.start
+    if start.states is not None:
+        return _digest([start.states], start.name)
+    is_users = start.name == "given distribution"
+    return _digest([start.distribution if is_users else _rounded(start.distribution)], start.name)
 
 
 @same_from_any_start
 def _controller(setup: Setup) -> str:
-    """Built-in rules are known by name and numbers. Users' rules are also known by their traced code."""
     controller = setup.controller
-    static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
-    if type(controller).__module__.startswith("rbjax."):
-        return _digest(jax.tree.leaves(controller), f"{type(controller).__name__}{static}")
-
-    def first_step(controller: dynamics.Controller, states: jax.Array, step: dynamics.Step) -> object:
-        return dynamics.decide(controller, dynamics.remember(controller, states, step), states, step)
-
-    width = max(LANES, setup.problem.types)
-    step = dynamics.blank_step(
-        setup.problem, width if setup.problem.population != "individuals" else setup.problem.types, width, 64
-    )
-    step = replace(step, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(setup.problem, width))
-    with jax.enable_x64(True):
-        code = jax.jit(first_step).lower(controller, np.zeros(width, np.int32), dynamics.at(step, 1)).as_text()
-    return _digest(jax.tree.leaves(controller), re.sub(r"loc\(.*", "", code))
+    leaves = jax.tree.leaves(controller)
+    if key := built_in_key(controller):
+        static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
+        return _digest(map(_rounded, leaves), f"{key}{static}")
+    arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in leaves]
+    # The structure holds the static fields. Addresses in it would differ from one process to the next.
+    structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure(controller)))
+    return _digest([*arrays, _rounded(setup.single_arm_policy)], structure)
 
 
-def _digest(arrays: list, text: str) -> str:
+def _rounded(values: Any) -> np.ndarray:
+    """Probabilities in single precision, because the LP's last bits differ between machines."""
+    array = np.asarray(values)
+    return array.astype(np.float32) if array.dtype == float and np.abs(array).max(initial=0) <= 1 else array
+
+
+def _digest(arrays: Iterable[Any], text: str) -> str:
     digest = hashlib.sha256(text.encode())
     for array in map(np.asarray, arrays):
-        # Single precision, because the LP's last bits differ between machines.
-        rounded = array.astype(np.float32) if array.dtype == float and np.abs(array).max(initial=0) <= 1 else array
-        digest.update(repr(array.shape).encode() + rounded.tobytes())
+        digest.update(repr(array.shape).encode() + array.tobytes())
     return digest.hexdigest()

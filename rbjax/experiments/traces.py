@@ -10,13 +10,13 @@ from jax import lax
 
 from rbjax.engines import dynamics
 from rbjax.engines.environment import Environment, State
+from rbjax.engines.tracing import traced_code
 from rbjax.errors import InputError, whole_number
 from rbjax.experiments import agent, grid
 from rbjax.experiments.settings import MAX_STEPS
 from rbjax.policies.interface import Controller
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import relax
 from rbjax.sampling.alias import alias_table
 
 MAX_FRAMES = 10_000
@@ -77,12 +77,13 @@ def trace(
         environment = Environment(setup.problem, arms, "stationary" if start is None else start)
         costs = setup.problem.c.reshape(len(setup.problem.c), -1).T
         constants = worker.put((environment, setup.controller, alias_table(setup.single_arm_policy), costs))
-        held = worker.call(_begin, *constants[:2], keys)
+        code = traced_code(setup.controller, setup.problem, arms, arms).program_key
+        held = worker.call(_begin, *constants[:2], keys, code=code)
         for length in np.diff(edges):
             totals: Any = 0
             for done in range(0, length, longest):
                 held, more, (fault, when) = worker.call(
-                    _watch, held, *constants, min(longest, int(length) - done), bands=bands
+                    _watch, held, *constants, min(longest, int(length) - done), bands=bands, code=code
                 )
                 if fault:
                     raise InputError(
@@ -98,7 +99,7 @@ def trace(
         policy=cell.policy_label,
         arms=arms,
         steps=steps,
-        upper_bound=relax(cell.problem.as_simulated(arms)).upper_bound,
+        upper_bound=setup.bound(arms).upper_bound,
         times=edges[:-1],
         histogram=counts.sum(axis=-1),
         following=counts[..., 1],

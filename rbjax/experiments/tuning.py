@@ -15,8 +15,9 @@ from rbjax import storage
 from rbjax.engines.hardware import Hardware
 from rbjax.engines.jobs import Job, Run, Setup
 from rbjax.errors import real_number, whole_number
-from rbjax.experiments import cells, grid
+from rbjax.experiments import grid
 from rbjax.experiments.estimates import estimate
+from rbjax.experiments.lengths import first_run
 from rbjax.experiments.progress import progress_bar
 from rbjax.experiments.results import Result
 from rbjax.experiments.runner import Runner
@@ -78,7 +79,7 @@ def tune(
     iterations, seed = whole_number("iterations", iterations, 1, 10**6), Settings.of({"seed": seed}).seed
     cell = grid.single(problem, ID(unvisited=unvisited, single_arm_policy=single_arm_policy), arms)
     setup, hardware = cell.setup(None), Hardware.local()
-    run, count = (cells.first_run(setup, cell.arms, Settings(engine="per_arm")), max(4, _ARMS_PER_RUN // cell.arms))
+    run, count = (first_run(setup, cell.arms, Settings(engine="per_arm")), max(4, _ARMS_PER_RUN // cell.arms))
     start = policy = setup.single_arm_policy
     seeds = np.random.default_rng([seed, cell.arms])
     optimiser = optax.adam(optax.cosine_decay_schedule(real_number("learning_rate", learning_rate, 0, 1), iterations))
@@ -93,7 +94,7 @@ def tune(
         for _ in range(iterations):
             chosen = [places[i] for i in seeds.permutation(len(places))[:_SLOPES_PER_STEP]]
             gradient = slopes(policy, [(*place[:2], place[2] + 1) for place in chosen], rewards).mean(axis=-1)
-            update, moments = optimiser.update(_single(-gradient / (np.abs(problem.r).max() or 1)), moments)
+            update, moments = optimiser.update(_single(-gradient / (problem.reward_size or 1)), moments)
             policy = _projected(policy + np.asarray(update))
             bar.advance(1)
         gain = estimate(np.subtract(*rewards([policy, start], _VALIDATION * count)))

@@ -1,24 +1,23 @@
 """Whittle, Gittins and LP indices of finite chains. All are on the scale of one step's reward."""
 
-import decimal
 from dataclasses import dataclass
-from decimal import Decimal
-from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, real_number
-from rbjax.indices.sweep import Sweep, sweep
-from rbjax.problems import validation
+from rbjax.indices import precise
+from rbjax.indices.sweep import Tolerances, sweep
+from rbjax.problems import layout, validation
+from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
 from rbjax.relaxation.bellman import PolicyIteration, expected
 from rbjax.relaxation.chains import generator, recurrent_classes
 from rbjax.relaxation.solution import relax
 
-MAX_PRECISE_STATES = 250
-_DIGITS, _ALMOST_ONE, _DIVERGED = 130, Decimal("1e-30"), 1e22
 _ENTRIES_AT_ONCE = 2**18
+_FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
+_LARGEST_INVERSE = 1e8  # Past this, solving in floats leaves fewer than eight digits.
 
 
 @dataclass(frozen=True)
@@ -34,22 +33,23 @@ class Indices:
     message: str = ""
 
 
-def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0) -> Indices:
+def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *, axes: str | None = None) -> Indices:
     """Whittle indices of arms with `transitions` [..., S, 2, S] and `rewards` [..., S, 2].
 
     `discount` = 1 is the average reward. Where that leaves an index undetermined, as for a multichain arm,
-    the value is the limit as the discount tends to 1, which may be infinite.
+    the value is the limit as the discount tends to 1, which may be infinite. With `axes="ass"`, `transitions` is
+    [..., 2, S, S]. Arms with two states need `axes`, unless the array is a problem's own.
     """
     discount = real_number("discount", discount, 0, 1, ends="(]")
     P = validation.numeric("transitions", transitions)
     batch = P.shape[:-3]
-    P = validation.transition_array(
-        P.reshape(-1, *P.shape[-3:]) if batch and P.size else P, typed=bool(batch), actions=2
-    )
-    r = validation.shaped("rewards", rewards, (*batch, P.shape[1], 2), "[..., S, 2]").reshape(len(P), -1, 2)
+    axes = "sas" if axes is None and layout.is_settled(transitions) else axes
+    arms = P.reshape(-1, *P.shape[-3:]) if batch and P.size else P
+    P = layout.transition_array(arms, axes, typed=bool(batch), actions=2)
+    r = validation.shaped("rewards", rewards, (*batch, P.shape[1], 2), "[..., S, 2]").reshape(len(P), -1)
     # Indices do not change when a constant is added to all rewards, and they scale with them.
-    r = r - r[:, :1, :1]
-    scale = np.abs(r).max(axis=(1, 2))[:, None]
+    r = (r - np.take_along_axis(r, np.abs(r).argmin(axis=1)[:, None], axis=1)).reshape(len(P), -1, 2)
+    scale = ordinary_size(r, (1, 2))[:, None]
     size = max(1, _ENTRIES_AT_ONCE // P[0].size)
     parts = [_solve(P[i : i + size], r[i : i + size], scale[i : i + size], discount) for i in range(0, len(P), size)]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
@@ -70,7 +70,7 @@ def gittins(transitions: ArrayLike, rewards: ArrayLike, discount: float) -> Indi
         raise InputError(f"transitions has shape {list(P.shape)}, but a chain's layout is [..., S, S].")
     P, r = (validation.distributions("transitions", P), validation.shaped("rewards", rewards, P.shape[:-1], "[..., S]"))
     still = np.broadcast_to(np.eye(P.shape[-1]), P.shape)
-    return whittle(np.stack([still, P], axis=-2), np.stack([0 * r, r], axis=-1), discount)
+    return whittle(np.stack([still, P], axis=-2), np.stack([0 * r, r], axis=-1), discount, axes="sas")
 
 
 def lp(problem: Problem) -> Indices:
@@ -82,64 +82,55 @@ def lp(problem: Problem) -> Indices:
     gains, values = solver.solve(problem.r - solution.prices[0] * problem.c[0])
     change = np.diff(problem.P, axis=2)
     scores, reach = (np.diff(problem.r)[..., 0] + expected(change, values)[..., 0], expected(change, gains)[..., 0])
-    forever = np.abs(reach) > 1e-9 * (np.abs(problem.r).max() + np.abs(gains).max())
+    forever = np.abs(reach) > 1e-9 * (problem.reward_size + np.abs(gains))
     scores = np.where(forever, np.copysign(np.inf, reach), scores)
     message = "An infinite index marks a state whose action changes the long-run reward for ever."
     return Indices(problem.as_given(scores), message=message if forever.any() else "")
 
 
 def _solve(P: np.ndarray, r: np.ndarray, scale: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:
-    states, scale = P.shape[1], np.where(scale > 0, scale, 1)
-    # Adding a column of ones leaves X as it is, since P₁ − P₀ sends constants to zero, and allows β = 1.
-    matrix = -discount * generator(P[:, :, 1])
-    matrix[:, np.arange(states), np.arange(states)] += 1 - discount
-    matrix[:, :, 0] += 1
-    multichain = np.zeros(len(P), bool)
-    if discount == 1:
-        multichain = (recurrent_classes(P[:, :, 1]) == np.arange(states)).sum(axis=1) > 1
-        matrix[multichain] = np.eye(states)
-    try:
-        X = np.linalg.solve(matrix.swapaxes(1, 2), discount * (P[:, :, 1] - P[:, :, 0]).swapaxes(1, 2)).swapaxes(1, 2)
-    except np.linalg.LinAlgError:
-        X, multichain = np.zeros_like(matrix), np.ones(len(P), bool)
+    """The indices and the breaking state of each arm: in floats, and again in high precision where those fall short."""
+    scale = np.where(scale > 0, scale, 1)
+    X, ill_conditioned = _first_sensitivities(P, discount)
     with np.errstate(all="ignore"):
-        values, breaking, doubtful = sweep(np.ascontiguousarray(X), r / scale[..., None], 1e-9, 1e-11, 1e-6)
-    for arm in np.flatnonzero(doubtful | multichain):
-        if states <= MAX_PRECISE_STATES:
-            precise = _in_high_precision(P[arm], r[arm], scale[arm, 0], discount)
-            values[arm], breaking[arm] = precise.values[0].astype(float), precise.breaking[0]
-            values[arm] = np.where(np.abs(values[arm]) > _DIVERGED, np.copysign(np.inf, values[arm]), values[arm])
-            values[arm][np.abs(values[arm]) < 1 / _DIVERGED] = 0
+        values, breaking, doubtful, swamped = sweep(X, r / scale[..., None], _FLOAT_TOLERANCES)
+    for arm in np.flatnonzero(doubtful | ill_conditioned):
+        rewards = r[arm] / scale[arm]
+        if precise.is_affordable(P[arm], rewards):
+            values[arm], breaking[arm] = precise.indices(P[arm], r[arm], scale[arm, 0], discount)
+        elif swamped[arm]:
+            raise InputError(
+                f"This arm's rewards range from {scale[arm, 0]:.1e} to {np.abs(r[arm]).max():.1e} in size, which needs "
+                f"more precision than its {len(rewards):,} states allow. Make the largest rewards smaller."
+            )
         elif discount > 1 - 1e-6 or (breaking[arm] < 0 and np.isnan(values[arm]).any()):
             raise InputError(
                 f"This arm is multichain or nearly so, which at a discount of {discount:.12g} needs high precision. "
-                f"That takes up to {MAX_PRECISE_STATES} states, and it has {states:,}. Use a discount such as 0.9999."
+                f"That takes up to {precise.MAX_STATES} states (fewer if some probabilities are tiny), and it has "
+                f"{len(rewards):,}. Use a discount such as 0.9999."
             )
     return values * scale, breaking
 
 
-def _in_high_precision(P: np.ndarray, r: np.ndarray, scale: float, discount: float) -> Sweep:
-    with decimal.localcontext(prec=_DIGITS):
-        beta = 1 - _ALMOST_ONE if discount == 1 else Decimal(repr(discount))
-        P, r = (np.vectorize(_as_meant, [object])(array) for array in (P, r))
-        P = beta * P / P.sum(axis=-1, keepdims=True)
-        # Elimination by columns. It needs no pivoting, because I − βP is diagonally dominant.
-        both = np.vstack([np.eye(len(P), dtype=int) - P[:, 1], P[:, 1] - P[:, 0]])
-        for state in range(len(P)):
-            column = both[:, state] / both[state, state]
-            used, others = np.flatnonzero(column), np.flatnonzero(both[state])
-            both[np.ix_(used, others)] -= np.outer(column[used], both[state, others])
-            both[:, state] = column
-        noise = Decimal("1e-60")
-        return sweep(both[None, len(P) :], r[None] / Decimal(scale), Decimal("1e-20"), noise, noise)
-
-
-def _as_meant(number: float) -> Decimal:
-    """1/3 for the float nearest to it: near β = 1, rounding alone would decide between equal gains."""
-    simple = Fraction(number).limit_denominator(10**6)
-    if abs(float(simple) - number) <= 2e-15 * abs(number):
-        return Decimal(simple.numerator) / simple.denominator
-    return Decimal(repr(float(number)))
+def _first_sensitivities(P: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:
+    """X = β(P₁ − P₀)(I − βP₁)⁻¹, and for each arm whether that inverse is too large, or missing, for floats."""
+    count, states = P.shape[:2]
+    # Adding a column of ones leaves X as it is, since P₁ − P₀ sends constants to zero, and allows β = 1.
+    matrix = -discount * generator(P[:, :, 1])
+    matrix[:, np.arange(states), np.arange(states)] += 1 - discount
+    matrix[:, :, 0] += 1
+    multichain = np.zeros(count, bool)
+    if discount == 1:
+        multichain = (recurrent_classes(P[:, :, 1]) == np.arange(states)).sum(axis=1) > 1
+        matrix[multichain] = np.eye(states)
+    # X itself can be small although the inverse is huge, so an arbitrary row goes along to show the inverse's size.
+    probe = np.broadcast_to(np.sin(np.arange(1.0, states + 1) ** 2) / np.sqrt(states), (count, 1, states))
+    rows = np.concatenate([discount * (P[:, :, 1] - P[:, :, 0]), probe], axis=1)
+    try:
+        solved = np.linalg.solve(matrix.swapaxes(1, 2), rows.swapaxes(1, 2)).swapaxes(1, 2)
+    except np.linalg.LinAlgError:
+        return np.zeros_like(matrix), np.ones(count, bool)
+    return np.ascontiguousarray(solved[:, :-1]), multichain | ~(np.abs(solved[:, -1]).max(axis=1) < _LARGEST_INVERSE)
 
 
 def _explain(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...]) -> str:

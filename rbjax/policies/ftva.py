@@ -37,6 +37,8 @@ class FTVA(Following):
 class TwinRule(RankedRule):
     """The last row of `twin_moves` draws from μ."""
 
+    saved_as = "TwinRule"
+
     mu: np.ndarray
     twin_moves: np.ndarray
 

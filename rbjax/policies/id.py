@@ -2,7 +2,8 @@
 
 Each arm draws an ideal action from the single-arm policy. The longest prefix of the order whose ideal
 actions fit every limit takes them. The rest take action 0, or action 1 if too many wanted to be passive.
-Hong, Xie, Chen and Wang, arXiv 2402.05689; with K budgets, Zhang, Hong and Wang, arXiv 2502.06072.
+Hong, Xie, Chen and Wang, arXiv 2402.05689; with K budgets, Zhang, Hong and Wang, arXiv 2502.06072. The
+latter reassign the IDs by intervals. Here they are shuffled, as in the blog post of Hong et al.
 """
 
 from dataclasses import dataclass, field
@@ -54,6 +55,8 @@ class _PrefixRule(Controller):
 
 
 class IdRule(_PrefixRule):
+    saved_as = "IdRule"
+
     shuffle: bool = field(metadata={"static": True})
 
     def init(self, states: jax.Array, step: Step) -> Any:
@@ -88,6 +91,8 @@ def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax
 
 
 class RandomOrderRule(_PrefixRule):
+    saved_as = "RandomOrderRule"
+
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         """Reveals only as much of the order as it takes: coin flips halve the arms still undecided."""
         ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)

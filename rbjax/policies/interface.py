@@ -1,7 +1,7 @@
 """The policy interface. A `Policy` holds options; building it for a problem gives a `Controller`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import Field, FrozenInstanceError, dataclass, field
 from typing import Any, ClassVar, dataclass_transform
 
 import jax
@@ -31,7 +31,15 @@ class Controller(Policy):
     feasible_by_construction: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
         jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+        # Put back what was written, so that a @dataclass(frozen=True) on the subclass finds the class as it expects.
+        del cls.__setattr__, cls.__delattr__
+        for name, value in declared.items():
+            setattr(cls, name, value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"A controller cannot change, so {name} cannot be set. Keep it in the memory.")
 
     def build(self, problem: Problem) -> "Controller":
         return self
@@ -53,6 +61,19 @@ class Controller(Policy):
         return jnp.arange(step.width, dtype=jnp.int32)
 
 
+def built_in_key(controller: Controller) -> str | None:
+    """The name under which a built-in controller's work is saved. A user's has none, even if it is a subclass.
+
+    Each built-in class states it as `saved_as`. It never changes, whatever becomes of the class's own name.
+    """
+    return vars(type(controller)).get("saved_as")
+
+
+def is_random_key(value: object) -> bool:
+    """Whether `value` is an array of `jax.random` keys, which NumPy cannot hold."""
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def build(policy: Policy, problem: Problem) -> Controller:
     """`policy.build`, checked."""
     name = type(policy).__name__
@@ -61,7 +82,7 @@ def build(policy: Policy, problem: Problem) -> Controller:
     if not isinstance(controller, Controller):
         raise InputError(f"{name}.build must return a Controller, but returned {controller!r:.60}.")
     for leaf in jax.tree.leaves(controller):
-        if np.asarray(leaf).dtype.kind not in "biuf":
+        if not is_random_key(leaf) and np.asarray(leaf).dtype.kind not in "biuf":
             raise InputError(
                 f"{type(controller).__name__} has a field that holds {leaf!r:.60}, which is not a number or an "
                 'array. Declare it with dataclasses.field(metadata={"static": True}).'

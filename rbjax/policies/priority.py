@@ -15,11 +15,14 @@ from rbjax.policies.interface import Controller, Policy, require_bandit
 from rbjax.policies.ranked import RankedRule
 from rbjax.problems import validation
 from rbjax.problems.model import Problem
+from rbjax.relaxation.bellman import expected
 
 _ROUNDING = 1e-11
 
 
 class PriorityRule(RankedRule):
+    saved_as = "PriorityRule"
+
     def followed(self) -> None:
         return None
 
@@ -92,7 +95,7 @@ class Whittle(Scoring):
         real_number("discount", self.discount, 0, 1, ends="(]")
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        result = indices.whittle(problem.transitions, problem.rewards, discount=self.discount)
+        result = indices.whittle(problem.transitions, problem.rewards, self.discount, axes="sas")
         if not np.all(result.indexable):
             raise InputError(
                 f"{problem.name} has no Whittle index. {result.message} Use lp_index, which always exists."
@@ -102,10 +105,15 @@ class Whittle(Scoring):
 
 @dataclass(frozen=True)
 class Myopic(Scoring):
-    """By the immediate gain r(s, 1) − r(s, 0)."""
+    """By the immediate gain r(s, 1) − r(s, 0).
+
+    Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward.
+    """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        return without_rounding(problem.rewards[..., 1] - problem.rewards[..., 0], problem)
+        now = without_rounding(problem.r[..., 1] - problem.r[..., 0], problem)
+        next_step = expected(np.diff(problem.P, axis=2), problem.r[..., 0])[..., 0]
+        return problem.as_given(without_rounding(np.where(now.any(axis=1, keepdims=True), now, next_step), problem))
 
 
 @dataclass(frozen=True)
@@ -119,8 +127,8 @@ class UniformRandom(Scoring):
 def without_rounding(scores: np.ndarray, problem: Problem) -> np.ndarray:
     """Makes scores equal, or zero, where only rounding sets them apart."""
     levels, places = np.unique(np.append(scores, 0.0), return_inverse=True)
-    # The median, because one prohibitive penalty must not blur all the other scores.
-    paid = np.abs(problem.r[problem.r != 0])
+    # The median of the ordinary rewards, because prohibitive penalties must not blur all the other scores.
+    paid = np.abs(problem.r[(problem.r != 0) & (np.abs(problem.r) <= problem.reward_size)])
     scale = (np.median(paid) if len(paid) else 0) + np.minimum(np.abs(levels[1:]), np.abs(levels[:-1]))
     apart = np.r_[True, np.diff(levels) > _ROUNDING * scale]
     cluster = np.cumsum(apart) - 1

@@ -26,6 +26,7 @@ from rbjax.sampling.fusion import lookup, stage
 class RankedRule(Controller):
     """`policy` [M, S, 2] gives the ideal actions. A higher `merit` [M·S] is activated sooner."""
 
+    saved_as = "RankedRule"
     feasible_by_construction = True
     retags: ClassVar[bool] = False
 

@@ -50,6 +50,7 @@ class SetExpansionLPIndex(SetExpansion):
 
 
 class FocusRule(RankedRule):
+    saved_as = "FocusRule"
     retags = True
 
     mu: np.ndarray

@@ -81,4 +81,4 @@ def _reset(size: int) -> np.ndarray:
 def _bandit(
     name: str, passive: np.ndarray, active: np.ndarray, rest: np.ndarray, work: np.ndarray, alpha: float
 ) -> RestlessBandit:
-    return RestlessBandit(np.stack([passive, active], 1), np.stack([rest, work], 1), alpha, name=name)
+    return RestlessBandit(np.stack([passive, active], 1), np.stack([rest, work], 1), alpha, axes="sas", name=name)

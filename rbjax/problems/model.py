@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, choose, real_number
-from rbjax.problems import validation
+from rbjax.problems import layout, validation
+from rbjax.problems.magnitudes import ordinary_size
 
 CONSTRAINTS = ("at_most", "exactly")
 POPULATIONS = ("types", "individuals")
@@ -33,6 +34,10 @@ class Problem:
     constraint: str
     population: str | None
     name: str
+    # Set only where the start decides which closed classes the arms can reach: [M, S].
+    start_distribution: np.ndarray | None = None
+    # How an ambiguous file was read. Every result of the problem repeats it.
+    note: str | None = None
 
     def _set(self, **values: Any) -> None:
         for value in values.values():
@@ -44,11 +49,17 @@ class Problem:
         raise AttributeError(f"Problems are immutable, so {name} cannot be set. Make a new problem.")
 
     def _set_arms(
-        self, transitions: object, rewards: object, population: object, fractions: object, actions: int | None
+        self,
+        transitions: object,
+        rewards: object,
+        population: object,
+        fractions: object,
+        actions: int | None,
+        axes: object,
     ) -> None:
         typed = population is not None
         self._set(population=choose("population", population, POPULATIONS) if typed else None)
-        self._set(P=validation.transition_array(transitions, typed=typed, actions=actions))
+        self._set(P=layout.transition_array(transitions, axes, typed=typed, actions=actions))
         shape = self.P.shape[:3]
         r = validation.shaped("rewards", rewards, shape[not typed :], f"[{'M, ' * typed}S, A]")
         shares = np.full(self.types, 1 / self.types)
@@ -61,7 +72,8 @@ class Problem:
 
     def _with(self, **values: Any) -> Self:
         changed = copy.copy(self)
-        vars(changed).pop("fingerprint", None)
+        for derived in ("fingerprint", "reward_size"):
+            vars(changed).pop(derived, None)
         changed._set(**values)
         return changed
 
@@ -95,12 +107,31 @@ class Problem:
         return self.actions == 2 and len(self.c) == 1 and bool((self.c == [0, 1]).all())
 
     @cached_property
+    def reward_size(self) -> float:
+        """The size of the largest reward, leaving out prohibitive penalties and the like."""
+        return float(ordinary_size(self.r))
+
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for two problems just when they are the same mathematically."""
         digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
         for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
             digest.update(np.ascontiguousarray(array).data)
+        if self.start_distribution is not None:
+            digest.update(np.ascontiguousarray(self.start_distribution).data)
         return digest.hexdigest()
+
+    def with_rewards(self, rewards: np.ndarray) -> Self:
+        """The same problem with other rewards [M, S, A]."""
+        return self._with(r=rewards)
+
+    def starting_from(self, distribution: np.ndarray) -> Self:
+        """The problem whose LP allows only what arms can reach from `distribution` [M, S]."""
+        return self._with(start_distribution=distribution)
+
+    def noting(self, note: str | None) -> Self:
+        """The same problem, with a note that its results will repeat."""
+        return self._with(note=note)
 
     def as_given(self, array: np.ndarray) -> np.ndarray:
         """Drops the leading M axis, unless the problem was stated with one."""
@@ -123,7 +154,9 @@ class Problem:
     def kinds(self, part: slice) -> Self:
         """The problem with only some kinds of arm."""
         shares = self.fractions[part] if self.population == "types" else np.ones(len(self.P[part]))
-        return self._with(P=self.P[part], r=self.r[part], c=self.c[:, part], fractions=shares / shares.sum())
+        start = None if self.start_distribution is None else self.start_distribution[part]
+        arrays = {"P": self.P[part], "r": self.r[part], "c": self.c[:, part], "start_distribution": start}
+        return self._with(**arrays, fractions=shares / shares.sum())
 
     def type_counts(self, arms: int) -> np.ndarray:
         """Whole arms of each kind, by largest remainder."""
@@ -145,7 +178,7 @@ class Problem:
 
     def to_dict(self) -> dict[str, Any]:
         """The keys and values of the problem's file."""
-        data: dict[str, Any] = {"transitions": self.transitions, "rewards": self.rewards}
+        data: dict[str, Any] = {"axes": "sas", "transitions": self.transitions, "rewards": self.rewards}
         if self.population:
             data["population"] = self.population
         if self.population == "types":
@@ -175,7 +208,8 @@ class Problem:
 class RestlessBandit(Problem):
     """Arms with a passive action 0 and an active action 1, of which ⌊αN⌋ may be active at a step.
 
-    `transitions[s][a][s']` and `rewards[s][a]` take a leading M axis when `population` is given.
+    `transitions[s][a][s']` and `rewards[s][a]` take a leading M axis when `population` is given. With
+    `axes="ass"`, `transitions` is one matrix for each action instead.
     """
 
     def __init__(
@@ -187,9 +221,10 @@ class RestlessBandit(Problem):
         *,
         population: str | None = None,
         fractions: ArrayLike | None = None,
+        axes: str | None = None,
         name: str = "problem",
     ) -> None:
-        self._set_arms(transitions, rewards, population, fractions, actions=2)
+        self._set_arms(transitions, rewards, population, fractions, actions=2, axes=axes)
         self._set(c=np.broadcast_to([0.0, 1.0], (1, *self.r.shape)), name=name)
         self._set(**_budget(budget_fraction, constraint))
 
@@ -215,7 +250,7 @@ class RestlessBandit(Problem):
             raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
         if rewards is None:
             rewards = np.stack([validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1)
-        return cls(np.stack(matrices, axis=-2), rewards, **options)
+        return cls(np.stack(matrices, axis=-2), rewards, axes="sas", **options)
 
     @property
     def budget_fraction(self) -> float:
@@ -245,9 +280,10 @@ class WeaklyCoupledMDP(Problem):
         *,
         population: str | None = None,
         fractions: ArrayLike | None = None,
+        axes: str | None = None,
         name: str = "problem",
     ) -> None:
-        self._set_arms(transitions, rewards, population, fractions, actions=None)
+        self._set_arms(transitions, rewards, population, fractions, actions=None, axes=axes)
         budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
         if budgets.ndim != 1 or budgets.size == 0:
             raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")

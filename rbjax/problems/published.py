@@ -15,7 +15,7 @@ def flappy_bird(k: int = 4, m: int = 21, p: float = 0.9, alpha: float | None = N
     k = whole_number("k", k, 1, MAX_STATES - 1)
     m = whole_number("m", m, 1, MAX_STATES - k)
     transitions, rewards = flappy_arrays(k, m, [real_number("p", p, 0, 1), 0.0])
-    return RestlessBandit(transitions, rewards, k / (k + m) if alpha is None else alpha, name="flappy-bird")
+    return RestlessBandit(transitions, rewards, k / (k + m) if alpha is None else alpha, axes="sas", name="flappy-bird")
 
 
 def flappy_arrays(hard: int, easy: int, crash_by_action: list[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ def dirichlet(
 ) -> RestlessBandit:
     """Random Dirichlet transition rows (nearly sparse at a low concentration) and uniform rewards."""
     transitions, rewards, _ = _random_arms(1, states, 2, 1, seed, concentration)
-    return RestlessBandit(transitions[0], rewards[0], alpha, constraint, name="dirichlet")
+    return RestlessBandit(transitions[0], rewards[0], alpha, constraint, axes="sas", name="dirichlet")
 
 
 def typed(
@@ -37,7 +37,7 @@ def flappy_focus(k: int = 4, m: int = 21, eyes: float = 0.15, hands: float = 0.0
     effort = np.array([[0, 0.5, 1, 0.5], [0, 0, 0, 1]])
     costs = np.broadcast_to(effort[:, None], (2, *rewards.shape))
     budgets = [real_number(name, value, 0, 1) for name, value in (("eyes", eyes), ("hands", hands))]
-    return WeaklyCoupledMDP(transitions, rewards, costs, budgets, name="flappy-focus")
+    return WeaklyCoupledMDP(transitions, rewards, costs, budgets, axes="sas", name="flappy-focus")
 
 
 def _random_coupled(
@@ -46,7 +46,7 @@ def _random_coupled(
     transitions, rewards, costs = _random_arms(types, states, actions, budgets, seed, 1.0)
     rewards[..., 0] = costs[..., 0] = 0
     limits = np.full(len(costs), real_number("budget", budget, 0, 1))
-    return WeaklyCoupledMDP(transitions, rewards, costs, limits, population=population, name=name)
+    return WeaklyCoupledMDP(transitions, rewards, costs, limits, population=population, axes="sas", name=name)
 
 
 def _random_arms(

@@ -10,6 +10,8 @@ MAX_TYPES = 1_000_000
 MAX_ENTRIES = 200_000_000
 MAX_ARMS = 2_000_000_000
 MAX_MAGNITUDE = 1e100
+_FLOAT32_ROUNDING = 2.0**-22
+_LARGEST_MISS, _SHARE_OF_UNUSUAL = 0.005, 0.02
 
 
 def entry(name: str, index: ArrayLike) -> str:
@@ -56,54 +58,29 @@ def states(name: str, values: object, arms: int, count: int) -> np.ndarray:
 
 
 def distributions(name: str, array: np.ndarray) -> np.ndarray:
-    """Checks that the last axis holds probabilities, and normalises rows that are off by rounding."""
+    """Checks that the last axis holds probabilities, and normalises rows that are off by harmless rounding.
+
+    What a row lacks could belong to any of its entries. That is harmless only if it is small beside the row's chance
+    of doing something other than the usual: [0.999, 0] may mean [0.999, 0.001], and must not become [1, 0].
+    """
     reject(name, array, array < -1e-12, "A probability cannot be negative.")
     array = np.maximum(array, 0.0)
     sums = array.sum(axis=-1, keepdims=True)
     error = np.abs(sums[..., 0] - 1)
-    suspects = np.asarray(error > 1e-5)
-    wrong = error[suspects] > _rounding_allowance(array[suspects])
+    suspects = np.asarray(error > _FLOAT32_ROUNDING)
+    rows = array[suspects]
+    unusual = rows.sum(axis=-1) - rows.max(axis=-1, initial=0)
+    wrong = error[suspects] > np.minimum(_LARGEST_MISS, _SHARE_OF_UNUSUAL * unusual) + _FLOAT32_ROUNDING
     if wrong.any():
         index = tuple(np.argwhere(suspects)[wrong.argmax()])
         swapped = array.ndim > 1 and np.allclose(array.sum(axis=-2 if array.ndim == 2 else -3), 1)
         hint = " The columns do sum to 1, so the matrix is probably transposed." if swapped else ""
         raise InputError(
-            f"{entry(name, index)} sums to {sums[index][0]:.6g}, not 1. "
-            f"Correct these probabilities (rounding to three or more decimals is allowed).{hint}"
+            f"{entry(name, index)} sums to {sums[index][0]:.8g}, not 1, and scaling it to 1 could change the answer. "
+            f"Correct these probabilities, or give them with more decimals.{hint}"
         )
     # Rows that are already right stay bit for bit, so that saving and loading changes nothing.
     return np.where(np.abs(sums - 1) > 1e-14, array / sums, array)
-
-
-def transition_array(values: object, *, typed: bool, actions: int | None) -> np.ndarray:
-    """Transitions as [M, S, A, S]. `actions` is the A that the kind of problem fixes, if any."""
-    array = numeric("transitions", values)
-    layout = f"[{'M, ' * typed}S, {actions or 'A'}, S]"
-    problem = f"transitions has shape {list(array.shape)}, but the layout is {layout}"
-    if array.ndim == 4 and not typed:
-        raise InputError(f"{problem}. For M kinds of arm, set population to 'types' or 'individuals'.")
-    if array.ndim != 3 + typed or array.size == 0:
-        raise InputError(f"{problem}: transitions[s][a][s'].")
-    first, middle, last = array.shape[-3:]
-    if first != last and middle == last:
-        raise InputError(f"{problem}. It looks like [A, S, S]: swap those two axes, as in P.swapaxes(-3, -2).")
-    if first != last or middle != (actions or middle):
-        raise InputError(f"{problem}: transitions[s][a][s'].")
-    if last > MAX_STATES:
-        raise InputError(f"transitions has {last:,} states, and the limit is {MAX_STATES:,}.")
-    if typed and len(array) > MAX_TYPES:
-        raise InputError(f"transitions has {len(array):,} kinds of arm, and the limit is {MAX_TYPES:,}.")
-    return distributions("transitions", array).reshape(-1, first, middle, last)
-
-
-def _rounding_allowance(rows: np.ndarray) -> np.ndarray:
-    """How far each row's sum can be from 1 through the decimals that its entries were cut to."""
-    allowance = np.zeros_like(rows)
-    for decimals in (6, 5, 4, 3):
-        allowance[np.abs(rows - rows.round(decimals)) <= 1e-7 * rows] = 0.5 * 10.0**-decimals
-    # An entry may also have been rounded to zero.
-    unseen = allowance.min(axis=-1, initial=1.0)
-    return np.minimum((allowance * (rows > 0)).sum(axis=-1) + unseen, 0.025) + 1e-5
 
 
 def _ragged(name: str, values: object) -> str:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from rbjax.problems.magnitudes import BAND_RATIO, ordinary_size
 from rbjax.relaxation.chains import Factored
 
-_TOLERANCE = 1e-13
+_TOLERANCE, _GAIN_TOLERANCE = 1e-13, 1e-11
 
 
 class PolicyIteration:
@@ -23,7 +24,7 @@ class PolicyIteration:
         """The optimal gain and relative values, each [M, S], for `rewards` [M, S, A]."""
         count, states, _ = rewards.shape
         gains, values = np.empty((2, count, states))
-        arms = np.arange(count)
+        arms, ordinary = np.arange(count), float(ordinary_size(rewards))
         # Improvement can take one pass per state. Past that, only rounding is being chased.
         for _ in range(2 * states + 50):
             part = slice(None) if len(arms) == count else arms
@@ -33,11 +34,12 @@ class PolicyIteration:
             score = rewards[part] + expected(transitions, values[part])
             if not factored.unichain.all():
                 reach = expected(transitions, gains[part])
-                slack = 1e-11 * np.abs(gains[part]).max(axis=1)[:, None, None]
-                score[reach < reach.max(axis=-1, keepdims=True) - slack] = -np.inf
+                highest = reach.max(axis=-1)
+                slack = _GAIN_TOLERANCE * _noise_scale(gains[part], highest, ordinary)
+                score[reach < (highest - slack)[..., None]] = -np.inf
             best = score.argmax(axis=-1)
             top, held = (np.take_along_axis(score, a[..., None], -1)[..., 0] for a in (best, self.actions[part]))
-            better = top - held > _TOLERANCE * (np.abs(top) + np.abs(values[part]).max(axis=1, keepdims=True))
+            better = top - held > _TOLERANCE * (np.abs(top) + _noise_scale(values[part], top, ordinary))
             # A rise in gain must come before any rise in value, or the iteration can cycle.
             stranded = np.isinf(held)
             better &= stranded | ~stranded.any(axis=1, keepdims=True)
@@ -47,6 +49,11 @@ class PolicyIteration:
                 break
             self.factored[arms] = Factored.of(self.chosen(self.transitions, arms))
         return gains, values
+
+
+def _noise_scale(solution: np.ndarray, local: np.ndarray, ordinary: float) -> np.ndarray:
+    """[M, S]: the size of the numbers whose rounding reaches each state. A penalty elsewhere does not reach it."""
+    return np.minimum(np.abs(solution).max(axis=1, keepdims=True), BAND_RATIO * (np.abs(local) + ordinary))
 
 
 def expected(transitions: np.ndarray, values: np.ndarray) -> np.ndarray:

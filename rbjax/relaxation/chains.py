@@ -6,6 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from rbjax.problems.magnitudes import bands
+
 _LONGEST_DOUBLING = 50
 
 
@@ -89,6 +91,19 @@ class Factored:
 
     def solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gain and the relative values of `rewards` [M, S, F], each of the same shape."""
+        ordinary, *outsized = bands(rewards)
+        gain, values = self._solve(ordinary)
+        for more_gain, more_values in map(self.solve_sparse, outsized):
+            gain, values = gain + more_gain, values + more_values
+        return gain, values
+
+    def solve_sparse(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same, but exactly zero where no reward can be reached. Outsized ones would leave large errors there."""
+        reached = np.stack([_can_reach(self.chains, paid != 0) for paid in np.moveaxis(rewards, -1, 0)], axis=-1)
+        gain, values = self._solve(rewards)
+        return reached * gain, reached * values
+
+    def _solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         roots, recurrent = self.roots[..., None], (self.classes >= 0)[..., None]
         solution = self.inverse @ rewards
         if self.unichain.all():
@@ -100,7 +115,7 @@ class Factored:
 
     def limit(self) -> np.ndarray:
         """[M, S, S]: the long-run average of Pᵗ."""
-        return self.solve(np.broadcast_to(np.eye(self.chains.shape[-1]), self.chains.shape))[0]
+        return self._solve(np.broadcast_to(np.eye(self.chains.shape[-1]), self.chains.shape))[0]
 
 
 def mixing_time(chains: np.ndarray, limit: np.ndarray) -> int | None:
@@ -131,6 +146,15 @@ def mixing_time(chains: np.ndarray, limit: np.ndarray) -> int | None:
         if not mixed(further := product(power, squares[exponent]), limit).all():
             power, steps = further, steps + 2**exponent
     return steps + 1
+
+
+def _can_reach(chains: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[M, S]: whether a chain can get from each state to one of `targets` [M, S]."""
+    if not targets.any():
+        return targets
+    backwards = _graph(chains).T.tocsr()
+    distances = csgraph.dijkstra(backwards, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
+    return np.isfinite(distances).reshape(targets.shape)
 
 
 def _graph(chains: np.ndarray) -> sparse.coo_array:

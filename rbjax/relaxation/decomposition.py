@@ -17,9 +17,19 @@ _SAMPLED_FROM = 20_000
 
 
 def dual_bound(problem: Problem, solver: PolicyIteration, prices: np.ndarray) -> tuple[float, np.ndarray]:
-    """The upper bound that `prices` prove, and each arm's gains at those prices."""
+    """The upper bound that `prices` give, and each arm's gains at those prices."""
     gains, _ = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))
-    return float(problem.fractions @ gains.max(axis=1) + prices @ problem.budgets_per_arm), gains
+    start = problem.start_distribution
+    best = gains.max(axis=1) if start is None else (start * gains).sum(axis=1)
+    return float(problem.fractions @ best + prices @ problem.budgets_per_arm), gains
+
+
+def _occupancy(problem: Problem, factored: Factored, best_class: np.ndarray) -> np.ndarray:
+    """[M, S]: where the arms spend their time, from the problem's start or else in their best recurrent class."""
+    if problem.start_distribution is None:
+        return factored.stationary() * (factored.classes == best_class)
+    reached = np.einsum("ms,mst->mt", problem.start_distribution, factored.limit())
+    return np.where(factored.classes >= 0, np.maximum(reached, 0), 0)
 
 
 def _guesses(problem: Problem) -> list[np.ndarray]:
@@ -38,7 +48,7 @@ def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     def add_plan(solver: PolicyIteration, gains: np.ndarray) -> None:
         classes = solver.factored.classes
         best = np.take_along_axis(classes, np.where(classes >= 0, gains, -np.inf).argmax(axis=1)[:, None], 1)
-        mass = solver.factored.stationary() * (classes == best) * problem.fractions[:, None]
+        mass = _occupancy(problem, solver.factored, best) * problem.fractions[:, None]
         plans.append((solver.actions.astype(np.min_scalar_type(problem.actions)), best))
         totals.append(np.tensordot(mass, solver.chosen(measures), 2))
 
@@ -79,6 +89,6 @@ def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     for index in np.flatnonzero(weights):
         actions, best = plans[index]
         factored = Factored.of(np.take_along_axis(problem.P, actions[..., None, None], 2)[:, :, 0])
-        mass = weights[index] * factored.stationary() * (factored.classes == best)
+        mass = weights[index] * _occupancy(problem, factored, best)
         y += mass[..., None] * (actions[..., None] == np.arange(problem.actions))
     return y, np.where(centre == floor, 0, centre)

@@ -1,25 +1,31 @@
-"""The LP relaxation, solved and verified.
+"""The LP relaxation, solved and certified.
 
-Maximise Σ y·r over frequencies y(s, a) ≥ 0 that sum to 1, are stationary under P, and meet each
-budget on average. The value bounds the long-run reward per arm of every policy, for every N.
+Maximise Σ y·r over frequencies y(s, a) ≥ 0 that sum to 1, are stationary under P, and meet each budget on average. The
+value bounds the long-run reward per arm of every policy, for every N. If the problem has a start, y must also be
+reachable from it (the multichain LP of Hordijk and Kallenberg, 1979).
 """
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rbjax.errors import InputError, choose
+from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
-from rbjax.relaxation.bellman import PolicyIteration
-from rbjax.relaxation.chains import Factored, under
-from rbjax.relaxation.decomposition import dual_bound, solve_decomposed
+from rbjax.relaxation.certificate import Certified, certify
+from rbjax.relaxation.components import end_components
+from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import SolverFailure, solve_direct
 from rbjax.relaxation.unvisited import RULES, policy_from
 
 _DIRECT_ENTRIES = 50_000
 _ACCURATE, _ACCEPTABLE = 1e-9, 1e-6
 _REMEMBERED = 16
+_CAP_GROWTH = 1e3
+# Policy iteration cannot see which end component is better through a smaller chance than this.
+_LEAST_EXIT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ def relax(problem: Problem, *, unvisited: str = "return") -> Relaxation:
     if key not in _solutions:
         solution = _solve(problem) if unvisited == "return" else relax(problem)
         if unvisited != "return":
-            policy = policy_from(problem, solution.y.reshape(problem.r.shape), unvisited)
+            policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
             solution = replace(solution, single_arm_policy=problem.as_given(policy))
         for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
             array.flags.writeable = False
@@ -55,45 +61,61 @@ def relax(problem: Problem, *, unvisited: str = "return") -> Relaxation:
     return _solutions[key]
 
 
+def start_matters(problem: Problem) -> bool:
+    """Whether the start can decide which closed classes the arms reach, and so the bound."""
+    return bool((end_components(problem.P).counts > 1).any())
+
+
 def _solve(problem: Problem) -> Relaxation:
-    small = np.count_nonzero(problem.P) <= _DIRECT_ENTRIES
-    attempts = []
-    for method in (solve_direct, solve_decomposed) if small else (solve_decomposed,):
-        try:
-            attempts.append(verified(problem, *method(problem)))
-        except (SolverFailure, np.linalg.LinAlgError):
-            continue
-        if attempts[-1][1] <= _ACCURATE:
+    best = None
+    for attempt in _attempts(problem):
+        best = attempt if best is None or attempt.error < best.error else best
+        if best.error <= _ACCURATE:
             break
-    if not attempts or (best := min(attempts, key=lambda attempt: attempt[1]))[1] > _ACCEPTABLE:
-        raise InputError(
-            f"The LP of {problem.name} cannot be solved to six digits: its chain is nearly decomposable "
-            f"(the least positive transition probability is {problem.P[problem.P > 0].min():.1e}). "
-            "Set negligible probabilities to zero, or make them larger."
-        )
-    return best[0]
+    if best is None or best.error > _ACCEPTABLE:
+        raise _refusal(problem)
+    y, policy = problem.as_given(best.y), problem.as_given(best.policy)
+    return Relaxation(best.value, y, policy, best.prices, best.budget_use, best.duality_gap)
 
 
-def verified(problem: Problem, y: np.ndarray, prices: np.ndarray) -> tuple[Relaxation, float]:
-    """Rebuilds y from its policy's own chain, and measures the relative error against the dual bound."""
-    policy = policy_from(problem, y, "return")
-    factored = Factored.of(under(policy, problem.P))
-    class_mass = np.zeros((problem.types, problem.states + 1))
-    np.add.at(class_mass, (np.arange(problem.types)[:, None], factored.classes), y.sum(axis=-1))
-    mass = factored.stationary() * np.take_along_axis(class_mass, factored.classes, 1)
-    total = mass.sum(axis=1, keepdims=True)
-    if not total.all():
-        raise SolverFailure("the solution is not stationary")
-    y = (mass / total)[..., None] * policy
-    weighted = y * problem.fractions[:, None, None]
-    value, use = float((weighted * problem.r).sum()), np.tensordot(problem.c, weighted, 3)
-    upper, _ = dual_bound(problem, PolicyIteration(problem.P, policy.argmax(axis=-1)), prices)
-    # As a share of the budget: where that is next to nothing, a sliver of spending can buy a lot.
-    room = np.minimum(budgets := problem.budgets_per_arm, 1 - budgets if problem.constraint == "exactly" else np.inf)
-    excess = (use - budgets) / np.maximum(room, np.maximum(1e-6 * problem.c.max(axis=(1, 2, 3)), 1e-30))
-    scale = (weighted * np.abs(problem.r)).sum() + np.abs(prices) @ use + 1e-7 * np.abs(problem.r).max()
-    error = max(
-        abs(upper - value) / (scale or 1), (np.abs(excess) if problem.constraint == "exactly" else excess).max()
+def _attempts(problem: Problem) -> Iterator[Certified]:
+    """Solutions by one method after another, each with its certified error."""
+    staying, has_start = end_components(problem.P).staying, problem.start_distribution is not None
+    if has_start and ((exits := problem.P[~staying]) < _LEAST_EXIT)[exits > 0].any():
+        return
+    direct = not has_start and np.count_nonzero(problem.P) <= _DIRECT_ENTRIES
+    for relaxed in _with_capped_penalties(problem, staying):
+        for method in (solve_direct, solve_decomposed) if direct else (solve_decomposed,):
+            try:
+                yield certify(problem, relaxed, staying, *method(relaxed))
+            except (SolverFailure, np.linalg.LinAlgError):
+                continue
+
+
+def _with_capped_penalties(problem: Problem, staying: np.ndarray) -> Iterator[Problem]:
+    """The problem with its penalties cut down to sizes that a solver can weigh against the other rewards.
+
+    That can only raise the bound, and changes nothing if the best policy avoids the penalties even so. Rewards that an
+    arm cannot earn for ever do not count, so outsized ones of either sign are cut down there.
+    """
+    largest, cap = np.where(staying, -problem.r, np.abs(problem.r)).max(), _CAP_GROWTH * problem.reward_size
+    while 0 < cap < largest:
+        yield problem.with_rewards(np.clip(problem.r, -cap, np.where(staying, np.inf, cap)))
+        cap *= _CAP_GROWTH
+    yield problem
+
+
+def _refusal(problem: Problem) -> InputError:
+    failure = f"The LP of {problem.name} cannot be solved to six digits"
+    least = problem.P[problem.P > 0].min()
+    for name, values in (("rewards", problem.r), ("costs", problem.c)):
+        largest, ordinary = np.abs(values).max(), float(ordinary_size(values))
+        if largest * least > ordinary and largest > ordinary:
+            return InputError(
+                f"{failure}: its {name} range from {ordinary:.1e} to {largest:.1e} in size, and both ends matter. "
+                f"Make the largest {name} smaller."
+            )
+    return InputError(
+        f"{failure}: its chain is nearly decomposable (the least positive transition probability is {least:.1e}). "
+        "Set negligible probabilities to zero, or make them larger."
     )
-    gap = max(upper - value, 0.0)
-    return Relaxation(value, problem.as_given(y), problem.as_given(policy), prices, use, gap), float(error)

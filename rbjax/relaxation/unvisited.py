@@ -3,21 +3,42 @@
 import numpy as np
 
 from rbjax.problems.model import Problem
-from rbjax.relaxation.bellman import expected
+from rbjax.relaxation.bellman import PolicyIteration, expected
 
 RULES = ("return", "uniform")
 _DISCOUNT = 1 - 1e-10  # Keeps the times finite in states that can never return.
+_EQUAL_GAINS = 1e-9
 
 
-def policy_from(problem: Problem, y: np.ndarray, rule: str) -> np.ndarray:
+def policy_from(problem: Problem, y: np.ndarray, prices: np.ndarray, rule: str) -> np.ndarray:
     """π(a|s) = y(s, a)/μ(s) where μ(s) > 0, and `rule` elsewhere."""
     mass = y.sum(axis=-1, keepdims=True)
     visited = mass[..., 0] > 0
     policy = np.divide(y, mass, out=np.full_like(y, 1 / problem.actions), where=mass > 0)
     if rule == "return" and (arms := ~visited.all(axis=1)).any():
-        actions = _soonest_return(problem.P[arms], problem.c.sum(axis=0)[arms], visited[arms])
+        transitions, costs = problem.P[arms], problem.c.sum(axis=0)[arms]
+        # An action that must be avoided is made a dead end, at a price that no tie would pay.
+        kind, state, action = np.nonzero(_to_avoid(problem, prices)[arms])
+        transitions[kind, state, action], costs[kind, state, action] = 0, np.inf
+        transitions[kind, state, action, state] = 1
+        actions = _soonest_return(transitions, costs, visited[arms])
         policy[~visited] = np.eye(problem.actions)[actions[~visited[arms]]]
     return policy
+
+
+def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
+    """[M, S, A]: actions that risk an outsized penalty or, given a start, a worse closed class. One always stays."""
+    penalised = problem.r < -problem.reward_size
+    risky = penalised
+    while risky.any() and (more := ~risky & (expected(problem.P, np.where(risky.all(axis=-1), 1.0, 0.0)) > 0)).any():
+        risky = risky | more
+    worse = np.zeros_like(risky)
+    if problem.start_distribution is not None:
+        solver = PolicyIteration(problem.P, np.zeros(problem.P.shape[:2], int))
+        gains = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0]
+        worse = expected(problem.P, gains) < (gains - _EQUAL_GAINS * (np.abs(gains) + problem.reward_size))[..., None]
+    harm = 4 * worse + 2 * penalised + risky
+    return harm > harm.min(axis=-1, keepdims=True)
 
 
 def _soonest_return(transitions: np.ndarray, costs: np.ndarray, visited: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Counter-based random words: each is a function of (seed, N, replication, purpose, step, arm).
 
-The generator is Threefry-2x32 with 13 rounds, the fewest that pass BigCrush in Salmon, Moraes, Dror
-and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (SC11). It runs on NumPy and JAX arrays alike.
+The generator is Threefry-2x32 (Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3", SC11)
+with 13 rounds. That count is from the header of their Random123 library, which says only that no statistical flaw was
+known in 2011 with 13 rounds or more. It runs on NumPy and JAX arrays alike.
 """
 
 from enum import IntEnum

@@ -16,7 +16,7 @@ RESULT = "upper_bound reward reward_se gap gap_se ratio convergence engine compi
 def run(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rbjax.cli.commands._keep_compilations", lambda: None)
+    monkeypatch.setattr("rbjax.cli.cache.keep_compilations", lambda: None)
 
     def running(line, status=0):
         assert cli.run(line.split()) == status

@@ -77,7 +77,7 @@ def test_nearly_decomposable():
 def test_a_sliver_of_spending_is_not_mistaken_for_none():
     """Acting once in 1e9 steps would keep every arm in state 1, but there is no budget at all."""
     passive, active = [[1 - 1e-9, 1e-9], [3e-10, 1 - 3e-10]], [[0, 1], [0, 1]]
-    problem = RestlessBandit(np.stack([passive, active], axis=1), [[0, 0], [1, 1]], 0)
+    problem = RestlessBandit(np.stack([passive, active], axis=1), [[0, 0], [1, 1]], 0, axes="sas")
     with pytest.raises(rbjax.InputError, match="nearly decomposable"):
         rbjax.relax(problem)
 
@@ -85,7 +85,7 @@ def test_a_sliver_of_spending_is_not_mistaken_for_none():
 def test_a_reward_above_the_bound_is_not_called_converged():
     with pytest.warns(rbjax.ResultWarning, match="above the bound"):
         result = rbjax.simulate(same_for_both_actions([[0, 1], [0, 1]], [1, 0]), "id", 25, start=0, burn_in=0, steps=4)
-    assert (result.convergence, result.reward_range) == ("failed", (0, 0.25))
+    assert (result.convergence, result.reward_range) == ("failed", (0, 0))
 
 
 def test_a_rare_jackpot_is_inside_the_error_bar():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines import hardware, measures
+from rbjax.engines import hardware, measures, programs
 from tests.support import bandit, flags, records, run_command
 
 CASES = {
@@ -25,7 +25,7 @@ def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
     assert np.array_equal(records(*CASES[case], count=19, steps=25, burn_in=4), usual[:19])
     assert not np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, seed=1), usual)
     monkeypatch.setattr(measures, "LONGEST_CHUNK", 3)
-    monkeypatch.setattr(hardware, "_programs", dict(hardware._programs))
+    monkeypatch.setattr(programs, "PROGRAMS", programs.Programs())
     assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4), usual)
 
 
@@ -55,7 +55,7 @@ def traced(monkeypatch):
         names.append(function.func.__name__)
         return compile_program(self, function, arguments)
 
-    monkeypatch.setattr(hardware, "_programs", {})
+    monkeypatch.setattr(programs, "PROGRAMS", programs.Programs())
     monkeypatch.setattr(hardware.Worker, "compile", counting)
     return names
 

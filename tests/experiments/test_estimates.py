@@ -3,7 +3,7 @@ import pytest
 
 import rbjax
 from rbjax.engines.jobs import Records, Run
-from rbjax.experiments import cells, fits, grid
+from rbjax.experiments import cells, fits, grid, lengths
 from rbjax.experiments.settings import Settings
 from tests import slow
 from tests.support import assert_near, bandit, records
@@ -22,9 +22,10 @@ def test_intervals_cover_the_exact_gap(problem):
 
     def measured(own, **options):
         measuring, answer = cells.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
+        no_details = np.empty((0, 1)), np.empty((0, 0, 0))
         try:
             while True:
-                answer = [Records(own[: job.replications.stop], np.empty((0, 1))) for job in measuring.send(answer)]
+                answer = [Records(own[: job.replications.stop], *no_details) for job in measuring.send(answer)]
         except StopIteration as stop:
             return stop.value
 
@@ -72,7 +73,7 @@ def test_drift_fails_a_short_burn_in_and_lengthens_a_default_one(monkeypatch):
         short = rbjax.simulate(problem, "id", 100, burn_in=40, **options)
     assert short.convergence == "failed"
     assert " to " in short.summary()
-    monkeypatch.setattr(cells, "default_burn_in", lambda *_: 40)
+    monkeypatch.setattr(lengths, "default_burn_in", lambda *_: 40)
     longer = rbjax.simulate(problem, "id", 100, **options)
     assert longer.convergence == "passed"
     assert longer.burn_in > 40

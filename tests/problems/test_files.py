@@ -10,7 +10,12 @@ from hypothesis import strategies as st
 import rbjax
 from rbjax import files, instances, storage
 
-CLEAN = {"transitions": [[[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]]], "rewards": [[0, 1], [2, 0]], "budget_fraction": 0.29}
+CLEAN = {
+    "transitions": [[[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]]],
+    "rewards": [[0, 1], [2, 0]],
+    "budget_fraction": 0.29,
+    "axes": "sas",
+}
 TEXT, EXPECTED = json.dumps(CLEAN, indent=1), rbjax.RestlessBandit(**CLEAN).fingerprint
 JSON_VALUES = st.recursive(
     st.none()
@@ -49,6 +54,7 @@ def test_npz_as_users_save_it(tmp_path):
         rewards=rewards,
         budget_fraction=np.float32(0.29),
         constraint="At-Most",
+        axes="sas",
     )
     assert rbjax.load(tmp_path / "p.npz").fingerprint == EXPECTED
 

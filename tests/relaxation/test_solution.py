@@ -3,9 +3,10 @@ import pytest
 from scipy import optimize
 
 import rbjax
+from rbjax.relaxation.certificate import certify
+from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import solve_direct
-from rbjax.relaxation.solution import verified
 from tests.support import bandit
 
 
@@ -32,7 +33,7 @@ def test_flappy_bird_acts_only_where_it_gains():
 
 def test_rates_of_one_in_a_billion():
     chain = [[1 - 1e-9, 1e-9], [3e-9, 1 - 3e-9]]
-    problem = rbjax.RestlessBandit(np.stack([chain, chain], axis=1), [[0, 0], [1, 1]], 0.5)
+    problem = rbjax.RestlessBandit(np.stack([chain, chain], axis=1), [[0, 0], [1, 1]], 0.5, axes="sas")
     assert rbjax.relax(problem).upper_bound == pytest.approx(0.25, rel=1e-9)
 
 
@@ -71,8 +72,11 @@ def test_decomposed_equals_direct(kind, seed, monkeypatch):
     if seed % 2:
         monkeypatch.setattr("rbjax.relaxation.decomposition._SAMPLED_FROM", 20)
     problem = coupled(kind, seed)
-    direct, decomposed = (verified(problem, *solve(problem))[0] for solve in (solve_direct, solve_decomposed))
-    assert decomposed.upper_bound == pytest.approx(direct.upper_bound, abs=1e-7)
+    direct, decomposed = (
+        certify(problem, problem, end_components(problem.P).staying, *solve(problem))
+        for solve in (solve_direct, solve_decomposed)
+    )
+    assert decomposed.value == pytest.approx(direct.value, abs=1e-7)
     assert decomposed.duality_gap < 1e-7
     assert (decomposed.budget_use <= problem.budgets_per_arm + 1e-9).all()
     assert np.einsum("msa,msat->mt", decomposed.y, problem.P) == pytest.approx(decomposed.y.sum(axis=-1), abs=1e-9)

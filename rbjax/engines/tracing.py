@@ -1,0 +1,53 @@
+"""What a user's controller computes, as far as tracing can tell.
+
+Its class says too little: `act` may read a global, or may have been replaced since the last call. So it is traced anew
+for each simulation, and compiled programs and saved replications are reused only if the traced code is the same.
+"""
+
+import hashlib
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rbjax.engines import dynamics
+from rbjax.engines.limits import cost_table
+from rbjax.policies.interface import Controller, built_in_key
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem
+
+# Calls out of the traced code, other than to linear algebra and to JAX's own generator.
+_OPAQUE_CALL = re.compile(r'custom_call @"?(?!lapack|cusolver|hipsolver|cu_threefry|Sharding|mhlo\.|ApproxTopK)')
+
+
+class TracedCode(NamedTuple):
+    """`digest` is a hash of the code. If it is `opaque`, it calls out, and that hash does not say all that it does.
+
+    Two controllers may share a compiled program just when their `program_key`s are equal.
+    """
+
+    digest: str
+    opaque: bool
+    program_key: Hashable
+
+
+def traced_code(controller: Controller, problem: Problem, arms: int, width: int) -> TracedCode:
+    """The code of `controller` on arrays of `width` arms. A built-in controller needs no tracing."""
+    if key := built_in_key(controller):
+        return TracedCode(key, False, key)
+    blank = dynamics.blank_step(problem, arms, width, bits=64)
+    blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
+
+    # Defined here, so that JAX cannot answer from an earlier trace.
+    def first_step(controller: Controller, states: jax.Array, step: Step) -> Any:
+        memory = dynamics.remember(controller, states, step)
+        return memory, dynamics.decide(controller, memory, states, step), controller.places(memory, step)
+
+    with jax.enable_x64(True):
+        states = jax.ShapeDtypeStruct((width,), np.int32)
+        text = jax.jit(first_step).lower(controller, states, dynamics.at(blank, 1)).as_text()
+    digest, opaque = hashlib.sha256(text.encode()).hexdigest(), bool(_OPAQUE_CALL.search(text))
+    return TracedCode(digest, opaque, object() if opaque else digest)

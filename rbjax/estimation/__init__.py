@@ -1,0 +1,1 @@
+"""From the records of replications to estimates, with their error bars and checks."""
