@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from scipy import stats
 
 import rbjax
@@ -25,6 +26,15 @@ COUNT_POLICIES = [
     "random_tiebreak", "priority", "lp_index", "whittle", "myopic", "uniform_random", "ftva", "set_expansion",
     "set_expansion_lp_index",
 ]  # fmt: skip
+
+
+def tolerating(*messages):
+    """Marks a test in which these warnings are beside the point. Any other warning fails it."""
+    return pytest.mark.filterwarnings(*(f"ignore:.*{message}:rbjax.ResultWarning" for message in messages))
+
+
+UNSETTLED = ("still drifts", "above the bound", "still remember")
+NO_LOSS_SEEN = "too rare to have been seen"
 
 
 def policy_named(name):

@@ -8,10 +8,10 @@ from scipy import sparse
 
 from rbjax.engines import programs
 from rbjax.engines.jobs import Setup, same_from_any_start
-from rbjax.engines.start import Start
 from rbjax.errors import InputError
 from rbjax.policies.ranked import RankedRule, block_diagonal
 from rbjax.problems.model import Problem
+from rbjax.problems.start import Start
 from rbjax.sampling.discrete import MAX_ROWS
 
 MAX_DRAWS = MAX_ROWS // 4

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines.limits import limits
-from rbjax.engines.start import Start
 from rbjax.errors import InputError, users_code
 from rbjax.policies.interface import Controller, is_random_key
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
+from rbjax.problems.start import Start
 from rbjax.sampling import alias, streams
 from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose

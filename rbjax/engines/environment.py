@@ -9,10 +9,10 @@ from jax import lax
 
 from rbjax.engines import dynamics
 from rbjax.engines.limits import cost_table, in_halves, limits
-from rbjax.engines.start import parse_start
 from rbjax.errors import InputError, whole_number
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
+from rbjax.relaxation.solution import start_of
 from rbjax.sampling.alias import alias_table
 
 
@@ -44,7 +44,7 @@ class Environment:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
-        starts = dynamics.Starts.of(parse_start(start, problem, arms), arms)
+        starts = dynamics.Starts.of(start_of(start, problem, arms), arms)
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
         tables = _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank, *budgets)
         self._tables = jax.tree.map(jnp.asarray, tables)

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from rbjax.engines import measures
-from rbjax.engines.start import Start
 from rbjax.policies.interface import Controller
 from rbjax.problems.model import Problem
+from rbjax.problems.start import Start
 from rbjax.relaxation.solution import Relaxation, relax, start_matters
 from rbjax.sampling.streams import replication_keys
 

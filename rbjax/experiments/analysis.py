@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from rbjax import indices
-from rbjax.engines.start import spread_states
 from rbjax.errors import InputError
 from rbjax.experiments import grid
 from rbjax.experiments.exact import exact_optimum
 from rbjax.experiments.mean_field import flows
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import spread_states
 from rbjax.relaxation.chains import under
 from rbjax.relaxation.diagnostics import diagnose
 from rbjax.relaxation.solution import Relaxation, relax

@@ -92,7 +92,7 @@ def _warnings(samples: Samples, precision: str | None, settings: Settings) -> li
     if count == 1:
         notes.append("One replication gives no error bar.")
     elif samples.rests_on_unseen:
-        notes.append("The error bar is mostly an allowance for events that are too rare to have been seen.")
+        notes.append("The error bar is an allowance for events that are too rare to have been seen.")
     if precision in ("capped", "zero"):
         outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"
         cap = "the most there may be" if count >= MAX_REPLICATIONS // 10 else f"max_work is {settings.max_work:g}"

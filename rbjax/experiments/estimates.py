@@ -31,9 +31,9 @@ class Estimate:
     def differs_from_zero(self, level: float = 0.05) -> bool:
         return bool(abs(self.mean) > self.se * critical(level, self.dof))
 
-    def widened(self, error: float) -> "Estimate":
-        """The same with one more independent source of error."""
-        return replace(self, se=math.hypot(self.se, error))
+    def no_surer_than(self, error: float) -> "Estimate":
+        """The same with a standard error of at least `error`."""
+        return replace(self, se=max(self.se, error))
 
     def __float__(self) -> float:
         return self.mean
@@ -66,8 +66,8 @@ class Regression(NamedTuple):
 
 
 def estimate(values: np.ndarray, controls: np.ndarray | None = None, floor: float = 0.0) -> Estimate:
-    """The mean of `values` [R], corrected by `controls` [R, p], with an error of `floor` added for what is unseen."""
-    return regress(values, np.empty((len(values), 0)) if controls is None else controls).estimate.widened(floor)
+    """The mean of `values` [R], corrected by `controls` [R, p], with a standard error of at least `floor`."""
+    return regress(values, np.empty((len(values), 0)) if controls is None else controls).estimate.no_surer_than(floor)
 
 
 def regress(values: np.ndarray, controls: np.ndarray) -> Regression:

@@ -13,14 +13,15 @@ from scipy import sparse, special
 from rbjax.engines import count_model
 from rbjax.engines.count_model import Ranking
 from rbjax.engines.limits import limits
-from rbjax.engines.start import Start, parse_start
 from rbjax.errors import InputError, whole_number
 from rbjax.experiments import grid
 from rbjax.policies.interface import require_bandit
 from rbjax.policies.ranked import merging
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import Start
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.chains import Factored
+from rbjax.relaxation.solution import start_of
 
 MAX_ENTRIES = 10**8
 MAX_ARMS = 1000
@@ -45,7 +46,7 @@ def exact_optimum(problem: Problem, arms: int, *, start: Any = "stationary") -> 
     rewards = (rows @ problem.r.ravel())[choice][None] / arms
     gains = solver.solve(rewards)[0][0]
     _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards)[0], gains)
-    return float(_first_law(problem, parse_start(start, problem, arms), arms, np.ones(1)) @ gains)
+    return float(_first_law(problem, start_of(start, problem, arms), arms, np.ones(1)) @ gains)
 
 
 def exact_reward(problem: Problem, policy: Any, arms: int, *, start: Any = None, unvisited: str | None = None) -> float:

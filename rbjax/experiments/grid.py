@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rbjax.engines.jobs import Setup
-from rbjax.engines.start import lists_each_arm, parse_start
 from rbjax.errors import InputError, choose, real_number, whole_number
 from rbjax.policies import names
 from rbjax.policies.interface import Policy, build
 from rbjax.problems.model import Problem, require_problem, with_budget
+from rbjax.problems.start import lists_each_arm
 from rbjax.problems.validation import MAX_ARMS
-from rbjax.relaxation.solution import start_matters
+from rbjax.relaxation.solution import start_of
 from rbjax.relaxation.unvisited import RULES
 
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
@@ -30,10 +30,7 @@ class Cell:
 
     def setup(self, start: Any) -> Setup:
         problem = self.problem.first(self.arms)
-        start = parse_start("stationary" if start is None else start, problem, self.arms)
-        if start.name != "stationary" and start_matters(problem):
-            # The policy, too, must plan for the closed classes that the arms can reach.
-            problem = problem.starting_from(start.shares(problem, self.arms))
+        start = start_of(start, problem, self.arms)
         return Setup(problem, build(self.policy, problem), start, self.policy_label)
 
     def budget(self) -> dict[str, Any]:

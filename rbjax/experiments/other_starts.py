@@ -9,10 +9,11 @@ import numpy as np
 
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Records, Run, Setup
-from rbjax.engines.start import parse_start, spread_states
 from rbjax.experiments.estimates import critical
 from rbjax.experiments.lengths import default_burn_in, lengthened
 from rbjax.experiments.samples import Samples
+from rbjax.problems.start import spread_states
+from rbjax.relaxation.solution import start_of
 
 _STATES_TRIED = 8
 _LEVEL = 1e-6
@@ -72,7 +73,7 @@ def _runs(main: Run) -> list[Run]:
 
 
 def _starting(setup: Setup, name: str) -> Setup:
-    return setup.starting(parse_start(name, setup.problem, 0))
+    return setup.starting(start_of(name, setup.problem, None))
 
 
 def _spreads(main: Samples) -> list[_Spread]:

@@ -227,7 +227,7 @@ def _difference(first: _Outcome, second: _Outcome) -> dict[str, Any]:
     assert one and other
     count = min(one.replications, other.replications)
     controls = np.hstack([first.controls[:count], second.controls[:count]])
-    change = estimate(one.rewards[:count] - other.rewards[:count], controls, first.floor + second.floor)
+    change = estimate(one.rewards[:count] - other.rewards[:count], controls, max(first.floor, second.floor))
     labels = {"problem": one.problem, "arms": one.arms, "policy": one.policy, "other": other.policy}
     numbers = {"difference": change.mean, "se": change.se, "low": change.ci[0], "high": change.ci[1]}
     return labels | numbers | {"replications": count, "converged": "failed" not in (one.convergence, other.convergence)}

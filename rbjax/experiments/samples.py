@@ -67,7 +67,7 @@ class Samples:
 
     @cached_property
     def unseen(self) -> float:
-        """The standard error of `reward` that is owed to rounding, and to events too rare to have been seen."""
+        """The least standard error of `reward`, for rounding and for events too rare to have been seen."""
         half = self.means.shape[1] // 2
         weights = np.zeros(half)
         weights[self._usable - half] = self._regression.weights
@@ -84,12 +84,12 @@ class Samples:
 
     @property
     def rests_on_unseen(self) -> bool:
-        """Whether the allowance for rare events makes up most of the error bar."""
+        """Whether the allowance for rare events sets the error bar."""
         return self.unseen > max(self._regression.estimate.se, 2 * self.resolution[0])
 
     @cached_property
     def reward(self) -> Estimate:
-        return self._regression.estimate.widened(self.unseen)
+        return self._regression.estimate.no_surer_than(self.unseen)
 
     @cached_property
     def plain_reward(self) -> Estimate:

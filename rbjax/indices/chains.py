@@ -17,7 +17,7 @@ from rbjax.relaxation.solution import relax
 
 _ENTRIES_AT_ONCE = 2**18
 _FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
-_LARGEST_INVERSE = 1e8  # Past this, solving in floats leaves fewer than eight digits.
+_LARGEST_INVERSE = 1e7  # Past this, solving in floats may leave fewer than eight digits.
 
 
 @dataclass(frozen=True)

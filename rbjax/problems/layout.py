@@ -37,7 +37,7 @@ def transition_array(values: object, axes: object, *, typed: bool, actions: int 
         differs = (array != array.swapaxes(1, 2)).any(axis=(1, 2, 3))
         if differs.any():
             raise AmbiguousAxes(array, int(differs.argmax()), typed)
-    return array.copy().view(_Settled).view(np.ndarray) if array.shape[1] == array.shape[2] else array
+    return array.view(_Settled).copy().view(np.ndarray) if array.shape[1] == array.shape[2] else array
 
 
 def is_settled(values: object) -> bool:

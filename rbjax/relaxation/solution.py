@@ -14,6 +14,7 @@ import numpy as np
 from rbjax.errors import InputError, choose
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import Start, parse_start
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
@@ -43,10 +44,16 @@ class Relaxation:
 _solutions: OrderedDict[tuple[str, str], Relaxation] = OrderedDict()
 
 
-def relax(problem: Problem, *, unvisited: str = "return") -> Relaxation:
-    """Solves the LP. `unvisited` is the policy where μ(s) = 0: `return` soonest, or act at `uniform`."""
+def relax(problem: Problem, *, unvisited: str = "return", start: object = "stationary") -> Relaxation:
+    """Solves the LP. `unvisited` is the policy where μ(s) = 0: `return` soonest, or act at `uniform`.
+
+    `start` is `uniform`, a state's index or a distribution. It matters only if it decides which closed classes the
+    arms can reach.
+    """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
-    key = (require_problem(problem).fingerprint, unvisited)
+    if (given := parse_start(start, require_problem(problem), None)) and start_matters(problem):
+        problem = problem.starting_from(given.distribution)
+    key = (problem.fingerprint, unvisited)
     if key not in _solutions:
         solution = _solve(problem) if unvisited == "return" else relax(problem)
         if unvisited != "return":
@@ -59,6 +66,12 @@ def relax(problem: Problem, *, unvisited: str = "return") -> Relaxation:
             _solutions.popitem(last=False)
     _solutions.move_to_end(key)
     return _solutions[key]
+
+
+def start_of(start: object, problem: Problem, arms: int | None) -> Start:
+    """Any start that a user can give. None and `stationary` are the LP's own distribution μ."""
+    given = parse_start("stationary" if start is None else start, problem, arms)
+    return given or Start("stationary", relax(problem).y.sum(axis=-1).reshape(problem.P.shape[:2]))
 
 
 def start_matters(problem: Problem) -> bool:

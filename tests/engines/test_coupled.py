@@ -46,7 +46,9 @@ def test_no_budget_is_ever_exceeded(policy, seed):
     base = rbjax.instances.typed(2, 3, 3, 2, seed=seed)
     costs, scale = base.costs.round(1) if seed % 2 else base.costs, 10.0 ** rng.integers(-9, 9, (2, 1))
     budgets = rng.uniform(0, 0.4, 2) * scale[:, 0]
-    problem = rbjax.WeaklyCoupledMDP(base.P, base.r, costs * scale[..., None, None], budgets, population="types")
+    problem = rbjax.WeaklyCoupledMDP(
+        base.P, base.r, costs * scale[..., None, None], budgets, population="types", axes="sas"
+    )
     agent, fullest = rbjax.Agent(problem, policy, 45, seed=seed), 0
     for states in rng.integers(3, size=(60, 45)):
         spent = problem.costs[:, agent.types, states, agent.act(states)].sum(axis=1)

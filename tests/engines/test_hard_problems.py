@@ -5,7 +5,7 @@ import pytest
 
 import rbjax
 from rbjax import RestlessBandit
-from tests.support import assert_near, bandit
+from tests.support import NO_LOSS_SEEN, assert_near, bandit, tolerating
 
 QUICK = {"steps": 100, "replications": 32}
 RUNS = [("id", 25), ("id", 10**6), ("lp_index", 25), ("lp_index", 10**6)]
@@ -18,6 +18,7 @@ def same_for_both_actions(chain, rewards):
 
 
 @pytest.mark.parametrize("policy", ["id", "whittle", "set_expansion"])
+@tolerating(NO_LOSS_SEEN)
 def test_one_state(policy):
     result = rbjax.simulate(
         RestlessBandit([[[1], [1]]], [[1, 3]], 0.4, "exactly"), policy, 25, engine="per_arm", **QUICK
@@ -37,6 +38,7 @@ def test_rewards_of_any_scale_and_sign(policy, arms, scale, shift):
 
 @pytest.mark.parametrize("policy", ["id", "random_tiebreak", "lp_index"])
 @pytest.mark.parametrize(("alpha", "arms", "action"), [(0, 25, 0), (1, 25, 1), (0.4, 1, 0), (0.01, 25, 0)])
+@tolerating(NO_LOSS_SEEN)
 def test_budgets_that_leave_no_choice(policy, alpha, arms, action):
     problem = bandit(1, alpha=alpha, constraint="exactly")
     truth = np.linalg.matrix_power(problem.transitions[:, action], 500)[0] @ problem.rewards[:, action]
@@ -45,12 +47,14 @@ def test_budgets_that_leave_no_choice(policy, alpha, arms, action):
     assert_near(result.reward, truth)
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_absorbing():
     result = rbjax.simulate(same_for_both_actions([[0.9, 0.1], [0, 1]], [5, 2]), "id", 25, start=0, **QUICK)
     assert result.upper_bound == 2
     assert_near(result.reward, 2, 1e-5)
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_periodic_is_said_to_lack_the_guarantee():
     with pytest.warns(rbjax.ResultWarning, match="periodic"):
         result = rbjax.simulate(same_for_both_actions([[0, 1], [1, 0]], [0, 1]), "id", 25, **QUICK)
@@ -82,12 +86,14 @@ def test_a_sliver_of_spending_is_not_mistaken_for_none():
         rbjax.relax(problem)
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_a_reward_above_the_bound_is_not_called_converged():
     with pytest.warns(rbjax.ResultWarning, match="above the bound"):
         result = rbjax.simulate(same_for_both_actions([[0, 1], [0, 1]], [1, 0]), "id", 25, start=0, burn_in=0, steps=4)
     assert (result.convergence, result.reward_range) == ("failed", (0, 0))
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_a_rare_jackpot_is_inside_the_error_bar():
     problem = same_for_both_actions([[1 - 1e-9, 1e-9], [1, 0]], [1, 1e9])
     result = rbjax.simulate(problem, "id", 25, **QUICK)

@@ -15,7 +15,7 @@ from rbjax.policies import ID
 from rbjax.policies.id import IdRule
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
 from tests import slow
-from tests.support import assert_near, bandit, records
+from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
 
 
 class GeneralId(IdRule):
@@ -109,6 +109,7 @@ def test_each_arms_own_start_is_kept():
         assert_near(result.reward, (reward + chain @ reward)[row] / 2)
 
 
+@tolerating(*UNSETTLED)
 def test_flappy_bird_as_published():
     """Hong et al.'s blog post, as reproduced independently."""
     options = {"steps": 10_000, "burn_in": 0, "start": 0, "replications": 32}

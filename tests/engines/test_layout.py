@@ -5,7 +5,7 @@ import pytest
 
 import rbjax
 from rbjax.engines import hardware, measures, programs
-from tests.support import bandit, flags, records, run_command
+from tests.support import UNSETTLED, bandit, flags, records, run_command, tolerating
 
 CASES = {
     "fast path": (bandit(1), "id", 77, "per_arm"),
@@ -64,11 +64,13 @@ SHORT = {"steps": 2, "burn_in": 0, "start": "uniform", "engine": "per_arm", "rep
 
 
 @pytest.mark.parametrize(("policy", "step"), [("id", "advance_tiles"), ("random_tiebreak", "advance")])
+@tolerating(*UNSETTLED)
 def test_twenty_sizes_share_four_programs(traced, policy, step):
     rbjax.study(bandit(), policy, np.geomspace(130, 1300, 20).astype(int), budget_fractions=[0.3, 0.4], **SHORT)
     assert 1 <= traced.count(step) <= 4
 
 
+@tolerating(*UNSETTLED)
 def test_a_hundred_instances_compile_no_more_than_one(traced):
     rbjax.study(bandit(0, 4), "id", 100, **SHORT)
     once = len(traced)

@@ -9,7 +9,7 @@ import time
 import pytest
 
 import rbjax
-from tests.support import command
+from tests.support import command, tolerating
 
 SHORT = ["--steps=20", "--burn-in=5", "--start=stationary", "--json"]
 
@@ -33,6 +33,7 @@ def pair():
         process.communicate()
 
 
+@tolerating("needs a restless bandit")
 def test_two_processes_equal_one_and_one_can_finish_their_study(pair, tmp_path):
     arguments = ["study", "three-state", "flappy-focus", "--policy=id,lp_index", "--arms=20,2e4", *SHORT]
     outputs = [process.communicate(timeout=280) for process in pair(*arguments, "--replications=9", "--out", tmp_path)]

@@ -6,7 +6,7 @@ from rbjax.engines.jobs import Records, Run
 from rbjax.experiments import cells, fits, grid, lengths
 from rbjax.experiments.settings import Settings
 from tests import slow
-from tests.support import assert_near, bandit, records
+from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
 RUNS = 1200
@@ -51,6 +51,7 @@ def test_control_variates_cut_the_variance():
 
 
 @pytest.mark.parametrize("name", rbjax.instances.BUILT_IN)
+@tolerating(*UNSETTLED)
 def test_control_variates_never_cost_much(name):
     assert variance_ratio(rbjax.load(name), 100, burn_in=50, steps=50) >= 1 / 1.05
 

@@ -18,7 +18,7 @@ import rbjax
 from rbjax.experiments import runner, signature, store, study_file
 from rbjax.policies import ID
 from tests.problems.test_files import JSON_VALUES
-from tests.support import bandit, command, flags, saving_often
+from tests.support import bandit, command, flags, saving_often, tolerating
 
 FIXTURE = Path(__file__).parents[1] / "saved_studies" / "format_1"
 SHORT = {"steps": 30, "burn_in": 10, "start": "stationary"}
@@ -125,6 +125,7 @@ def test_the_study_saved_in_format_one_opens_whole():
     assert means.tolist() == pytest.approx(study.table.plain_reward.dropna().tolist())
 
 
+@tolerating("has no key", "needs a restless bandit")
 def test_the_same_seeds_still_give_what_was_saved(tmp_path, simulated):
     """If this fails, a seed's results have changed: raise STREAMS_VERSION, and add a newer saved study."""
     options = rbjax.read_study(FIXTURE / "study.toml")

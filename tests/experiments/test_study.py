@@ -6,7 +6,7 @@ import pytest
 
 import rbjax
 from rbjax.policies import ID, Priority
-from tests.support import bandit
+from tests.support import NO_LOSS_SEEN, bandit, tolerating
 
 SHORT = {"steps": 40, "burn_in": 20, "replications": 32, "start": "stationary", "engine": "per_arm"}
 
@@ -28,11 +28,13 @@ def test_a_cell_that_fails_leaves_the_rest():
 
 
 def test_differences_are_paired():
-    policies = {"a": ID(single_arm_policy=[1, 0.5, 0]), "b": ID(single_arm_policy=[1, 0.51, 0])}
-    study = rbjax.study(bandit(1), policies, 100, control_variates=False, **SHORT)
+    policies = {"a": ID(single_arm_policy=[1, 0.5, 0]), "b": ID(single_arm_policy=[1, 0.502, 0])}
+    study = rbjax.study(bandit(1), policies, 100, control_variates=False, **SHORT | {"replications": 1024})
     [pair] = study.pairs
     assert pair["difference"] == pytest.approx(study.rows[0]["reward"] - study.rows[1]["reward"])
-    assert pair["se"] == pytest.approx(np.subtract(*study.rewards).std(ddof=1) / np.sqrt(32))
+    assert pair["se"] == pytest.approx(np.subtract(*study.rewards).std(ddof=1) / 32)
+    unpaired = np.hypot(*study.table.reward_se)
+    assert pair["se"] < 0.3 * unpaired
 
 
 def test_labels_stay_text(tmp_path):
@@ -48,6 +50,7 @@ def test_labels_stay_text(tmp_path):
     assert study.plot().axes[0].get_title() == label
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_two_attractors_fail_the_check_and_show_both_values():
     problem = rbjax.instances.dirichlet(4, 1785, 0.05, 0.5, "exactly")  # Found by a search over seeds.
     runs = rbjax.analyze(problem).mean_field["lp_index"]

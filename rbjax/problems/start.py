@@ -7,7 +7,6 @@ import numpy as np
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.problems import validation
 from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import relax
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,23 +32,22 @@ def spread_states(problem: Problem, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, problem.states - 1, count).round().astype(int))
 
 
-def parse_start(start: object, problem: Problem, arms: int) -> Start:
-    """From `stationary`, `uniform`, a state's index, a distribution, or each arm's state."""
+def parse_start(start: object, problem: Problem, arms: int | None) -> Start | None:
+    """From `uniform`, a state's index, a distribution, or each arm's state. None for `stationary`."""
     shape = problem.P.shape[:2]
     uniform = np.full(shape, 1 / problem.states)
     if isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit():
-        if choose("start (or give a state's index)", start, ["stationary", "uniform"]) == "uniform":
-            return Start("uniform", uniform)
-        return Start("stationary", relax(problem).y.sum(axis=-1).reshape(shape))
+        name = choose("start (or give a state's index)", start, ["stationary", "uniform"])
+        return Start("uniform", uniform) if name == "uniform" else None
     if isinstance(start, str) or (values := validation.numeric("start", start)).ndim == 0:
         state = whole_number("start", start, 0, problem.states - 1)
         return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape))
-    if lists_each_arm(start, problem, arms):
+    if arms and lists_each_arm(start, problem, arms):
         return Start("given states", uniform, validation.states("start", values, arms, problem.states))
     if values.shape not in (shape, shape[1:]):
+        by_arm = f", or a state for each of the {arms:,} arms" if arms else ""
         raise InputError(
-            f"start has shape {list(values.shape)}. Give a distribution over the {problem.states} states, "
-            f"or a state for each of the {arms:,} arms."
+            f"start has shape {list(values.shape)}. Give a distribution over the {problem.states} states{by_arm}."
         )
     return Start("given distribution", np.broadcast_to(validation.distributions("start", values), shape))
 
