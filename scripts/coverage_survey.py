@@ -61,7 +61,7 @@ def slow_to_relax():
 
 def bistable():
     """Found by a search: under these orders, each mean field has two attractors. At large N no result should pass."""
-    for seed, order, arms in ((53, [2, 1, 0], 20), (53, [2, 1, 0], 50), (90, [0, 1, 2], 30), (231, [2, 1, 0], 40)):
+    for seed, order, arms in ((53, [2, 1, 0], 40), (53, [2, 1, 0], 70), (231, [2, 1, 0], 20), (231, [2, 1, 0], 30)):
         yield small(
             f"dirichlet {seed}", rbjax.instances.dirichlet(3, seed, 0.15, 0.5, "exactly"), Priority(order=order), arms
         )
