@@ -3,7 +3,7 @@
 import pytest
 
 import rbjax
-from tests.support import assert_near
+from tests.support import SIGMAS, assert_near
 
 MATCHED = [
     ("three-state", "id", 0.96201, 0.00046),
@@ -13,7 +13,13 @@ MATCHED = [
     ("three-state", "ftva", 0.95553, 0.00057),
     ("conveyor-belt", "ftva", 0.87693, 0.00777),
 ]
-LOWER_LIMITS = [("three-state", 0.96166), ("conveyor-belt", 0.80587), ("no-sync-8", 0.81817), ("no-sync-12", 0.61144)]
+# The choice of set is open, so the paper's value is only a lower limit. The last number is the manual's.
+SET_EXPANSION = [
+    ("three-state", 0.96166, 0.962),
+    ("conveyor-belt", 0.80587, 0.841),
+    ("no-sync-8", 0.81817, 0.822),
+    ("no-sync-12", 0.61144, 0.740),
+]
 
 
 def as_in_the_paper(name, policy):
@@ -27,6 +33,11 @@ def test_matches_the_paper(name, policy, ratio, error):
     assert_near(result.reward, ratio * result.upper_bound, error / 2 * result.upper_bound)
 
 
-@pytest.mark.parametrize(("name", "ratio"), LOWER_LIMITS)
-def test_set_expansion_does_about_as_well_as_in_the_paper(name, ratio):
-    assert as_in_the_paper(name, "set_expansion").ratio >= ratio - 0.01
+@pytest.mark.parametrize(("name", "in_the_paper", "in_the_manual"), SET_EXPANSION)
+def test_set_expansion_earns_what_the_manual_says_and_no_less_than_in_the_paper(name, in_the_paper, in_the_manual):
+    result = as_in_the_paper(name, "set_expansion")
+    error = result.reward.se / result.upper_bound
+    # The manual's figure is rounded, and comes from a run of this size.
+    assert abs(result.ratio - in_the_manual) <= 0.0005 + SIGMAS * 2**0.5 * error
+    assert result.ratio >= in_the_paper - SIGMAS * 2**0.5 * error
+    assert error < 0.01
