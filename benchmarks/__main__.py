@@ -10,7 +10,7 @@ import jax
 
 import rbjax
 from benchmarks import commands, engines, growth, kernel, solvers
-from rbjax.experiments.tables import as_markdown
+from rbjax.reports.tables import as_markdown
 
 SECTIONS = [
     *(kernel.kernel, kernel.untuned),

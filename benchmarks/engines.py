@@ -5,9 +5,9 @@ from benchmarks import baselines
 from benchmarks.kernel import yardstick
 from benchmarks.rows import Row, race, step_time
 from rbjax.engines.choice import pick
-from rbjax.experiments.grid import single
 from rbjax.policies import Priority
 from rbjax.policies.names import BUILT_IN
+from rbjax.studies.cells import single
 
 
 def _policies(problem):

@@ -6,8 +6,8 @@ from unittest import mock
 
 import rbjax
 from benchmarks.rows import Row, race, seconds_of
-from rbjax.experiments import store
 from rbjax.relaxation import solution
+from rbjax.studies import folder as store
 
 
 def growth():

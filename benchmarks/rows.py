@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from rbjax.experiments.throughput import timed
+from rbjax.studies.throughput import timed
 
 REPEATS = 3
 

@@ -17,10 +17,10 @@ import rbjax
 from benchmarks.baselines import plain_jax
 from benchmarks.kernel import yardstick
 from benchmarks.rows import race
-from rbjax.engines.hardware import Hardware
 from rbjax.engines.jobs import Job, Run
-from rbjax.experiments import grid
-from rbjax.experiments.runner import Runner
+from rbjax.engines.worker import Hardware
+from rbjax.runtime.runner import Runner
+from rbjax.studies import cells as grid
 
 CASES = [
     ("flappy-bird", "id", 1001, "per_arm"),

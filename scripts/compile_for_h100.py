@@ -24,10 +24,11 @@ from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding, use
 import rbjax
 from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
-from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Job, Phase, Run
 from rbjax.engines.measures import LONGEST_CHUNK
-from rbjax.experiments import grid, tables
+from rbjax.engines.worker import Hardware, Worker
+from rbjax.reports import tables
+from rbjax.studies import cells as grid
 
 ARMS_AT_ONCE = 2**24
 NOT_KERNELS = {"parameter", "constant", "get-tuple-element", "tuple", "bitcast", "while", "conditional"}

@@ -16,8 +16,8 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import rbjax
-from rbjax.experiments.tables import as_markdown
 from rbjax.policies import Priority
+from rbjax.reports.tables import as_markdown
 from tests import slow
 from tests.faults import problems
 

@@ -10,7 +10,7 @@ import sys
 from scipy import stats
 
 import rbjax
-from rbjax.experiments.analysis import stability
+from rbjax.theory.analysis import stability
 
 count = int(sys.argv[1]) if sys.argv[1:] else 1000
 print("concentration  instances  unstable  95% interval    the first unstable seeds")

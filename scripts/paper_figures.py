@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 
 import rbjax
-from rbjax.experiments.studies import Study
+from rbjax.studies.study import Study
 
 POLICIES = ["id", "set_expansion", "set_expansion_lp_index", "lp_index", "ftva"]
 SET_UP = {"arms": range(100, 1001, 100), "start": "uniform", "burn_in": 0, "unvisited": "uniform", "replications": 4}

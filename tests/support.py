@@ -13,12 +13,13 @@ from scipy import stats
 
 import rbjax
 from rbjax import cli
-from rbjax.engines import id_tiles
-from rbjax.engines.hardware import Hardware
+from rbjax.engines.id_kernel import tiles as id_tiles
 from rbjax.engines.jobs import Job, Run
-from rbjax.experiments import grid, store
-from rbjax.experiments.runner import Runner
+from rbjax.engines.worker import Hardware
 from rbjax.policies import Priority
+from rbjax.runtime.runner import Runner
+from rbjax.studies import cells as grid
+from rbjax.studies import folder as store
 
 # A true statement fails a statistical check about once in 10⁵ seeds.
 SIGMAS, LEVEL = 4.5, 1e-5

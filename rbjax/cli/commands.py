@@ -20,7 +20,7 @@ def run(options: Namespace) -> None:
         cache.keep_compilations()
     if options.command not in ("study", "simulate") or not _join(options):
         return action(options)
-    from rbjax.experiments import cluster
+    from rbjax.runtime import cluster
 
     with cluster.together():
         action(options)
@@ -66,7 +66,7 @@ def _problem(options: Namespace) -> Problem:
 
 
 def _policies(options: Namespace) -> dict[str, Any]:
-    from rbjax.experiments import grid
+    from rbjax.studies import cells as grid
 
     offered = _given(
         unvisited=options.unvisited,
@@ -90,7 +90,7 @@ def _show(options: Namespace, data: Any, text: str) -> None:
 
 
 def simulate(options: Namespace) -> None:
-    from rbjax.experiments import cluster
+    from rbjax.runtime import cluster
 
     result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_settings(options))
     if cluster.leads():
@@ -98,7 +98,8 @@ def simulate(options: Namespace) -> None:
 
 
 def study(options: Namespace) -> None:
-    from rbjax.experiments import cluster, study_file
+    from rbjax.runtime import cluster
+    from rbjax.studies import study_file
 
     fractions = _items(options.budget_fraction)
     given = _given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
@@ -148,7 +149,7 @@ def tune(options: Namespace) -> None:
 
 def trace(options: Namespace) -> None:
     from rbjax import plots
-    from rbjax.plots.style import FORMATS
+    from rbjax.reports.style import FORMATS
 
     if not options.out:
         raise InputError("trace needs a file to draw to, such as --out arms.gif.")
@@ -165,9 +166,9 @@ def trace(options: Namespace) -> None:
 
 
 def plot(options: Namespace) -> None:
-    from rbjax.experiments import tables
-    from rbjax.plots.scaling import KINDS
-    from rbjax.plots.style import FORMATS
+    from rbjax.reports import tables
+    from rbjax.reports.scaling import KINDS
+    from rbjax.reports.style import FORMATS
 
     saved, kind = rbjax.load_study(options.problem), choose("kind of plot", options.kind or "gap", KINDS)
     if not any(row["status"] == "ok" for row in saved.rows):
@@ -202,7 +203,7 @@ def list_instances(options: Namespace) -> None:
 
 
 def bench(options: Namespace) -> None:
-    from rbjax.experiments import throughput
+    from rbjax.studies import throughput
 
     given = _given(policy=options.policy, engine=options.engine, schedule=options.schedule)
     given |= _given(arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications))

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rbjax.engines import count_model, counts, dynamics, hybrid, id_tiles, per_arm
-from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines import count_model, counts, dynamics, hybrid, per_arm
+from rbjax.engines.id_kernel import tiles as id_tiles
 from rbjax.engines.jobs import Batch, Job, Run, Setup
+from rbjax.engines.worker import Hardware, Worker
 from rbjax.errors import InputError, choose
 
 ENGINES = ("auto", "per_arm", "counts", "hybrid")

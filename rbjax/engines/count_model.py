@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from rbjax.engines import programs
+from rbjax import programs
 from rbjax.engines.jobs import Setup, same_from_any_start
 from rbjax.errors import InputError
 from rbjax.policies.ranked import RankedRule, block_diagonal

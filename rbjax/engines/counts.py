@@ -13,9 +13,9 @@ from jax import lax
 
 from rbjax.engines import count_model
 from rbjax.engines.count_model import Ranking, draws_per_step
-from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, power_of_four, same_from_any_start
 from rbjax.engines.limits import limits
+from rbjax.engines.worker import Hardware, Worker
 from rbjax.policies.ranked import RankedRule
 from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits

@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines import count_model, counts, id_tiles, measures
-from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines import count_model, counts, measures
+from rbjax.engines.id_kernel import tiles as id_tiles
 from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed
 from rbjax.engines.limits import limits
+from rbjax.engines.worker import Hardware, Worker
 from rbjax.relaxation.chains import under
 from rbjax.sampling.streams import Purpose, subkey, threefry
 

@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 
 from rbjax.engines import dynamics, measures
-from rbjax.engines.hardware import Hardware, Worker
 from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed, same_from_any_start
 from rbjax.engines.limits import cost_table
 from rbjax.engines.tracing import TracedCode, traced_code
+from rbjax.engines.worker import Hardware, Worker
 from rbjax.errors import InputError
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step

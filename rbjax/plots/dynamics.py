@@ -13,8 +13,8 @@ from PIL import Image
 
 from rbjax import storage
 from rbjax.errors import InputError, choose, whole_number
-from rbjax.experiments.traces import Trace
-from rbjax.plots import style
+from rbjax.reports import style
+from rbjax.studies.traces import Trace
 
 Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
 

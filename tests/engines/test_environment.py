@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.experiments.estimates import estimate
+from rbjax.estimation.estimates import estimate
 from tests.support import assert_near, bandit
 
 

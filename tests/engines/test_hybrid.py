@@ -4,7 +4,7 @@ from scipy import stats
 
 import rbjax
 from rbjax.engines import hybrid
-from rbjax.experiments.estimates import estimate
+from rbjax.estimation.estimates import estimate
 from rbjax.policies import ID
 from tests import slow
 from tests.support import LEVEL, assert_near, bandit, records

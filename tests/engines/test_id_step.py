@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines import id_step, id_tiles
-from rbjax.engines.hardware import Hardware, Worker
+from rbjax.engines.id_kernel import parts as id_step
+from rbjax.engines.id_kernel import tiles as id_tiles
 from rbjax.engines.jobs import Job, Run
-from rbjax.experiments import grid
+from rbjax.engines.worker import Hardware, Worker
 from rbjax.policies import ID
 from rbjax.policies.id import IdRule
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
+from rbjax.studies import cells as grid
 from tests import slow
 from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines import hardware, measures, programs
+from rbjax import programs
+from rbjax.engines import measures
+from rbjax.engines import worker as hardware
 from tests.support import UNSETTLED, bandit, flags, records, run_command, tolerating
 
 CASES = {

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines import programs
-from rbjax.experiments import grid
-from rbjax.experiments.signature import identity
+from rbjax import programs
 from rbjax.policies import Controller, Priority
 from rbjax.policies.id import IdRule
+from rbjax.runtime.signature import identity
+from rbjax.studies import cells as grid
 from tests.support import assert_near, bandit, run_command
 
 SHORT = {"steps": 50, "burn_in": 20, "replications": 16, "start": "stationary"}

@@ -1,0 +1,1 @@
+"""The ID policy for identical arms."""

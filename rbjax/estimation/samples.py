@@ -1,0 +1,154 @@
+"""Turns the records of a run into estimates."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rbjax.engines.jobs import Records, Run, features, has_closed_classes
+from rbjax.estimation import memory, rare_events
+from rbjax.estimation.estimates import Estimate, Regression, estimate, regress
+from rbjax.policies.ranked import RankedRule
+
+DRIFT_LEVEL = 5e-4
+_RARE_EVENT_LEVEL = 1e-7
+_FEWEST_FOR_DRIFT = 8
+_ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
+
+
+@dataclass(frozen=True)
+class Samples:
+    run: Run
+    records: Records
+    control_variates: bool
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        """[R, F], per arm and step: the reward, the costs, then a control for each."""
+        return self.records.features.sum(axis=1) / (self.run.arms * self.run.steps)
+
+    @property
+    def rewards(self) -> np.ndarray:
+        return self.means[:, 0]
+
+    @cached_property
+    def resolution(self) -> np.ndarray:
+        """[F]: what rounding alone can do to a mean."""
+        measured = self.run.setup.derived(features)
+        share = _ROUNDING_IN_BANDS if measured.is_banded else _ROUNDING
+        return measured.ordinary_unit + share * np.abs(self.means).max(axis=0)
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        """For each control, its mean if that is too far from zero for chance: a rare event was never drawn."""
+        columns = range(self.means.shape[1] // 2, self.means.shape[1])
+        means = [estimate(self.means[:, column], floor=self.resolution[column]) for column in columns]
+        return np.array([mean.mean if mean.differs_from_zero(_RARE_EVENT_LEVEL) else 0.0 for mean in means])
+
+    @cached_property
+    def _informative(self) -> np.ndarray:
+        """The columns of the controls that vary, and whose mean is as near zero as it should be."""
+        half = self.means.shape[1] // 2
+        varies = self.means[:, half:].std(axis=0) > 16 * self.resolution[half:]
+        return half + np.flatnonzero(varies & (self._offsets == 0))
+
+    @property
+    def _usable(self) -> np.ndarray:
+        return self._informative if self.control_variates else self._informative[:0]
+
+    @property
+    def controls(self) -> np.ndarray:
+        return self.means[:, self._usable]
+
+    @cached_property
+    def _regression(self) -> Regression:
+        return regress(self.rewards, self.controls)
+
+    @cached_property
+    def unseen(self) -> float:
+        """The least standard error of `reward`, for rounding and for events too rare to have been seen."""
+        half = self.means.shape[1] // 2
+        weights = np.zeros(half)
+        weights[self._usable - half] = self._regression.weights
+        return self._unseen(weights)
+
+    @cached_property
+    def plain_unseen(self) -> float:
+        """The same for `plain_reward`."""
+        return self._unseen(np.zeros(self.means.shape[1] // 2))
+
+    def _unseen(self, weights: np.ndarray) -> float:
+        rare = rare_events.allowance(self.run, len(self.rewards), weights)
+        return float(max(rare, abs(self._offsets[0]), self.resolution[0]))
+
+    @property
+    def rests_on_unseen(self) -> bool:
+        """Whether the allowance for rare events sets the error bar."""
+        return self.unseen > max(self._regression.estimate.se, 2 * self.resolution[0])
+
+    @cached_property
+    def reward(self) -> Estimate:
+        return self._regression.estimate.no_surer_than(self.unseen)
+
+    @cached_property
+    def plain_reward(self) -> Estimate:
+        return estimate(self.rewards, floor=self.plain_unseen)
+
+    def budget_use(self) -> list[Estimate]:
+        uses = {column: estimate(self.means[:, column]) for column in range(1, self.means.shape[1] // 2)}
+        return [use if np.ptp(self.means[:, column]) else replace(use, se=0 * use.se) for column, use in uses.items()]
+
+    def reward_by_type(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The mean and its standard error, per arm of each kind. A kind with no arms has NaN."""
+        problem, totals = self.run.setup.problem, self.records.by_type
+        if not problem.population:
+            return None
+        arms = problem.type_counts(self.run.arms)
+        means = totals / (np.where(arms > 0, arms, np.nan) * self.run.steps)
+        errors = means.std(axis=0, ddof=1) / math.sqrt(len(means)) if len(means) > 1 else np.nan * means[0]
+        return means.mean(axis=0), errors
+
+    @cached_property
+    def drift(self) -> Estimate | None:
+        """The reward of the first quarter of the measured steps less that of the rest."""
+        if len(self.run.windows) < 2 or len(self.means) < _FEWEST_FOR_DRIFT:
+            return None
+        change = self._windows[:, 0] - self._windows[:, 1]
+        return estimate(change[:, 0], change[:, self._usable], 4 * self.unseen)
+
+    @property
+    def drifts(self) -> bool:
+        return self.drift is not None and self.drift.differs_from_zero(DRIFT_LEVEL)
+
+    @cached_property
+    def short_window_means(self) -> np.ndarray:
+        """[R or fewer, W, F], per arm and step."""
+        totals = self.records.short_windows if len(self.records.short_windows) else self.records.features
+        return totals / (self.run.arms * np.concatenate(self.run.short_windows)[:, None].astype(float))
+
+    def memory_score(self, relaxation_time: float) -> float:
+        """By how many standard errors the replications remember more than a system of that relaxation time would."""
+        run, means = self.run, self.short_window_means - self.short_window_means.mean(axis=0)
+        if means.shape[1] < 2 or len(means) < memory.FEWEST_REPLICATIONS:
+            return -math.inf
+        rewards, controls = means[..., 0], means[..., self._informative]
+        weights = regress(rewards.ravel(), controls.reshape(rewards.size, -1)).weights
+        # Equal values would be ranked by their order, which is the same in every window.
+        dither = 16 * self.resolution[0] * np.random.default_rng(0).normal(size=rewards.shape)
+        # A replication is bound for ever by the closed classes that it starts in, and by how it shuffles its kinds.
+        shuffles = run.setup.problem.types > 1 and not isinstance(run.setup.controller, RankedRule)
+        bound_for_ever = shuffles or run.setup.derived(has_closed_classes)
+        windows = np.concatenate(run.short_windows).tolist()
+        return max(
+            memory.score(series + dither, windows, relaxation_time, offsets_allowed=bound_for_ever)
+            for series in (rewards, rewards - controls @ weights)
+        )
+
+    @property
+    def window_rewards(self) -> list[float]:
+        return self._windows[..., 0].mean(axis=0).tolist()
+
+    @cached_property
+    def _windows(self) -> np.ndarray:
+        return self.records.features / (self.run.arms * np.array(self.run.windows, float)[:, None])

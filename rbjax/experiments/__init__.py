@@ -1,1 +1,0 @@
-"""From engines to answers: estimates, studies, their storage, and tuning."""

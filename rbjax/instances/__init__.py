@@ -1,0 +1,36 @@
+"""The built-in problems, by name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rbjax.errors import choose
+from rbjax.instances.applications import (
+    adherence,
+    age_of_information,
+    content_moderation,
+    gilbert_elliott,
+    machine_maintenance,
+)
+from rbjax.instances.published import conveyor_belt, flappy_bird, no_sync_8, no_sync_12, three_state
+from rbjax.instances.synthetic import dirichlet, flappy_focus, heterogeneous, typed
+from rbjax.problems.model import Problem
+
+_CONSTRUCTORS: list[Callable[..., Problem]] = [
+    flappy_bird, three_state, conveyor_belt, no_sync_8, no_sync_12, dirichlet,
+    age_of_information, gilbert_elliott, machine_maintenance, adherence, content_moderation,
+    flappy_focus, typed, heterogeneous,
+]  # fmt: skip
+BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor in _CONSTRUCTORS}
+
+
+def build(name: str, parameters: Mapping[str, object]) -> Problem:
+    name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
+    known = describe(name)["parameters"]
+    return BUILT_IN[name](**{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters})
+
+
+def describe(name: str) -> dict[str, Any]:
+    """One line about a built-in problem, and its parameters with their defaults."""
+    parameters = {key: item.default for key, item in inspect.signature(BUILT_IN[name]).parameters.items()}
+    return {"summary": (BUILT_IN[name].__doc__ or "").partition("\n")[0], "parameters": parameters}

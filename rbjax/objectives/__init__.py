@@ -1,0 +1,1 @@
+"""What is being maximised, and how each objective is bounded, measured and checked."""

@@ -1,0 +1,52 @@
+"""How long a replication is by default, and how it is made longer."""
+
+import math
+from dataclasses import replace
+
+from rbjax.engines import choice
+from rbjax.engines.jobs import Run, Setup, same_from_any_start
+from rbjax.errors import InputError
+from rbjax.objectives.settings import MAX_STEPS, Settings
+from rbjax.relaxation.diagnostics import Diagnostics, diagnose
+
+_LONGEST_DEFAULT_BURN_IN = 10**6
+_GROWTH = 4
+
+
+@same_from_any_start
+def diagnostics(setup: Setup) -> Diagnostics:
+    """Of the chain under the single-arm policy."""
+    return diagnose(setup.problem, setup.single_arm_policy)
+
+
+def default_burn_in(setup: Setup, arms: int) -> int | None:
+    """None if one arm is too slow. From anywhere but μ, the distance to cover is √N times the gap."""
+    settling = setup.derived(diagnostics).settling_time
+    times = 4 if setup.start.name == "stationary" else 4 + math.ceil(math.log10(arms))
+    return None if settling is None or times * settling > _LONGEST_DEFAULT_BURN_IN else max(100, times * settling)
+
+
+def longest_useful_burn_in(run: Run) -> int:
+    """Past this, the measured steps are too few to tell a memory that the burn-in outlasts from a lasting split."""
+    return max(run.steps, default_burn_in(run.setup, run.arms) or _LONGEST_DEFAULT_BURN_IN)
+
+
+def first_run(setup: Setup, arms: int, settings: Settings) -> Run:
+    """The run that is tried first, with the lengths that `settings` leaves open taken from one arm's mixing time."""
+    usual = default_burn_in(setup, arms)
+    burn_in = usual if settings.burn_in is None else settings.burn_in
+    if burn_in is None:
+        settling = setup.derived(diagnostics).settling_time
+        raise InputError(
+            f"The single-arm chain of {setup.problem.name} takes {f'{settling:.2g}' if settling else 'over 1e15'} "
+            "steps to mix (it is nearly decomposable or nearly periodic), which is too long for a default burn-in. "
+            "Set burn_in and steps yourself: the result is then an average over that horizon."
+        )
+    engine = choice.pick(settings.engine, setup, arms)
+    return Run(setup, arms, engine, settings.seed, burn_in, settings.steps or max(1000, usual or 0))
+
+
+def lengthened(run: Run, fixed_steps: int | None) -> Run:
+    """With a longer burn-in and, unless they are fixed, at least as many measured steps."""
+    burn_in = min(_GROWTH * run.burn_in, MAX_STEPS)
+    return replace(run, burn_in=burn_in, steps=fixed_steps or max(run.steps, burn_in))

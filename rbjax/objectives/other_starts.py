@@ -1,0 +1,108 @@
+"""Short runs from other starts, which show whether the long-run reward depends on where the arms begin."""
+
+import itertools
+import math
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rbjax.engines import choice
+from rbjax.engines.jobs import Job, Records, Run, Setup
+from rbjax.estimation.estimates import critical
+from rbjax.estimation.samples import Samples
+from rbjax.objectives.lengths import default_burn_in, lengthened
+from rbjax.problems.start import spread_states
+from rbjax.relaxation.solution import start_of
+
+_STATES_TRIED = 8
+_LEVEL = 1e-6
+_LEAST_ALLOWANCE = 2e9
+_MOST_LENGTHENINGS = 6
+_CORRELATED_WINDOWS = 8  # The most by which a run that has settled varies more than its windows suggest.
+_MATERIAL = 0.02  # Of the gap: a cycle's phase alone can set two starts apart by less.
+
+
+class Comparison(NamedTuple):
+    """The reward from each start. If they disagree, `span` runs from the lowest interval's end to the highest's."""
+
+    rewards: dict[str, float]
+    span: tuple[float, float] | None
+
+
+class _Spread(NamedTuple):
+    """The variance of the mean reward of one replication of one step, if every start leads to the same law."""
+
+    variance: float
+    dof: int
+
+    def error(self, samples: Samples) -> float:
+        sampling = math.sqrt(self.variance / (len(samples.rewards) * samples.run.steps))
+        return math.hypot(sampling, samples.plain_unseen)
+
+
+def compare_starts(main: Samples, gap: float) -> Generator[list[Job], list[Records], Comparison | None]:
+    """Runs from other starts, and again for longer where they disagree. None if that would cost too much."""
+    runs, count = _runs(main.run), min(max(len(main.rewards) // 64, 2), 16)
+    allowance = max(_LEAST_ALLOWANCE, 2 * len(main.rewards) * choice.work(main.run))
+    if not runs or len(main.rewards) < 2 or count * sum(map(choice.work, runs)) > allowance:
+        return None
+    others, spreads = dict[str, Samples](), _spreads(main)
+    for _ in range(_MOST_LENGTHENINGS + 1):
+        allowance -= count * sum(map(choice.work, runs))
+        records = yield [Job(run, range(count)) for run in runs]
+        others |= {run.setup.start.name: Samples(run, each, False) for run, each in zip(runs, records, strict=True)}
+        disputed = _disputed(main, list(others.values()), spreads, _MATERIAL * abs(gap))
+        runs = [lengthened(other.run, other.run.steps) for other in disputed]
+        if not runs or count * sum(map(choice.work, runs)) > allowance:
+            break
+    everyone = {main.run.setup.start.name: main} | others
+    rewards = {name: samples.reward.mean for name, samples in everyone.items()}
+    return Comparison(rewards, _span(list(everyone.values()), min(spreads)) if runs else None)
+
+
+def _runs(main: Run) -> list[Run]:
+    """From the uniform start and from some single states. Empty if the chain is too slow for any burn-in."""
+    states = spread_states(main.setup.problem, _STATES_TRIED)
+    setups = [main.setup.derived(_starting, name) for name in ["uniform", *map(str, states)]]
+    if (burn_in := default_burn_in(setups[0], main.arms)) is None:
+        return []
+    burn_in, steps = max(burn_in, main.burn_in), min(main.steps, max(256, main.steps // 4))
+    engine = "auto" if main.engine == "hybrid" else main.engine
+    return [Run(setup, main.arms, choice.pick(engine, setup, main.arms), main.seed, burn_in, steps) for setup in setups]
+
+
+def _starting(setup: Setup, name: str) -> Setup:
+    return setup.starting(start_of(name, setup.problem, None))
+
+
+def _spreads(main: Samples) -> list[_Spread]:
+    """From the differences between replications and, if the run is long enough, from those within them.
+
+    If the replications split between attractors, the first is huge and would hide any difference between starts.
+    """
+    run, windows = main.run, main.short_window_means[..., 0]
+    spreads = [_Spread(main.rewards.var(ddof=1) * run.steps, main.plain_reward.dof)]
+    if run.detailed_replications and run.steps >= (default_burn_in(run.setup, run.arms) or math.inf):
+        within = windows.var(axis=1, ddof=1).mean() * run.steps / windows.shape[1]
+        spreads.append(_Spread(_CORRELATED_WINDOWS * within, main.plain_reward.dof))
+    return spreads
+
+
+def _disputed(main: Samples, others: list[Samples], spreads: Sequence[_Spread], material: float) -> list[Samples]:
+    """Those of `others` that differ clearly from the main run or from each other, by any of the `spreads`."""
+
+    def differ(first: Samples, second: Samples) -> bool:
+        noise = min(
+            critical(_LEVEL, spread.dof) * math.hypot(spread.error(first), spread.error(second)) for spread in spreads
+        )
+        return abs(first.reward.mean - second.reward.mean) > max(noise, material)
+
+    pairs = [pair for pair in itertools.combinations([main, *others], 2) if differ(*pair)]
+    return [other for other in others if any(other is one for pair in pairs for one in pair)]
+
+
+def _span(runs: Sequence[Samples], spread: _Spread) -> tuple[float, float]:
+    errors = [2 * math.sqrt(spread.variance / (len(each.rewards) * each.run.steps)) for each in runs]
+    means = np.array([each.reward.mean for each in runs])
+    return float((means - errors).min()), float((means + errors).max())

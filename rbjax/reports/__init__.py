@@ -1,0 +1,1 @@
+"""Tables and figures, made from the plain rows of a study."""

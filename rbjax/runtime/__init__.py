@@ -1,0 +1,1 @@
+"""Where and when batches run: devices, threads, saved work and other machines."""

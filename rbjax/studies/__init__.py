@@ -1,0 +1,1 @@
+"""The calls that users make, such as `simulate` and `study`, and their results."""

@@ -1,0 +1,60 @@
+"""A study as a TOML file. docs/formats.md describes it."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from rbjax import files, storage
+from rbjax.errors import InputError, choose
+from rbjax.objectives.settings import Settings
+from rbjax.policies import names
+from rbjax.studies import cells as grid
+
+_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "min_arms"]
+_KEYS += [field.name for field in dataclasses.fields(Settings)]
+
+
+def read_study(path: storage.PathLike) -> dict[str, Any]:
+    """The keyword arguments for `study`. Files that it names are found beside it."""
+    path = Path(path).expanduser()
+    data = storage.read_toml(path)
+    try:
+        values = {choose("key", key, _KEYS): value for key, value in data.items()}
+        if "problems" not in values:
+            raise InputError("The key 'problems' is missing. Add it, as in: problems = [\"flappy-bird\"].")
+        values["problems"] = _entries(values["problems"], "problem", path.parent, _problem)
+        values["policies"] = _entries(values.get("policies", "id"), "policy", path.parent, _policy)
+        Settings.of({key: values[key] for key in _KEYS[6:] if key in values})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return values
+
+
+def _problem(source: str, folder: Path, options: dict[str, Any]) -> Any:
+    return files.load(_beside(source, folder), **options)
+
+
+def _policy(name: str, folder: Path, options: dict[str, Any]) -> Any:
+    return names.resolve(_beside(name, folder), options=options, folder=folder)
+
+
+def _beside(name: str, folder: Path) -> str:
+    return str(folder / Path(name).expanduser()) if name.lower().endswith(files.SUFFIXES) else name
+
+
+def _entries(listed: Any, key: str, folder: Path, make: Any) -> dict[str, Any]:
+    """From a name, a list of names, or a table of labels, each with a name or a table of options."""
+    if not isinstance(listed, dict):
+        given = listed if isinstance(listed, list) else [listed]
+        if not all(isinstance(name, str) for name in given):
+            raise InputError(f"A list holds only names. To give a {key} options, make it a table under a label.")
+        listed = grid.labelled(
+            f"The {key} list", given, names.label_of if key == "policy" else lambda name: Path(name).stem
+        )
+    made = {}
+    for label, entry in listed.items():
+        options = dict(entry) if isinstance(entry, dict) else {key: entry}
+        if not isinstance(name := options.pop(key, label), str):
+            raise InputError(f"{label} must name a {key}, but is {name!r}. Settings go above the first [table].")
+        made[label] = make(name, folder, options)
+    return made

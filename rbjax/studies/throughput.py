@@ -1,0 +1,79 @@
+"""How fast this machine simulates: the work behind `rbjax bench`."""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rbjax import storage
+from rbjax.errors import ResultWarning
+from rbjax.problems.model import Problem
+from rbjax.reports import tables
+from rbjax.studies.result import environment
+from rbjax.studies.running import simulate
+
+_SECONDS = 0.5
+_FEWEST_STEPS, _MOST_STEPS = 8, 10**5
+
+
+@dataclass(frozen=True, repr=False)
+class Throughput:
+    problem: str
+    device: str
+    rows: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        grid = [["N", "replications", "engine", "steps", "µs per replication-step", "arm-steps/s", "compile (s)"]]
+        for row in self.rows:
+            rate = f"{row['arm_steps_per_second']:.3g}" if row["engine"] == "per_arm" else ""
+            counts = [f"{row['arms']:,}", f"{row['replications']:,}", row["engine"], f"{row['steps']:,}"]
+            grid.append([*counts, f"{row['seconds_per_step'] * 1e6:.4g}", rate, f"{row['compile_seconds']:.2f}"])
+        return f"{self.problem} on {self.device}\n{tables.as_text(grid)}"
+
+    def export(self, folder: Path) -> None:
+        from rbjax.reports.scaling import speed
+
+        storage.write_text(folder / "bench.csv", tables.as_csv(self.rows))
+        speed(self.rows, f"{self.problem} on {self.device}", folder / "bench.png")
+
+
+def measure(
+    problem: Problem,
+    arms: Sequence[Any] = (10**2, 10**3, 10**4, 10**5, 10**6),
+    replications: Sequence[Any] = (1, 32, 1024),
+    *,
+    engine: str = "per_arm",
+    **options: Any,
+) -> Throughput:
+    rows = [
+        timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
+    ]
+    return Throughput(problem.name, environment()["device"], rows)
+
+
+def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_STEPS, **options: Any) -> dict[str, Any]:
+    """Lengthens a whole call to `simulate`, with every step measured, until it lasts about half a second."""
+    compiling = 0.0
+    while True:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ResultWarning)
+            result = simulate(
+                problem,
+                arms=arms,
+                replications=replications,
+                steps=steps,
+                burn_in=0,
+                start="stationary",
+                progress=False,
+                **options,
+            )
+        compiling += result.compile_seconds
+        if result.run_seconds > _SECONDS / 2 or steps >= _MOST_STEPS:
+            break
+        steps = min(int(steps * _SECONDS / result.run_seconds), _MOST_STEPS)
+    each = result.run_seconds / (result.replications * steps)
+    row = {"arms": result.arms, "replications": result.replications, "engine": result.engine, "steps": steps}
+    rate = result.arms / each if result.engine == "per_arm" else None
+    return row | {"seconds_per_step": each, "arm_steps_per_second": rate, "compile_seconds": compiling}

@@ -1,0 +1,144 @@
+"""Tunes the ID policy's single-arm probabilities for one N, with optax.
+
+The selection by ID has no gradient. So each probability is moved up and down on common random numbers, and
+the difference in reward is its slope. Moves stay inside the simplex, and so does Adam, by projection.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbjax import storage
+from rbjax.engines.jobs import Job, Run, Setup
+from rbjax.engines.worker import Hardware
+from rbjax.errors import real_number, whole_number
+from rbjax.estimation.estimates import estimate
+from rbjax.estimation.samples import Samples
+from rbjax.objectives.lengths import first_run
+from rbjax.objectives.settings import Settings
+from rbjax.policies import ID, save
+from rbjax.problems.model import Problem
+from rbjax.runtime.progress import progress_bar
+from rbjax.runtime.runner import Runner
+from rbjax.studies import cells as grid
+from rbjax.studies.result import Result
+from rbjax.studies.running import simulate
+
+_SLOPES_PER_STEP = 12
+_PERTURBATION = 0.06
+_ARMS_PER_RUN = 5000
+_VALIDATION = 16  # Times the replications of one run.
+_SIGNIFICANCE = 0.01
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """`before` and `after` come from seeds that tuning never saw. Unless `improved`, `policy` is the first one."""
+
+    policy: ID
+    improved: bool
+    before: Result
+    after: Result
+
+    def save(self, path: storage.PathLike) -> None:
+        """Writes a .json file that `simulate` and `study` accept as a policy."""
+        save(self.policy, path)
+
+    def to_dict(self) -> dict[str, Any]:
+        outcome = {"improved": self.improved, "single_arm_policy": self.policy.single_arm_policy}
+        return (
+            {"before": self.before.row(), "after": self.after.row()} | outcome | {"provenance": self.before.provenance}
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"Tuning id on {self.before.problem}, N = {self.before.arms:,} (fresh seeds; ± is a 95% interval)"]
+        for name, result in (("before", self.before), ("after", self.after)):
+            lines.append(
+                f"  {name:<7} reward {result.reward}, {result.ratio:.4f} of the bound, convergence {result.convergence}"
+            )
+        return "\n".join(lines + ["  Nothing better was found, so the starting policy is kept."] * (not self.improved))
+
+
+def tune(
+    problem: Problem,
+    arms: int = 100,
+    *,
+    unvisited: str = "return",
+    single_arm_policy: Any = None,
+    iterations: int = 80,
+    learning_rate: float = 0.05,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Tuning:
+    """Searches from `single_arm_policy`, or from the LP's with the rule `unvisited`."""
+    import optax
+
+    iterations, seed = whole_number("iterations", iterations, 1, 10**6), Settings.of({"seed": seed}).seed
+    cell = grid.single(problem, ID(unvisited=unvisited, single_arm_policy=single_arm_policy), arms)
+    setup, hardware = cell.setup(None), Hardware.local()
+    run, count = (first_run(setup, cell.arms, Settings(engine="per_arm")), max(4, _ARMS_PER_RUN // cell.arms))
+    start = policy = setup.single_arm_policy
+    seeds = np.random.default_rng([seed, cell.arms])
+    optimiser = optax.adam(optax.cosine_decay_schedule(real_number("learning_rate", learning_rate, 0, 1), iterations))
+    moments, places = optimiser.init(_single(policy)), list(np.ndindex(policy[..., 1:].shape))
+    with progress_bar(progress) as bar:
+
+        def rewards(policies: Sequence[np.ndarray], replications: int = count) -> np.ndarray:
+            common = replace(run, seed=int(seeds.integers(2**63)) + 2**128)
+            return sampled_rewards(common, policies, replications, Runner(hardware))
+
+        bar.expect(iterations)
+        for _ in range(iterations):
+            chosen = [places[i] for i in seeds.permutation(len(places))[:_SLOPES_PER_STEP]]
+            gradient = slopes(policy, [(*place[:2], place[2] + 1) for place in chosen], rewards).mean(axis=-1)
+            update, moments = optimiser.update(_single(-gradient / (problem.reward_size or 1)), moments)
+            policy = _projected(policy + np.asarray(update))
+            bar.advance(1)
+        gain = estimate(np.subtract(*rewards([policy, start], _VALIDATION * count)))
+    improved = gain.mean > 0 and gain.differs_from_zero(_SIGNIFICANCE)
+    best = ID(single_arm_policy=setup.problem.as_given(policy if improved else start))
+    before = simulate(problem, cell.policy, cell.arms, seed=seed, progress=progress)
+    after = simulate(problem, best, cell.arms, seed=seed, progress=progress) if improved else before
+    return Tuning(best, improved, before, after)
+
+
+def slopes(
+    policy: np.ndarray, places: Sequence[tuple[int, ...]], rewards: Callable[[Sequence[np.ndarray]], np.ndarray]
+) -> np.ndarray:
+    """[M, S, A, R]: how the reward changes as each of `places` gains at the cost of its state's other actions."""
+    pairs = []
+    for place in places:
+        direction = np.zeros_like(policy)
+        direction[place[:2]] = -1 / (policy.shape[-1] - 1)
+        direction[place] = 1
+        pairs += [_projected(policy + sign * _PERTURBATION * direction) for sign in (1, -1)]
+    outcomes = rewards(pairs)
+    result = np.zeros((*policy.shape, outcomes.shape[1]))
+    for i, place in enumerate(places):
+        result[place] = (outcomes[2 * i] - outcomes[2 * i + 1]) / (pairs[2 * i][place] - pairs[2 * i + 1][place])
+    return result
+
+
+def sampled_rewards(run: Run, policies: Sequence[np.ndarray], replications: int, runner: Runner) -> np.ndarray:
+    """[policies, R], all on the random numbers of `run`."""
+    problem = run.setup.problem
+    setups = [
+        Setup(problem, ID(single_arm_policy=problem.as_given(one)).build(problem), run.setup.start) for one in policies
+    ]
+    jobs = [Job(replace(run, setup=setup), range(replications)) for setup in setups]
+    samples = [Samples(job.run, records, True) for job, records in zip(jobs, runner.fetch(jobs), strict=True)]
+    return np.array([each.rewards for each in samples])
+
+
+def _projected(policy: np.ndarray) -> np.ndarray:
+    """The nearest distributions. Done here in float64, so that a probability of 0 or 1 stays exact."""
+    shifts = (np.cumsum(-np.sort(-policy), axis=-1) - 1) / np.arange(1, policy.shape[-1] + 1)
+    projected = np.maximum(policy - shifts.max(axis=-1, keepdims=True), 0)
+    return projected / projected.sum(axis=-1, keepdims=True)
+
+
+def _single(array: np.ndarray) -> jax.Array:
+    return jax.numpy.asarray(array, "float32")

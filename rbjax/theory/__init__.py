@@ -1,0 +1,1 @@
+"""What can be known without simulating N arms."""

@@ -1,0 +1,195 @@
+"""What can be known about a problem without simulating it."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rbjax import indices
+from rbjax.errors import InputError
+from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import spread_states
+from rbjax.relaxation.chains import under
+from rbjax.relaxation.diagnostics import diagnose
+from rbjax.relaxation.solution import Relaxation, relax
+from rbjax.studies import cells as grid
+from rbjax.theory.exact import exact_optimum
+from rbjax.theory.mean_field import flows
+
+_PRIORITIES = ("lp_index", "whittle", "myopic")
+_CORNERS, _RANDOM_STARTS = 24, 24
+_FEWEST_STEPS, _MOST_STEPS, _MOST_WORK = 2000, 20_000, 2e9
+_NEAR = 1e-3
+_LONGEST_LISTING = 40
+
+
+@dataclass(frozen=True)
+class Attraction:
+    """Of `starts` mean-field runs, how many `reached` the LP's optimum, and their least and greatest reward."""
+
+    starts: int
+    reached: int
+    worst_reward: float
+    best_reward: float
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis:
+    """The fields from `indexable` on are None where they do not apply.
+
+    The LP is `degenerate` unless its budget is slack or exactly one state is split between the actions.
+    `spectral_radius` is that of the LP-priority mean field around the optimum: below 1 is locally stable.
+    """
+
+    problem: str
+    upper_bound: float
+    single_arm_policy: np.ndarray
+    y: np.ndarray
+    prices: np.ndarray
+    budget_use: np.ndarray
+    duality_gap: float
+    mixing_time: int | None
+    unichain: bool
+    aperiodic: bool
+    indexable: bool | None = None
+    degenerate: bool | None = None
+    spectral_radius: float | None = None
+    locally_stable: bool | None = None
+    mean_field: dict[str, Attraction] = field(default_factory=dict)
+    exact: dict[str, float] | None = None
+    guarantees: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"mean_field": {name: vars(runs) for name, runs in self.mean_field.items()}}
+
+    def __repr__(self) -> str:
+        answer = {True: "yes", False: "no"}
+        lines = {"upper bound": f"{self.upper_bound:.8g}"}
+        lines["price"], lines["budget use"] = (
+            ", ".join(f"{x:.6g}" for x in each) for each in (self.prices, self.budget_use)
+        )
+        lines["mixing time"] = "none" if self.mixing_time is None else f"{self.mixing_time:,}"
+        for name in ("unichain", "aperiodic", "indexable", "degenerate", "locally_stable"):
+            if (value := getattr(self, name)) is not None:
+                lines[name.replace("_", " ")] = answer[value]
+        if self.spectral_radius is not None:
+            lines["spectral radius"] = f"{self.spectral_radius:.4g}"
+        if self.exact:
+            lines[f"N = {self.exact['arms']}"] = "optimum {optimum:.8g}, bound {upper_bound:.8g}".format(**self.exact)
+        parts = [self.problem, *(f"  {name:<16} {text}" for name, text in lines.items()), *self._policy_lines()]
+        if self.mean_field:
+            parts.append("Mean field (N = ∞)")
+        for name, runs in self.mean_field.items():
+            rewards = f"rewards {runs.worst_reward:.6g} to {runs.best_reward:.6g}"
+            parts.append(f"  {name:<16} reaches the optimum from {runs.reached} of {runs.starts} starts; {rewards}")
+        parts += [*(f"Note: {note}" for note in self.notes), "Guarantees"]
+        return "\n".join(
+            parts + ([f"  {name:<16} {text}" for name, text in self.guarantees.items()] or ["  None holds here."])
+        )
+
+    def _policy_lines(self) -> list[str]:
+        places = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
+        lines = [f"Single-arm policy ({'kind and ' * (self.y.ndim > 2)}state, μ, then the chance of each action)"]
+        for place in places:
+            chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[place])
+            lines.append(f"  {' '.join(map(str, place)):<8} {self.y[place].sum():8.6f}   {chances}")
+        return lines + ["  ... (the rest is in single_arm_policy)"] * (len(places) < self.y[..., 0].size)
+
+
+def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = None) -> Analysis:
+    """The LP, its chain, and which policies carry a guarantee. With `arms`, also the exact optimum for that N."""
+    found: dict[str, Any] = {"notes": []}
+    if arms is not None:
+        optimum, arms = exact_optimum(problem, arms), grid.one_size(arms, problem)
+        found["exact"] = {
+            "arms": arms,
+            "optimum": optimum,
+            "upper_bound": relax(problem.as_simulated(arms)).upper_bound,
+        }
+    solution = relax(require_problem(problem), unvisited=unvisited)
+    chain = diagnose(problem, solution.single_arm_policy)
+    found["notes"] += filter(None, [problem.note, chain.warning])
+    if problem.unit_cost:
+        try:
+            whittle = indices.whittle(problem.transitions, problem.rewards)
+            found["indexable"] = bool(np.all(whittle.indexable))
+            found["notes"] += filter(None, [whittle.message])
+        except InputError as error:
+            found["notes"].append(f"Indexability is unknown. {error}")
+    if problem.unit_cost and problem.types == 1:
+        found |= stability(problem, solution)
+        usable = [name for name in _PRIORITIES if name != "whittle" or found.get("indexable")]
+        found["mean_field"] = {name: attraction(problem, name, chain.settling_time) for name in usable}
+    fields = {name: getattr(chain, name) for name in ("mixing_time", "unichain", "aperiodic")} | vars(solution) | found
+    return Analysis(problem.name, **fields, guarantees=_guarantees(problem, Analysis(problem.name, **fields)))
+
+
+def stability(problem: Problem, solution: Relaxation) -> dict[str, Any]:
+    """Near the optimum a priority policy is linear: the split state makes up for what the others spend."""
+    y, policy, P = solution.y.reshape(-1, 2), solution.single_arm_policy.reshape(1, -1, 2), problem.P[0]
+    split, linear = np.flatnonzero((y > 1e-9).all(axis=1)), under(policy, problem.P)[0]
+    slack = problem.constraint == "at_most" and solution.budget_use[0] < problem.budgets_per_arm[0] - 1e-9
+    if not slack and len(split) != 1:
+        return {"degenerate": True}
+    if not slack:
+        linear = linear - np.outer(policy[0, :, 1], P[split[0], 1] - P[split[0], 0])
+    radius = float(np.abs(np.linalg.eigvals(linear - y.sum(axis=1))).max())
+    return {"degenerate": False, "spectral_radius": radius, "locally_stable": radius < 1 - 1e-9}
+
+
+def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attraction:
+    states, solution = problem.states, relax(problem)
+    corners = np.eye(states)[spread_states(problem, _CORNERS)]
+    starts = np.vstack(
+        [corners, np.full(states, 1 / states), np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS)]
+    )
+    affordable = _MOST_WORK / (len(starts) * min(int(np.count_nonzero(problem.P)), problem.P.size / 20))
+    steps = int(max(200, min(max(_FEWEST_STEPS, 20 * (settling_time or _MOST_STEPS)), _MOST_STEPS, affordable)))
+    total, counted, previous = 0.0, 0, np.zeros(())
+    for time, visits in enumerate(flows(grid.single(problem, policy, 1).setup(None), starts.T[None])):
+        still = np.abs(visits - previous).max() < 1e-14
+        if still or time == steps // 2:
+            total, counted = 0.0, 0
+        total, counted, previous = total + visits[0], counted + 1, visits
+        if still or time == steps - 1:
+            break
+    rewards = np.tensordot(problem.r[0], total / counted, 2)
+    # Where the LP's optimum is tied, any steady state that earns the bound will do.
+    at_optimum = np.abs(visits[0].sum(axis=1).T - solution.y.reshape(-1, 2).sum(axis=1)).sum(axis=1) < _NEAR
+    reached = at_optimum | (np.abs(visits[0] - total / counted).sum(axis=(0, 1)) < _NEAR)
+    reached &= (
+        np.abs(rewards - solution.upper_bound)
+        <= 1e-4 * np.abs(solution.y * problem.rewards).sum() + 1e-12 * problem.reward_size
+    )
+    return Attraction(len(starts), int(reached.sum()), float(rewards.min()), float(rewards.max()))
+
+
+def _guarantees(problem: Problem, found: Analysis) -> dict[str, str]:
+    guarantees, root_n = {}, "gap O(1/√N): the single-arm chain is unichain and aperiodic"
+    identical = problem.unit_cost and problem.types == 1
+    if found.unichain and found.aperiodic:
+        guarantees = dict.fromkeys(["id", "set_expansion"][: 1 + identical], root_n)
+        if identical and _synchronises(problem, found.single_arm_policy.reshape(-1, 2)):
+            guarantees["ftva"] = "gap O(1/√N): an arm that copies its twin's actions always meets it"
+    for name, runs in found.mean_field.items():
+        if runs.reached == runs.starts:
+            rate = "exponentially small gap" if found.locally_stable else "vanishing gap"
+            guarantees[name] = (
+                f"{rate} if the optimum attracts every start, as it did all that were tried (not a proof)"
+            )
+    return guarantees
+
+
+def _synchronises(problem: Problem, policy: np.ndarray) -> bool:
+    """Whether, from every pair of states, an arm and its twin can reach the same one under the twin's actions."""
+    possible, met = (problem.P[0] > 0).astype(np.float32), np.eye(problem.states, dtype=bool)
+    for _ in range(max(2, int(_MOST_WORK * 100 / problem.states**3))):
+        more = met.copy()
+        for action in (0, 1):
+            more |= (possible[:, action] @ met @ possible[:, action].T > 0) & (policy[:, action] > 0)
+        if more.all() or (more == met).all():
+            break
+        met = more
+    return bool(more.all())

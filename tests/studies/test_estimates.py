@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+import rbjax
+from rbjax.engines.jobs import Records, Run
+from rbjax.estimation import fits
+from rbjax.objectives import lengths
+from rbjax.objectives import long_run as cells
+from rbjax.objectives.settings import Settings
+from rbjax.studies import cells as grid
+from tests import slow
+from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
+
+# 1,200 runs put 92% and 98% nearly five standard errors from 95%.
+RUNS = 1200
+
+
+@pytest.mark.parametrize("problem", [rbjax.load("three-state"), bandit(4), bandit(7, constraint="exactly")])
+def test_intervals_cover_the_exact_gap(problem):
+    """Each run takes its own stretch of one long list of replications, through the code that `simulate` runs."""
+    bound = rbjax.relax(problem).upper_bound
+    truth = bound - slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 5)
+    run, each = Run(grid.single(problem, "id", 5).setup(None), 5, "per_arm", 0, 25, 60), 400
+    pool = records(problem, "id", 5, "per_arm", count=RUNS * each, burn_in=25, steps=60)
+
+    def measured(own, **options):
+        measuring, answer = cells.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
+        no_details = np.empty((0, 1)), np.empty((0, 0, 0))
+        try:
+            while True:
+                answer = [Records(own[: job.replications.stop], *no_details) for job in measuring.send(answer)]
+        except StopIteration as stop:
+            return stop.value
+
+    target = measured(pool, replications=150).gap.half_width / truth
+    stopping = {"rel_error": target, "max_work": each * cells.choice.work(run)}
+    for options in ({"replications": 32}, {"replications": 32, "control_variates": False}, stopping):
+        results = [measured(own, **options) for own in np.split(pool, RUNS)]
+        assert 0.92 <= np.mean([each.gap.ci[0] <= truth <= each.gap.ci[1] for each in results]) <= 0.98
+    assert np.median([len(each.samples.rewards) for each in results]) > 100
+
+
+def variance_ratio(problem, arms=1000, replications=2048, **options):
+    result = rbjax.simulate(problem, "id", arms, replications=replications, start="stationary", **options)
+    assert_near(result.reward, result.plain_reward)
+    return (result.plain_reward.se / result.reward.se) ** 2
+
+
+def test_control_variates_cut_the_variance():
+    short = {"burn_in": 20, "steps": 100}
+    assert variance_ratio(rbjax.load("three-state"), 1000, 8192, **short) >= 3
+    assert np.median([variance_ratio(bandit(seed, 10, constraint="exactly"), **short) for seed in range(10)]) >= 4
+    assert variance_ratio(rbjax.load("flappy-bird"), 500) >= 1.5
+
+
+@pytest.mark.parametrize("name", rbjax.instances.BUILT_IN)
+@tolerating(*UNSETTLED)
+def test_control_variates_never_cost_much(name):
+    assert variance_ratio(rbjax.load(name), 100, burn_in=50, steps=50) >= 1 / 1.05
+
+
+def test_rel_error_is_reached_or_the_reason_is_given():
+    problem, short = rbjax.load("three-state"), {"burn_in": 30, "steps": 50}
+    reached = rbjax.simulate(problem, "id", 100, rel_error=0.01, **short)
+    assert reached.precision == "reached"
+    assert 0.007 < reached.gap.half_width / reached.gap.mean <= 0.01
+    with pytest.warns(rbjax.ResultWarning, match="less precise"):
+        study = rbjax.study(problem, "id", [100, 200], rel_error=1e-4, max_work=1e7, **short)
+    assert "rel_error was not reached" in study.fit().note[0]
+    with pytest.warns(rbjax.ResultWarning, match="cannot be told from zero"):
+        assert rbjax.simulate(bandit(1, alpha=1), "id", 100, rel_error=0.01, max_work=1e7, **short).precision == "zero"
+
+
+def test_drift_fails_a_short_burn_in_and_lengthens_a_default_one(monkeypatch):
+    problem, options = rbjax.load("conveyor-belt"), {"start": 0, "replications": 64, "steps": 200}
+    with pytest.warns(rbjax.ResultWarning, match="still drifts"):
+        short = rbjax.simulate(problem, "id", 100, burn_in=40, **options)
+    assert short.convergence == "failed"
+    assert " to " in short.summary()
+    monkeypatch.setattr(lengths, "default_burn_in", lambda *_: 40)
+    longer = rbjax.simulate(problem, "id", 100, **options)
+    assert longer.convergence == "passed"
+    assert longer.burn_in > 40
+
+
+def row(arms, gap, se):
+    labels = {"problem": "p", "policy": "q", "status": "ok", "convergence": "passed", "precision": None}
+    return labels | {"arms": arms, "gap": gap, "gap_se": se, "gap_low": gap - 2 * se}
+
+
+def test_the_exponents_error_is_honest():
+    rng, sizes, errors = np.random.default_rng(0), 10.0 ** np.arange(2, 8), [0.01, 0.03, 0.01, 0.02, 0.05, 0.01]
+
+    def fitted():
+        return fits.fit(
+            [row(n, 3 / n**0.5 * rng.normal(1, e), 3 / n**0.5 * e) for n, e in zip(sizes, errors, strict=True)]
+        )
+
+    results = [fitted()[0] for _ in range(2000)]
+    assert 0.92 < np.mean([abs(fit["exponent"] + 0.5) < 1.96 * fit["exponent_se"] for fit in results]) < 0.985
+    assert np.median([fit["constant"] for fit in results]) == pytest.approx(3, rel=0.01)
+
+
+def test_a_curve_that_levels_off_shows_its_lack_of_fit():
+    [fit] = fits.fit([row(n, 0.07 + n**-0.5, 1e-4) for n in (10, 100, 1000, 10_000)] + [row(10**5, 1e-5, 1e-4)])
+    assert fit["lack_of_fit"] > 100
+    assert "bend away" in fit["note"]
+    assert "N = 100,000 is left out" in fit["note"]
