@@ -5,9 +5,9 @@ from benchmarks import baselines
 from benchmarks.kernel import yardstick
 from benchmarks.rows import Row, race, step_time
 from rbjax.engines.choice import pick
+from rbjax.objectives.choice import setup_for
 from rbjax.policies import Priority
 from rbjax.policies.names import BUILT_IN
-from rbjax.studies.cells import single
 
 
 def _policies(problem):
@@ -52,11 +52,11 @@ def auto():
             ("ftva", "counts"),
             ("set_expansion", "counts"),
         ):
-            setup = single(problem, policy, 1).setup(None)
-            turn = next(n for n in (int(1.1**k) for k in range(200)) if pick("auto", setup, n) == other)
+            setup = setup_for(problem, policy, 1)
+            turn = next(n for n in (int(1.1**k) for k in range(200)) if pick("auto", setup, n).name == other)
             for arms in (int(turn / 1.25), int(turn * 1.15)):
                 times = {engine: step_time(problem, policy, arms, 256, engine)[0] for engine in ("per_arm", other)}
-                chosen, best = pick("auto", setup, arms), min(times, key=times.get)
+                chosen, best = pick("auto", setup, arms).name, min(times, key=times.get)
                 rival = max(times, key=times.get) if chosen == best else best
                 yield Row(
                     f"{policy} on {problem.name}, N = {arms:,}: {chosen}", times[chosen], rival, times[rival], 1 / 1.5

@@ -1,13 +1,13 @@
 """How time grows with the size of a job, and what saving adds."""
 
+import copy
 import tempfile
 from functools import partial
 from unittest import mock
 
 import rbjax
 from benchmarks.rows import Row, race, seconds_of
-from rbjax.relaxation import solution
-from rbjax.studies import folder as store
+from rbjax.studies import folder as study_folder
 
 
 def growth():
@@ -29,8 +29,8 @@ def growth():
         yield Row(f"{policy} on {engine}, 10× the replications", wider, "1×", usual, 1 / 15)
 
     def with_lp(problem):
-        solution._solutions.clear()
-        rbjax.simulate(problem, "id", 10**4, steps=300, replications=16)
+        # A copy has not solved its LP yet.
+        rbjax.simulate(copy.deepcopy(problem), "id", 10**4, steps=300, replications=16)
 
     few, more = race(*(partial(with_lp, rbjax.load("typed", types=types)) for types in (1000, 10_000)), repeats=2)
     yield Row("1e4 types, with the LP", more, "1e3 types", few, 1 / 15)
@@ -38,13 +38,13 @@ def growth():
 
 def saving():
     """The time that the store itself counts: beside a study, it is too small to be seen as a difference."""
-    stores, make = [], store.Store
+    stores, make = [], study_folder.Folder
 
     def kept(folder):
         stores.append(make(folder))
         return stores[-1]
 
     for case, arms, options in (("default study", None, {}), ("1e5 small runs", [10, 30], {"replications": 10**5})):
-        with tempfile.TemporaryDirectory() as folder, mock.patch.object(store, "Store", kept):
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(study_folder, "Folder", kept):
             whole = seconds_of(partial(rbjax.study, rbjax.load("no-sync-12"), "id", arms, out=folder, **options))
-        yield Row(f"saving, {case}", stores[-1].seconds, "the whole study", whole, 100 / 3)
+        yield Row(f"saving, {case}", stores[-1].seconds + stores[-1].parts.seconds, "the whole study", whole, 100 / 3)

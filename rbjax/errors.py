@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the checks on single values that every layer shares."""
+"""The errors that rbjax raises, and the checks on single values that every layer shares."""
 
 import numbers
 import traceback
@@ -7,12 +7,41 @@ from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 
 
-class InputError(ValueError):
-    """Input that rbjax cannot use. The message names the cause, the place and the remedy."""
+class Failure(Exception):
+    """What stops one calculation, and is no bug. In a study it becomes a row with the status `error`."""
+
+
+class InputError(Failure, ValueError):
+    """Input that rbjax cannot use. The message names the cause, the place and the remedy.
+
+    Example:
+        >>> try:
+        ...     rbjax.load("flappy-bird", k=0)
+        ... except rbjax.InputError as error:
+        ...     print(error)
+        k must be a whole number from 1 to 4,999, but got 0.
+    """
+
+
+class OutOfMemory(Failure, MemoryError):
+    """A simulation that does not fit in the memory of this machine or its card.
+
+    Example:
+        >>> issubclass(rbjax.OutOfMemory, MemoryError), issubclass(rbjax.OutOfMemory, rbjax.InputError)
+        (True, False)
+    """
 
 
 class ResultWarning(UserWarning):
-    """Something to know before a result is trusted. It is also listed in the result's `warnings`."""
+    """Something to know before a result is trusted. It is also listed in the result's `warnings`.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=rbjax.ResultWarning):
+        ...     result = rbjax.simulate(rbjax.load("three-state"), arms=100, replications=1)
+        >>> result.warnings
+        ['One replication gives no error bar.']
+    """
 
 
 @contextmanager
@@ -20,7 +49,7 @@ def users_code(what: str) -> Iterator[None]:
     """Turns an error in code that the user wrote into one message that says where it arose."""
     try:
         yield
-    except InputError:
+    except (Failure, MemoryError):
         raise
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
@@ -50,6 +79,11 @@ def whole_number(what: str, value: object, least: int, most: int) -> int:
     except InvalidOperation:
         pass
     raise InputError(f"{what} must be a whole number from {least:,} to {most:,}, but got {value!r}.")
+
+
+def seed_number(seed: object) -> int:
+    """A seed, as users give it."""
+    return whole_number("seed", seed, 0, 2**128)
 
 
 def real_number(what: str, value: object, least: float, most: float, *, ends: str = "[]") -> float:

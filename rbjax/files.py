@@ -17,9 +17,18 @@ _COUPLED_KEYS = ("costs", "budgets_per_arm")
 
 
 def load(source: storage.PathLike, /, **parameters: object) -> Problem:
-    """The problem in a .json or .npz file, or the built-in one of that name with `parameters`.
+    """Reads a problem from a file, or makes a built-in one.
 
-    A file takes one parameter, `axes`, which stands in for its key of that name.
+    Args:
+        source: A .json or .npz file, or a name that `rbjax instances` lists.
+        parameters: Those of a built-in problem. A file takes only `axes`, which stands in for its key of that name.
+
+    Returns:
+        The problem.
+
+    Example:
+        >>> rbjax.load("flappy-bird", k=3).states
+        24
     """
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
@@ -71,7 +80,17 @@ def from_dict(data: Mapping[str, Any], name: str) -> Problem:
 
 
 def save(problem: Problem, path: storage.PathLike) -> None:
-    """Writes a file that `load` reads."""
+    """Writes a problem to a file that `load` reads.
+
+    Args:
+        problem: The arms and their budgets.
+        path: It must end in .json or .npz.
+
+    Example:
+        >>> rbjax.save(rbjax.load("adherence"), "mine.json")
+        >>> rbjax.load("mine.json").name
+        'mine'
+    """
     path = Path(path).expanduser()
     if choose("file ending", path.suffix, SUFFIXES) == ".npz":
         storage.write_arrays(path, require_problem(problem).to_dict())

@@ -1,35 +1,14 @@
 """The compiled programs that this process holds."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
+from rbjax.memo import Memo
+
 # Each holds about 240 memory maps on the CPU, and Linux ends a process that has 65,530.
-MOST_PROGRAMS = 96
-
-
-class Programs:
-    """Compiled programs by a key that says all that went into them. The one unused for longest is dropped first."""
-
-    def __init__(self) -> None:
-        self._held: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, compile_program: Callable[[], Any]) -> Any:
-        """The program for `key`, compiled if need be. Other threads wait meanwhile."""
-        with self._lock:
-            if key not in self._held:
-                self._held[key] = compile_program()
-                if len(self._held) > MOST_PROGRAMS:
-                    self._held.popitem(last=False)
-            self._held.move_to_end(key)
-            return self._held[key]
-
-
-PROGRAMS = Programs()
+PROGRAMS = Memo(capacity=96)
 
 
 def shapes_of(arguments: Any) -> tuple[Any, ...]:

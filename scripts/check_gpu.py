@@ -17,10 +17,11 @@ import rbjax
 from benchmarks.baselines import plain_jax
 from benchmarks.kernel import yardstick
 from benchmarks.rows import race
+from rbjax.engines.choice import pick
 from rbjax.engines.jobs import Job, Run
-from rbjax.engines.worker import Hardware
+from rbjax.objectives.choice import setup_for
+from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
-from rbjax.studies import cells as grid
 
 CASES = [
     ("flappy-bird", "id", 1001, "per_arm"),
@@ -36,7 +37,8 @@ def same_results():
     card = Hardware.local("gpu")
     host, agreed = replace(Hardware.local("cpu"), devices=tuple(jax.devices("cpu"))), []
     for name, policy, arms, engine in CASES:
-        run = Run(grid.single(rbjax.load(name), policy, arms).setup(None), arms, engine, 0, 11, 100)
+        setup = setup_for(rbjax.load(name), policy, arms)
+        run = Run(setup, arms, pick(engine, setup, arms), 0, 11, 100)
         first, second = (Runner(each).fetch([Job(run, range(100))])[0].features for each in (card, host))
         agreed.append(np.array_equal(first, second))
         print(f"{policy} on {name}, N = {arms:,}, {engine}: {'identical' if agreed[-1] else 'DIFFERENT'}", flush=True)

@@ -26,9 +26,10 @@ from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Phase, Run
 from rbjax.engines.measures import LONGEST_CHUNK
-from rbjax.engines.worker import Hardware, Worker
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.worker import Worker
+from rbjax.objectives.choice import setup_for
 from rbjax.reports import tables
-from rbjax.studies import cells as grid
 
 ARMS_AT_ONCE = 2**24
 NOT_KERNELS = {"parameter", "constant", "get-tuple-element", "tuple", "bitcast", "while", "conditional"}
@@ -44,7 +45,7 @@ class Capturing(Worker):
 
     wanted = ""
 
-    def call(self, function, *arguments, **static):
+    def call(self, function, *arguments, code=None, **static):
         if function.__name__ == self.wanted:
             raise Captured(lambda *values: function(*values, **static), arguments)
         return super().call(function, *arguments, **static)
@@ -87,13 +88,13 @@ def kernels_of_the_loop(text):
 
 
 def engine_program(name, policy, engine, arms, replications, wanted):
-    hardware = Hardware(tuple(jax.devices()), staged=False, threads=1, arms_at_once=ARMS_AT_ONCE)
-    run = Run(grid.single(rbjax.load(name), policy, arms).setup(None), arms, engine, 0, 0, 10)
-    plan, worker = (choice.plan([Job(run, range(replications))], hardware)[0], Capturing(hardware, hardware.devices[0]))
+    schedule, setup = Schedule(staged=False, arms_at_once=ARMS_AT_ONCE), setup_for(rbjax.load(name), policy, arms)
+    run = Run(setup, arms, choice.pick(engine, setup, arms), 0, 0, 10)
+    plan, worker = choice.plan([Job(run, range(replications))], schedule)[0], Capturing(jax.devices()[0], schedule)
     worker.wanted = wanted
     with jax.enable_x64(True):
         try:
-            plan.make(plan.jobs, worker, plan.layout).advance(Phase(1, 1, True))
+            plan.make(plan.jobs, worker).advance(Phase(1, 1, True))
         except Captured as captured:
             return compiled_text(*captured.args)
 

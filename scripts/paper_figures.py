@@ -10,7 +10,6 @@ import warnings
 from pathlib import Path
 
 import rbjax
-from rbjax.studies.study import Study
 
 POLICIES = ["id", "set_expansion", "set_expansion_lp_index", "lp_index", "ftva"]
 SET_UP = {"arms": range(100, 1001, 100), "start": "uniform", "burn_in": 0, "unvisited": "uniform", "replications": 4}
@@ -22,7 +21,7 @@ for name in ("three-state", "conveyor-belt", "no-sync-8", "no-sync-12"):
         steps = 160_000 if policy == "ftva" and name.startswith("no-sync") else 20_000
         studies.append(rbjax.study(rbjax.load(name), policy, steps=steps, out=folder / name / policy, **SET_UP))
 
-everything = Study([row for study in studies for row in study.rows], [], [], {})
+everything = rbjax.Study([row for study in studies for row in study.rows], [], [], {})
 everything.plot("ratio", path=folder / "comparison.png")
 print(everything.table.pivot(index=["problem", "policy"], columns="arms", values="ratio").round(4).to_string())
 print(f"The figure is {folder / 'comparison.png'}.")

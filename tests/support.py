@@ -13,13 +13,14 @@ from scipy import stats
 
 import rbjax
 from rbjax import cli
-from rbjax.engines.id_kernel import tiles as id_tiles
+from rbjax.engines import choice
+from rbjax.engines.id_kernel import layout
 from rbjax.engines.jobs import Job, Run
-from rbjax.engines.worker import Hardware
+from rbjax.objectives.choice import setup_for
 from rbjax.policies import Priority
+from rbjax.runtime import parts
+from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
-from rbjax.studies import cells as grid
-from rbjax.studies import folder as store
 
 # A true statement fails a statistical check about once in 10⁵ seeds.
 SIGMAS, LEVEL = 4.5, 1e-5
@@ -57,11 +58,17 @@ def assert_follows(draws, law):
     assert stats.chisquare(seen, expected).pvalue > LEVEL
 
 
-def records(problem, policy, arms, engine, *, count=8, steps=20, burn_in=0, start=None, seed=0, **hardware):
-    """Raw totals [R, windows, F], on a schedule with any of its fields replaced."""
-    run = Run(grid.single(problem, policy, arms).setup(start), arms, engine, seed, burn_in, steps)
-    machine = replace(Hardware.local(hardware.pop("schedule", None)), **hardware)
-    return Runner(machine).fetch([Job(run, range(count))])[0].features
+def run_of(problem, policy, arms, engine, *, steps=20, burn_in=0, start=None, seed=0):
+    setup = setup_for(problem, policy, arms, start)
+    return Run(setup, arms, choice.pick(engine, setup, arms), seed, burn_in, steps)
+
+
+def records(problem, policy, arms, engine, *, count=8, schedule=None, threads=None, **options):
+    """Raw totals [R, windows, F]."""
+    hardware = Hardware.local(schedule)
+    if threads:
+        hardware = replace(hardware, threads=threads, schedule=replace(hardware.schedule, processors=threads))
+    return Runner(hardware).fetch([Job(run_of(problem, policy, arms, engine, **options), range(count))])[0].features
 
 
 def bandit(seed=0, states=3, **options):
@@ -78,7 +85,7 @@ def command(*arguments):
 
 def saving_often(arguments):
     """The command with small batches and no pause between saves, so that a kill is likely to find it writing."""
-    store._SHORTEST_PAUSE, store._PAUSE_PER_SAVE, id_tiles._TILES_PER_BATCH = 0, 1, 1
+    parts._SHORTEST_PAUSE, parts._PAUSE_PER_SAVE, layout.TILES_PER_STACK = 0, 1, 1
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv[1:] = arguments
     cli.main()

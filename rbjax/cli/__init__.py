@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from rbjax.cli import cache
 from rbjax.cli.options import parser
-from rbjax.errors import InputError, ResultWarning
+from rbjax.errors import Failure, InputError, ResultWarning
 
-BAD_INPUT, INTERRUPTED = 2, 130
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 class _WarningPrinter:
@@ -37,9 +37,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("always", cache.DAMAGE_WARNING)
             warnings.showwarning = _WarningPrinter()
             commands.run(options)
-    except InputError as error:
+    except Failure as error:
         print(f"Error: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         resume = " Run the same command to carry on." if options.command == "study" and options.out else ""
         print(f"Interrupted.{resume}", file=sys.stderr)
@@ -48,6 +48,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
+    """Runs the command of this process, and ends the process."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's warning saves the work, like Ctrl-C.
@@ -55,7 +56,7 @@ def main() -> None:
         status = run()
         sys.stdout.flush()
     except BrokenPipeError:
-        status = 1
+        status = FAILED
     # JAX's own exit waits for every process of a cluster, even a lost one, and is slow without one.
     sys.stderr.flush()
     os._exit(status)

@@ -7,6 +7,7 @@ from typing import Any
 
 import rbjax
 from rbjax import files, instances, storage
+from rbjax.arguments import given
 from rbjax.cli import cache
 from rbjax.errors import InputError, choose
 from rbjax.problems.model import Problem, with_budget
@@ -15,6 +16,7 @@ _SETTINGS = ("steps", "burn_in", "replications", "seed", "start", "engine", "rel
 
 
 def run(options: Namespace) -> None:
+    """Runs the command that `options` names."""
     action = COMMANDS[options.command]
     if options.command in ("study", "simulate", "tune", "trace", "bench"):
         cache.keep_compilations()
@@ -29,12 +31,8 @@ def run(options: Namespace) -> None:
 def _join(options: Namespace) -> bool:
     place = (options.coordinator, options.processes, options.process_id)
     if joining := options.distributed or any(value is not None for value in place):
-        rbjax.join_cluster(*place, **_given(timeout=options.peer_timeout))
+        rbjax.join_cluster(*place, **given(timeout=options.peer_timeout))
     return joining
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _items(text: str | None) -> list[str] | None:
@@ -58,7 +56,7 @@ def _parameters(options: Namespace) -> dict[str, str]:
     pairs = [item.partition("=") for item in options.set or []]
     if wrong := [name for name, equals, _ in pairs if not equals]:
         raise InputError(f"--set {wrong[0]} has no value. Write --set {wrong[0]}=VALUE.")
-    return {name: value for name, _, value in pairs} | _given(axes=options.axes)
+    return {name: value for name, _, value in pairs} | given(axes=options.axes)
 
 
 def _problem(options: Namespace) -> Problem:
@@ -66,15 +64,16 @@ def _problem(options: Namespace) -> Problem:
 
 
 def _policies(options: Namespace) -> dict[str, Any]:
-    from rbjax.studies import cells as grid
 
-    offered = _given(
+    from rbjax.policies.names import labelled_policies
+
+    offered = given(
         unvisited=options.unvisited,
         order=_numbers("--order", options.order),
         scores=_numbers("--scores", options.scores),
         shuffle=False if options.no_shuffle else None,
     )
-    return grid.labelled_policies(_items("id" if options.policy is None else options.policy), **offered)
+    return labelled_policies(_items("id" if options.policy is None else options.policy), **offered)
 
 
 def _settings(options: Namespace) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def _settings(options: Namespace) -> dict[str, Any]:
         "control_variates": False if options.no_control_variates else None,
         "progress": False if options.quiet else None,
     }
-    return _given(**{name: getattr(options, name) for name in _SETTINGS}, **chosen)
+    return given(**{name: getattr(options, name) for name in _SETTINGS}, **chosen)
 
 
 def _show(options: Namespace, data: Any, text: str) -> None:
@@ -90,6 +89,7 @@ def _show(options: Namespace, data: Any, text: str) -> None:
 
 
 def simulate(options: Namespace) -> None:
+    """`rbjax simulate`."""
     from rbjax.runtime import cluster
 
     result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_settings(options))
@@ -98,36 +98,39 @@ def simulate(options: Namespace) -> None:
 
 
 def study(options: Namespace) -> None:
+    """`rbjax study`."""
     from rbjax.runtime import cluster
     from rbjax.studies import study_file
 
     fractions = _items(options.budget_fraction)
-    given = _given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
-    given |= _given(out=options.out, min_arms=options.min_arms) | _settings(options)
+    keywords = given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
+    keywords |= given(out=options.out, min_arms=options.min_arms) | _settings(options)
     if any(source.lower().endswith(".toml") for source in options.problem):
         if len(options.problem) > 1 or any(
             getattr(options, name) for name in ("set", "axes", "policy", "unvisited", "order", "scores", "no_shuffle")
         ):
             raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
-        given = study_file.read_study(options.problem[0]) | given
+        keywords = study_file.read_study(options.problem[0]) | keywords
     else:
-        given |= {
+        keywords |= {
             "problems": [files.load(name, **_parameters(options)) for name in options.problem],
             "policies": _policies(options),
         }
-    result = rbjax.study(**given)
+    result = rbjax.study(**keywords)
     if cluster.leads():
-        _show(options, result.to_dict(given.get("min_arms", 1)), result.summary(given.get("min_arms", 1)))
+        _show(options, result.to_dict(keywords.get("min_arms", 1)), result.summary(keywords.get("min_arms", 1)))
     if all(row["status"] != "ok" for row in result.rows):
         raise InputError("No row has a result, for the reasons above.")
 
 
 def analyze(options: Namespace) -> None:
-    result = rbjax.analyze(_problem(options), **_given(unvisited=options.unvisited, arms=options.arms))
+    """`rbjax analyze`."""
+    result = rbjax.analyze(_problem(options), **given(unvisited=options.unvisited, arms=options.arms))
     _show(options, result.to_dict(), repr(result))
 
 
 def index(options: Namespace) -> None:
+    """`rbjax index`."""
     from rbjax.cli import index_tables
 
     if (name := options.problem.strip().lower()) in index_tables.POSTERIORS:
@@ -138,16 +141,18 @@ def index(options: Namespace) -> None:
 
 
 def tune(options: Namespace) -> None:
+    """`rbjax tune`."""
     if options.out:
         choose("ending for a policy file", Path(options.out).suffix, [".json"])
-    given = _given(**{name: getattr(options, name) for name in ("arms", "unvisited", "seed", "iterations")})
-    result = rbjax.tune(_problem(options), progress=False if options.quiet else None, **given)
+    keywords = given(**{name: getattr(options, name) for name in ("arms", "unvisited", "seed", "iterations")})
+    result = rbjax.tune(_problem(options), progress=False if options.quiet else None, **keywords)
     _show(options, result.to_dict(), repr(result))
     if options.out:
         result.save(options.out)
 
 
 def trace(options: Namespace) -> None:
+    """`rbjax trace`."""
     from rbjax import plots
     from rbjax.reports.style import FORMATS
 
@@ -158,14 +163,15 @@ def trace(options: Namespace) -> None:
     ending = choose(
         f"ending for --kind {kind}", Path(options.out).suffix, [*FORMATS, *[".gif"] * (kind == "histogram")]
     )
-    given = _given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "start", "seed")})
-    traces = {label: rbjax.trace(problem, policy, **given) for label, policy in _policies(options).items()}
+    keywords = given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "start", "seed")})
+    traces = {label: rbjax.trace(problem, policy, **keywords) for label, policy in _policies(options).items()}
     draw: Any = plots.histogram_animation if ending == ".gif" else drawers[kind]
     draw(traces, path=options.out)
     print(options.out)
 
 
 def plot(options: Namespace) -> None:
+    """`rbjax plot`."""
     from rbjax.reports import tables
     from rbjax.reports.scaling import KINDS
     from rbjax.reports.style import FORMATS
@@ -183,6 +189,7 @@ def plot(options: Namespace) -> None:
 
 
 def list_instances(options: Namespace) -> None:
+    """`rbjax instances`."""
     if options.problem is None:
         if options.out:
             raise InputError("Name the problem to write out: rbjax instances NAME --out FILE.")
@@ -203,11 +210,14 @@ def list_instances(options: Namespace) -> None:
 
 
 def bench(options: Namespace) -> None:
+    """`rbjax bench`."""
     from rbjax.studies import throughput
 
-    given = _given(policy=options.policy, engine=options.engine, schedule=options.schedule)
-    given |= _given(arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications))
-    measured = throughput.measure(_problem(options), **given)
+    keywords = given(policy=options.policy, engine=options.engine, schedule=options.schedule)
+    keywords |= given(
+        arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications)
+    )
+    measured = throughput.measure(_problem(options), **keywords)
     _show(options, vars(measured), repr(measured))
     if options.out:
         measured.export(Path(options.out).expanduser())

@@ -8,7 +8,7 @@ import numpy as np
 
 from rbjax import files, indices
 from rbjax.errors import InputError, whole_number
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_bandit
 
 KINDS = ("whittle", "gittins", "lp")
 POSTERIORS = ("bernoulli", "normal")
@@ -50,8 +50,7 @@ def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: An
         result = indices.gittins(*_chain(source, load), discount := discount or 0.9)
     else:
         problem = load()
-        if not problem.unit_cost:
-            raise InputError(f"The Whittle index needs a restless bandit, and {problem.name} is not one.")
+        require_bandit(problem, "The Whittle index", remedy="Use analyze for its prices.")
         result = indices.whittle(problem.transitions, problem.rewards, discount := discount or 1)
     indexable = bool(np.all(result.indexable))
     lines = [f"{kind} index at discount {discount}, by {'kind and ' * (result.values.ndim > 1)}state"]

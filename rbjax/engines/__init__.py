@@ -1,1 +1,1 @@
-"""The simulation engines. All are exact in distribution; they differ in what they hold and what it costs."""
+"""The engines, which simulate replications. `interface` says what one owes, and `choice` lists them."""

@@ -6,19 +6,29 @@ If the cut would reach the bulk, arms are drawn from it one by one, without repl
 of the tail until the rest fits. docs/hybrid.md has the proof.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines import count_model, counts, measures
-from rbjax.engines.id_kernel import tiles as id_tiles
-from rbjax.engines.jobs import Batch, Job, Phase, Run, Setup, features, packed
+from rbjax.engines import measures
+from rbjax.engines.counts import engine as counts
+from rbjax.engines.counts.chain import Chain, Lanes, evolve
+from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
+from rbjax.engines.id_kernel.layout import TileShape, choose_shape
+from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
+from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import limits
-from rbjax.engines.worker import Hardware, Worker
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.setup import Setup, features
+from rbjax.engines.worker import Worker
+from rbjax.policies.allocation import two_actions
+from rbjax.policies.ranked import RankedRule
 from rbjax.relaxation.chains import under
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
@@ -27,9 +37,48 @@ MARGIN = 5.5
 _SETTLING_STEPS = 1000
 _ARMS_PER_BATCH = 2**21
 _REQUESTS_PER_CALL = 2**19
+_SPARE_ARMS = 31  # A tail can begin anywhere in a block.
 
 
-def request_range(setup: Setup) -> tuple[float, float]:
+class HybridEngine(Engine):
+    """The ID policy on identical arms from the stationary start."""
+
+    name = "hybrid"
+
+    def obstacle(self, setup: Setup, arms: int) -> str | None:
+        if reason := IdKernelEngine().obstacle(setup, arms):
+            return reason
+        if not setup.start.is_stationary:
+            return f"needs the stationary start, but start is {setup.start.name}. Leave start out, or use engine auto."
+        return None
+
+    def work_per_step(self, setup: Setup, arms: int) -> int:
+        return tail_width(setup, arms) + WORK_OF_A_DRAW * setup.derived(_draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
+
+    def kinship(self, run: Run, schedule: Schedule) -> Hashable:
+        return run.setup, run.arms
+
+    def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+        run = jobs[0].run
+        width = tail_width(run.setup, run.arms) + _SPARE_ARMS
+        most = min(schedule.share(replications_in(jobs)), max(_ARMS_PER_BATCH, schedule.arms_at_once) // width)
+        lanes = counts.lane_count(run.setup.derived(_draws_per_step), most, schedule)
+        count = max(1, min(lanes, most))
+        shape = choose_shape([width], [count], replace(schedule, processors=1))
+        return [Plan(batch, partial(Hybrid, lanes=lanes, shape=shape)) for batch in packed(jobs, count)]
+
+
+def tail_width(setup: Setup, arms: int) -> int:
+    """The arms in the tail at first: so many that the bulk alone hardly ever passes a limit."""
+    low, high = setup.derived(_request_range)
+    bulk = arms - 1
+    for limit, chance in zip(limits(setup.problem, arms), (high, 1 - low), strict=True):
+        if limit < arms and chance > 0:
+            bulk = min(bulk, (limit - MARGIN * np.sqrt(arms * chance * (1 - chance))) / chance)
+    return arms - max(0, int(bulk))
+
+
+def _request_range(setup: Setup) -> tuple[float, float]:
     """The least and the greatest chance, over time, that an arm which is never refused asks to be active."""
     policy, law = setup.single_arm_policy, setup.start.distribution[0]
     chain, chances = under(policy, setup.problem.P)[0], []
@@ -41,105 +90,101 @@ def request_range(setup: Setup) -> tuple[float, float]:
     return min(chances), max(chances)
 
 
-def tail_width(setup: Setup, arms: int) -> int:
-    low, high = setup.derived(request_range)
-    bulk = arms - 1
-    for limit, chance in zip(limits(setup.problem, arms), (high, 1 - low), strict=True):
-        if limit < arms and chance > 0:
-            bulk = min(bulk, (limit - MARGIN * np.sqrt(arms * chance * (1 - chance))) / chance)
-    return arms - max(0, int(bulk))
-
-
-def draws_per_step(setup: Setup) -> int:
+def _draws_per_step(setup: Setup) -> int:
     """Roughly, as in the counts engine, but only for the actions that the bulk takes."""
     used = (setup.single_arm_policy[0] > 0) & (setup.start.distribution[0, :, None] > 0)
     return int(np.count_nonzero(setup.problem.P[0][used]) - used.sum() + setup.problem.states // 4 + 1)
 
 
-def kinship(run: Run, hardware: Hardware) -> Any:
-    return run.setup, run.arms
+def _bulk_chain(setup: Setup) -> Chain:
+    """The bulk's groups are (state, ideal action), as under random tie-breaking, and no arm is overruled."""
+    return Chain.of(setup, RankedRule.of(setup.single_arm_policy), obedient=True)
 
 
-def plan(jobs: Sequence[Job], hardware: Hardware) -> list[tuple[list[Job], tuple[int, id_tiles.Shape]]]:
-    run = jobs[0].run
-    width, share = tail_width(run.setup, run.arms), hardware.share(sum(len(job.replications) for job in jobs))
-    room = max(_ARMS_PER_BATCH, hardware.arms_at_once) // (width + 31)
-    size = counts.lanes_for(run.setup.derived(draws_per_step), min(share, room), hardware)
-    count = max(1, min(size, share, room))
-    shape = id_tiles.choose_shape([width + 31], [count], hardware, workers=False)
-    return [(batch, (size, shape)) for batch in packed(jobs, count)]
+class Bulk(NamedTuple):
+    """The counts by group, the `visits` to each, each step's `requests` [steps, lanes], and the steps `done`."""
+
+    groups: Any
+    visits: Any
+    requests: Any
+    done: Any
 
 
-def overflows(groups: Any, limits: Any) -> Any:
-    """[R]: whether the bulk alone passes a limit."""
-    return (groups[1::2].sum(axis=0) > limits[0]) | (groups[0::2].sum(axis=0) > limits[1])
+def _overflows(groups: Any, lanes: Lanes) -> Any:
+    """[lanes]: whether the bulk alone passes a limit."""
+    most_active, most_passive = lanes.crowd.limits
+    return (groups[1::2].sum(axis=0) > most_active) | (groups[0::2].sum(axis=0) > most_passive)
 
 
 def _longest_chunk(lanes: int) -> int:
     return max(1, min(measures.LONGEST_CHUNK, _REQUESTS_PER_CALL // lanes))
 
 
-def advance_bulk(
-    groups: jax.Array, model: counts.Chain, lanes: counts.Lanes, settings: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """Runs until a bulk overflows. Returns the counts, the visits, each step's requests and the steps done."""
-    clock, steps = settings
-    asking = jnp.arange(len(groups))[:, None] % 2
+def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase) -> Bulk:
+    """Runs the steps of `phase`, or as many as there are before a bulk overflows."""
+    asks = jnp.arange(len(groups))[:, None] % 2
 
-    def step(held: tuple) -> tuple:
-        groups, visited, requests, index = held
-        active = groups * asking
-        following = counts.evolve(count_model.as_rows(groups, active), model, lanes, clock + index)
-        return (following, visited + groups, requests.at[index].set(active.sum(axis=0).astype(jnp.int32)), index + 1)
+    def step(bulk: Bulk) -> Bulk:
+        active = bulk.groups * asks
+        following = evolve(two_actions(bulk.groups, active), chain, lanes, phase.clock + bulk.done)
+        requests = bulk.requests.at[bulk.done].set(active.sum(axis=0).astype(jnp.int32))
+        return Bulk(following, bulk.visits + bulk.groups, requests, bulk.done + 1)
 
-    requests = jnp.zeros((_longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
-    held = (groups, jnp.zeros_like(groups), requests, jnp.int32(0))
-    return lax.while_loop(lambda held: (held[3] < steps) & ~overflows(held[0], lanes.limits).any(), step, held)
+    no_requests = jnp.zeros((_longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
+    start = Bulk(groups, jnp.zeros_like(groups), no_requests, jnp.int32(0))
+    return lax.while_loop(lambda bulk: (bulk.done < phase.steps) & ~_overflows(bulk.groups, lanes).any(), step, start)
 
 
-class Hybrid(Batch):
-    def __init__(self, jobs: Sequence[Job], worker: Worker, layout: tuple[int, id_tiles.Shape]) -> None:
-        super().__init__(jobs)
-        self.worker, self.setup, (size, shape) = worker, jobs[0].run.setup, layout
+class HybridTally(NamedTuple):
+    """The tallies of both parts."""
+
+    tail: np.ndarray
+    bulk: counts.CountTally
+
+
+class Hybrid(Batch[HybridTally]):
+    """Replications of one setup and one N."""
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, shape: TileShape) -> None:
+        super().__init__(jobs, worker)
+        self.setup = jobs[0].run.setup
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
-        self.tail = id_tiles.Tiles(jobs, worker, shape, first_arm=bulk)
-        self.model = worker.shared(self.setup, counts.chain, True)
-        self.lanes = counts.lanes_of(self, size, bulk[None])
-        self.groups = np.zeros((2 * self.setup.problem.states, size))
-        draws = size * self.setup.derived(draws_per_step)
-        self.longest = min(_longest_chunk(size), counts.DRAWS_PER_CALL * worker.hardware.arms_at_once // draws)
+        self.tail = Tiles(jobs, worker, shape, first_arm=bulk)
+        self.chain = worker.shared(self.setup, _bulk_chain)
+        self.lanes = counts.lanes_of(self, lanes, bulk[None])
+        self.groups = np.zeros((self.chain.groups, lanes))
+        on_counts = counts.longest_chunk(self.setup.derived(_draws_per_step), lanes, worker.schedule)
+        self.longest = min(_longest_chunk(lanes), on_counts, self.tail.longest_feed())
 
-    def advance(self, phase: Phase) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        visits, clock = np.zeros((self.count, len(self.groups)), np.int64), phase.clock
-        leaving = np.zeros_like(self.groups)
-        while clock < phase.clock + phase.steps:
-            if overflows(self.groups, self.lanes.limits).any():
-                self._widen(clock)
-            rest = phase._replace(clock=clock, steps=phase.clock + phase.steps - clock)
-            chunk = next(rest.chunks(min(self.longest, self.tail.longest_feed())))
-            settings = np.array([clock, chunk.steps], np.int32)
-            output = self.worker.call(advance_bulk, self.groups, self.model, self.lanes, settings)
-            after, visited, requests, done = map(np.array, output)
-            leaving, self.groups = leaving + self.groups - after, after
-            self.tail.run(chunk._replace(steps=int(done)), requests[:done])
-            visits += visited.T[: self.count].astype(np.int64)
-            clock += int(done)
-            self.worker.report(int(done))
-        leaving = counts.by_state(leaving, self.setup.problem.states)[: self.count]
-        return self.tail.collect(), visits, leaving.astype(np.int64)
+    def advance(self, phase: Phase) -> HybridTally:
+        visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
+        while phase.steps:
+            if _overflows(self.groups, self.lanes).any():
+                self._widen(phase.clock)
+            chunk = next(phase.chunks(self.longest))
+            output = self.worker.call(advance_bulk, self.groups, self.chain, self.lanes, chunk.as_argument())
+            bulk, done = Bulk(*map(np.array, output)), int(output.done)
+            leaving, self.groups = leaving + self.groups - bulk.groups, bulk.groups
+            visits += bulk.visits.T[: self.count].astype(np.int64)
+            self.tail.run(chunk._replace(steps=done), bulk.requests[:done])
+            self.worker.report(done)
+            phase = phase.after(done)
+        return HybridTally(
+            self.tail.collect(), counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
+        )
 
-    def totals(self, tally: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
-        return self.tail.totals(tally[0]) + self.setup.derived(features).of_counts(*tally[1:])
+    def totals(self, tally: HybridTally) -> np.ndarray:
+        return self.tail.totals(tally.tail) + self.setup.derived(features).of_counts(*tally.bulk)
 
     def _widen(self, clock: int) -> None:
         """Reveals the last arm of each bulk that overflows, again and again until none does."""
         keys, taken = subkey(self.keys(), Purpose.WIDENING), []
-        while len(lanes := np.flatnonzero(overflows(self.groups, self.lanes.limits))):
-            edges = np.cumsum(self.groups[:, lanes], axis=0)
+        while len(crowded := np.flatnonzero(_overflows(self.groups, self.lanes))):
+            edges = np.cumsum(self.groups[:, crowded], axis=0)
             ids = edges[-1].astype(np.int64) - 1
-            high, low = threefry(keys[:, lanes], ids.astype(np.uint32), np.uint32(clock))
+            high, low = threefry(keys[:, crowded], ids.astype(np.uint32), np.uint32(clock))
             chosen = np.minimum((high + low * 2.0**-32) * 2.0**-32 * edges[-1], ids)
             group = (edges <= chosen).sum(axis=0)
-            self.groups[group, lanes] -= 1
-            taken.append((lanes, ids, self.tail.books[0].code_of.ravel()[group]))
+            self.groups[group, crowded] -= 1
+            taken.append((crowded, ids, self.tail.books[0].code_of.ravel()[group]))
         self.tail.prepend(*map(np.concatenate, zip(*taken, strict=True)))

@@ -17,7 +17,7 @@ def limits(problem: Problem, arms: int, width: int | None = None, bits: int = 64
     """What N arms may spend. For a restless bandit: the most active arms, and the most passive ones."""
     if problem.unit_cost:
         budget = int(problem.budgets(arms)[0])
-        return np.array([budget, arms - budget if problem.constraint == "exactly" else arms], f"int{bits}")
+        return np.array([budget, arms - budget if problem.spends_exactly else arms], f"int{bits}")
     total = problem.budgets(arms) * _scale(problem, width or arms, bits) * (1 + _SLACK)
     return np.minimum(np.floor(total), 2.0 ** (bits - 2)).astype(f"int{bits}")
 

@@ -13,7 +13,17 @@ _COLLINEAR = 1e-7
 
 @dataclass(frozen=True)
 class Estimate:
-    """`se` is NaN after a single replication. `dof` is the degrees of freedom of its t distribution."""
+    """A mean with its error bar.
+
+    Attributes:
+        mean: The estimate itself.
+        se: Its standard error, which is NaN after a single replication.
+        dof: The degrees of freedom of its t distribution.
+
+    Example:
+        >>> rbjax.Estimate(mean=0.5, se=0.01, dof=63)
+        0.500 ± 0.020
+    """
 
     mean: float
     se: float

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from rbjax.engines.jobs import Run, Setup, poisson_solution, same_from_any_start
+from rbjax.engines.jobs import Run
+from rbjax.engines.setup import Setup, poisson_solution, same_from_any_start
 from rbjax.relaxation.chains import under
 
 _UNSEEN_EVENTS = 2
@@ -59,7 +60,7 @@ def _hazards(setup: Setup) -> _Hazards:
     worth = solution.payoffs[..., 0] + solution.drift[..., 0]
     # Under `at_most`, an arm is only ever forced to be passive.
     forced = np.arange(problem.actions) == 0
-    if problem.constraint == "exactly":
+    if problem.spends_exactly:
         forced = np.array([problem.budgets_per_arm[0] < 1, problem.budgets_per_arm[0] > 0])
     losses = np.abs(worth - under(policy, worth)[..., None]) * forced * (solution.stationary > 0)[..., None]
     spans = np.ptp(solution.values, axis=1).max(axis=0)
@@ -101,7 +102,7 @@ def _severe_overruling_chances(run: Run, severe: np.ndarray) -> np.ndarray:
     shares = problem.fractions[:, None] * setup.derived(poisson_solution).stationary
     budgets = problem.budgets(run.arms)
     pressures = [(0, costs, budget) for costs, budget in zip(problem.c, budgets, strict=True)]
-    if problem.constraint == "exactly":
+    if problem.spends_exactly:
         pressures.append((1, 1 - problem.c[0], run.arms - budgets[0]))
     for forced, costs, limit in pressures:
         pressing = (severe[..., forced] > 0) | (setup.controller.followed() is not None)

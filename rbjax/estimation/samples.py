@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from rbjax.engines.jobs import Records, Run, features, has_closed_classes
+from rbjax.engines.jobs import Records, Run
+from rbjax.engines.setup import features, has_closed_classes
 from rbjax.estimation import memory, rare_events
 from rbjax.estimation.estimates import Estimate, Regression, estimate, regress
-from rbjax.policies.ranked import RankedRule
+from rbjax.policies.count_rule import CountRule
 
 DRIFT_LEVEL = 5e-4
 _RARE_EVENT_LEVEL = 1e-7
@@ -19,6 +20,8 @@ _ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
 
 @dataclass(frozen=True)
 class Samples:
+    """The first replications of a run. All estimates are per arm and per step."""
+
     run: Run
     records: Records
     control_variates: bool
@@ -30,6 +33,7 @@ class Samples:
 
     @property
     def rewards(self) -> np.ndarray:
+        """[R]: each replication's plain mean."""
         return self.means[:, 0]
 
     @cached_property
@@ -59,6 +63,7 @@ class Samples:
 
     @property
     def controls(self) -> np.ndarray:
+        """[R, p]: the means of the controls that are in use."""
         return self.means[:, self._usable]
 
     @cached_property
@@ -89,13 +94,16 @@ class Samples:
 
     @cached_property
     def reward(self) -> Estimate:
+        """The mean reward, corrected by the controls."""
         return self._regression.estimate.no_surer_than(self.unseen)
 
     @cached_property
     def plain_reward(self) -> Estimate:
+        """The mean reward alone."""
         return estimate(self.rewards, floor=self.plain_unseen)
 
     def budget_use(self) -> list[Estimate]:
+        """The mean of each cost."""
         uses = {column: estimate(self.means[:, column]) for column in range(1, self.means.shape[1] // 2)}
         return [use if np.ptp(self.means[:, column]) else replace(use, se=0 * use.se) for column, use in uses.items()]
 
@@ -119,6 +127,7 @@ class Samples:
 
     @property
     def drifts(self) -> bool:
+        """Whether the drift is too large for chance."""
         return self.drift is not None and self.drift.differs_from_zero(DRIFT_LEVEL)
 
     @cached_property
@@ -137,7 +146,7 @@ class Samples:
         # Equal values would be ranked by their order, which is the same in every window.
         dither = 16 * self.resolution[0] * np.random.default_rng(0).normal(size=rewards.shape)
         # A replication is bound for ever by the closed classes that it starts in, and by how it shuffles its kinds.
-        shuffles = run.setup.problem.types > 1 and not isinstance(run.setup.controller, RankedRule)
+        shuffles = run.setup.problem.types > 1 and not isinstance(run.setup.controller, CountRule)
         bound_for_ever = shuffles or run.setup.derived(has_closed_classes)
         windows = np.concatenate(run.short_windows).tolist()
         return max(
@@ -147,6 +156,7 @@ class Samples:
 
     @property
     def window_rewards(self) -> list[float]:
+        """The mean reward in the first quarter of the measured steps, and in the rest."""
         return self._windows[..., 0].mean(axis=0).tolist()
 
     @cached_property

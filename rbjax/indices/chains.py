@@ -10,7 +10,7 @@ from rbjax.indices import precise
 from rbjax.indices.sweep import Tolerances, sweep
 from rbjax.problems import layout, validation
 from rbjax.problems.magnitudes import ordinary_size
-from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.model import Problem, require_bandit, require_problem
 from rbjax.relaxation.bellman import PolicyIteration, expected
 from rbjax.relaxation.chains import generator, recurrent_classes
 from rbjax.relaxation.solution import relax
@@ -25,6 +25,11 @@ class Indices:
     """`values` is [..., S]. An arm that is not `indexable` has NaN values, and a `breaking_state` that is
     passive at one price and active at a higher one; for other arms that is −1. `message` explains any
     value that is not finite.
+
+    Example:
+        >>> problem = rbjax.load("conveyor-belt")
+        >>> rbjax.indices.whittle(problem.transitions, problem.rewards).indexable
+        False
     """
 
     values: np.ndarray
@@ -34,11 +39,23 @@ class Indices:
 
 
 def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *, axes: str | None = None) -> Indices:
-    """Whittle indices of arms with `transitions` [..., S, 2, S] and `rewards` [..., S, 2].
+    """Whittle indices. Where the average reward leaves one undetermined, as for a multichain arm, it is the limit as
+    the discount tends to 1, which may be infinite.
 
-    `discount` = 1 is the average reward. Where that leaves an index undetermined, as for a multichain arm,
-    the value is the limit as the discount tends to 1, which may be infinite. With `axes="ass"`, `transitions` is
-    [..., 2, S, S]. Arms with two states need `axes`, unless the array is a problem's own.
+    Args:
+        transitions: [..., S, 2, S]. Leading axes are a batch of arms.
+        rewards: [..., S, 2].
+        discount: 1 is the average reward.
+        axes: `ass` if `transitions` is [..., 2, S, S]. Arms with two states need it, unless the array is a problem's
+            own.
+
+    Returns:
+        The indices, and whether they exist.
+
+    Example:
+        >>> problem = rbjax.load("three-state")
+        >>> rbjax.indices.whittle(problem.transitions, problem.rewards).values.round(3).tolist()
+        [0.374, 0.182, -0.021]
     """
     discount = real_number("discount", discount, 0, 1, ends="(]")
     P = validation.numeric("transitions", transitions)
@@ -61,9 +78,19 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
 
 
 def gittins(transitions: ArrayLike, rewards: ArrayLike, discount: float) -> Indices:
-    """Gittins indices of chains with `transitions` [..., S, S] and `rewards` [..., S].
+    """Gittins indices: the Whittle indices of an arm that stands still and earns nothing while it is passive.
 
-    They are the Whittle indices of an arm that stands still and earns nothing while it is passive.
+    Args:
+        transitions: [..., S, S]. Leading axes are a batch of chains.
+        rewards: [..., S].
+        discount: Up to 1.
+
+    Returns:
+        The indices.
+
+    Example:
+        >>> rbjax.indices.gittins([[0, 1], [0, 1]], [0, 2], discount=0.5).values.round(6).tolist()
+        [1.0, 2.0]
     """
     P = validation.numeric("transitions", transitions)
     if P.ndim < 2 or P.shape[-1] != P.shape[-2] or not P.size:
@@ -74,9 +101,19 @@ def gittins(transitions: ArrayLike, rewards: ArrayLike, discount: float) -> Indi
 
 
 def lp(problem: Problem) -> Indices:
-    """r(s, 1) − r(s, 0) + (P(s, 1, ·) − P(s, 0, ·))·h, where h solves the Bellman equation at the LP's price."""
-    if not require_problem(problem).unit_cost:
-        raise InputError(f"The LP index needs a restless bandit, and {problem.name} is not one.")
+    """r(s, 1) − r(s, 0) + (P(s, 1, ·) − P(s, 0, ·))·h, where h solves the Bellman equation at the LP's price.
+
+    Args:
+        problem: A restless bandit.
+
+    Returns:
+        The indices.
+
+    Example:
+        >>> rbjax.indices.lp(rbjax.load("three-state")).values.argsort().tolist()
+        [2, 1, 0]
+    """
+    require_bandit(require_problem(problem), "The LP index", remedy="Use relax for its prices.")
     solution = relax(problem)
     solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.r.shape).argmax(axis=-1))
     gains, values = solver.solve(problem.r - solution.prices[0] * problem.c[0])

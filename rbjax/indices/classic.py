@@ -17,6 +17,11 @@ class Allocation:
     """Each item's index at the outset, the best `order` of work, and that order's expected `value`.
 
     An order that never ends is cut off where what is left is below 1e-18 of the whole.
+
+    Example:
+        >>> plan = rbjax.indices.scheduling(costs=[1, 3], times=[2, 1])
+        >>> plan.indices.tolist()
+        [0.5, 3.0]
     """
 
     indices: np.ndarray
@@ -25,9 +30,19 @@ class Allocation:
 
 
 def scheduling(costs: ArrayLike, times: ArrayLike) -> Allocation:
-    """Jobs on one machine, each with a cost per unit of time until it is done. The index is c/s.
+    """Jobs on one machine. The index is c/s.
 
-    `value` is the total cost. For random service times, give their means.
+    Args:
+        costs: c, what each job costs per unit of time until it is done.
+        times: s, how long each takes. For random times, give their means.
+
+    Returns:
+        The best order, whose `value` is the total cost.
+
+    Example:
+        >>> plan = rbjax.indices.scheduling(costs=[1, 3], times=[2, 1])
+        >>> plan.order.tolist(), plan.value
+        ([1, 0], 6.0)
     """
     c, s = vectors(costs=costs, times=times)
     validation.reject("times", s, s == 0, "A job must take some time.")
@@ -36,8 +51,19 @@ def scheduling(costs: ArrayLike, times: ArrayLike) -> Allocation:
 
 
 def gold_mining(survival: ArrayLike, share: ArrayLike, gold: ArrayLike) -> Allocation:
-    """Each day one mine is worked. With probability p the machine survives, and takes a share q of the gold x
-    that is left there; otherwise it breaks for good. The index is p·q·x/(1 − p), and `value` is the gold won.
+    """Each day one mine is worked, with a machine that may break for good. The index is p·q·x/(1 − p).
+
+    Args:
+        survival: p, the chance that the machine survives a day in each mine.
+        share: q, the share of the gold left there that it then takes.
+        gold: x, the gold in each mine at first.
+
+    Returns:
+        The best order, whose `value` is the gold won.
+
+    Example:
+        >>> rbjax.indices.gold_mining(survival=[0.5, 0.5], share=[1, 1], gold=[2, 4]).value
+        2.5
     """
     p, q, x = vectors(survival=survival, share=share, gold=gold)
     validation.reject("survival", p, p >= 1, "It must be below 1, or no order is best.")
@@ -48,10 +74,21 @@ def gold_mining(survival: ArrayLike, share: ArrayLike, gold: ArrayLike) -> Alloc
 
 
 def search(prior: ArrayLike, detection: ArrayLike, costs: ArrayLike) -> Allocation:
-    """An object is in one box, with probability p. A look there costs c and finds it with probability q.
+    """An object is in one of some boxes. The index is p·q/c.
 
-    The index is p·q/c. By Bayes' rule a failed look multiplies that box's p by 1 − q, relative to the others.
-    `value` is the expected cost of finding the object.
+    By Bayes' rule a failed look multiplies that box's p by 1 − q, relative to the others.
+
+    Args:
+        prior: p, the chance that it is in each box.
+        detection: q, the chance that a look there finds it.
+        costs: c, what a look there costs.
+
+    Returns:
+        The best order, whose `value` is the expected cost of finding the object.
+
+    Example:
+        >>> rbjax.indices.search(prior=[0.25, 0.75], detection=[1, 1], costs=[1, 1]).value
+        1.25
     """
     p, q, c = vectors(prior=prior, detection=detection, costs=costs)
     p = validation.distributions("prior", p)

@@ -22,14 +22,33 @@ _DEEPEST = 2**14
 
 @dataclass(frozen=True)
 class BoundedIndices:
-    """Each true index is within `error` of its entry in `values`."""
+    """Each true index is within `error` of its entry in `values`.
+
+    Example:
+        >>> bool(rbjax.indices.bernoulli_gittins(1, 1, discount=0.9).error < 2e-6)
+        True
+    """
 
     values: np.ndarray
     error: np.ndarray
 
 
 def bernoulli_gittins(a: ArrayLike, b: ArrayLike, discount: float, *, tolerance: float = 1e-6) -> BoundedIndices:
-    """For a Beta(a, b) posterior. From a uniform prior, a = 1 + wins and b = 1 + losses. Arrays broadcast."""
+    """Gittins indices of arms with the posterior Beta(a, b). Arrays broadcast.
+
+    Args:
+        a: From a uniform prior, 1 + wins.
+        b: From a uniform prior, 1 + losses.
+        discount: Up to 0.999.
+        tolerance: The error to aim for.
+
+    Returns:
+        The indices, with a bound on the error of each.
+
+    Example:
+        >>> rbjax.indices.bernoulli_gittins([1, 2], 1, discount=0.9).values.round(4).tolist()
+        [0.7029, 0.8001]
+    """
     discount = real_number("discount", discount, 0, MAX_DISCOUNT, ends="(]")
     tolerance = real_number("tolerance", tolerance, 1e-10, 1)
     a, b = _positive(a=a, b=b)
@@ -73,7 +92,21 @@ def _bracket(
 def normal_gittins(
     n: ArrayLike, discount: float, *, mean: ArrayLike = 0.0, variance: ArrayLike = 1.0
 ) -> BoundedIndices:
-    """For rewards of known `variance`, whose unknown mean has the posterior N(`mean`, `variance`/n)."""
+    """Gittins indices of arms whose unknown mean has the posterior N(`mean`, `variance`/n). Arrays broadcast.
+
+    Args:
+        n: The observations so far.
+        discount: Up to 0.999.
+        mean: Of the posterior.
+        variance: Of one reward, which is known.
+
+    Returns:
+        The indices, with a bound on the error of each.
+
+    Example:
+        >>> round(float(rbjax.indices.normal_gittins(1, discount=0.95).values), 1)
+        1.0
+    """
     discount = real_number("discount", discount, 0, MAX_DISCOUNT, ends="(]")
     n, variance, _ = _positive(n=n, variance=variance, mean=np.ones_like(mean := validation.numeric("mean", mean)))
     validation.reject("n", n, (n < 0.01) | (n > 1e9), "It must lie between 0.01 and 1e9.")

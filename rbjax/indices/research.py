@@ -23,7 +23,14 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 @dataclass(frozen=True)
 class ResearchPlan:
-    """Each of `stages` is a project and the total work at which to leave it, unless it is done sooner."""
+    """Each of `stages` is a project and the total work at which to leave it, unless it is done sooner.
+
+    Example:
+        >>> from scipy import stats
+        >>> plan = rbjax.indices.preemptive_research([1, 2], [stats.gamma(2), stats.gamma(2)], rate=1)
+        >>> plan.stages[0][0]
+        1
+    """
 
     indices: np.ndarray
     stages: list[tuple[int, float]]
@@ -68,7 +75,21 @@ class _Duration:
 
 
 def research(values: ArrayLike, durations: Sequence[Any], rate: float) -> Allocation:
-    """Without preemption: each project, once begun, is finished."""
+    """Without preemption: each project, once begun, is finished.
+
+    Args:
+        values: What each project pays when it is done.
+        durations: The work that each needs, as continuous SciPy distributions.
+        rate: γ, the rate of discounting.
+
+    Returns:
+        The best order, whose `value` is the discounted pay.
+
+    Example:
+        >>> from scipy import stats
+        >>> rbjax.indices.research([1, 2], [stats.expon(), stats.expon()], rate=1).order.tolist()
+        [1, 0]
+    """
     values, laws, rate = _checked(values, durations, rate)
     with np.errstate(all="ignore"):
         ends = np.array([[part[-1] for part in law.curve(0, rate, law.grid(0, rate))] for law in laws])
@@ -78,7 +99,22 @@ def research(values: ArrayLike, durations: Sequence[Any], rate: float) -> Alloca
 
 
 def preemptive_research_index(value: float, duration: Any, rate: float, work: ArrayLike = 0.0) -> np.ndarray:
-    """The index of one unfinished project after `work`. It is infinite where the hazard is."""
+    """The index of one unfinished project after `work`. It is infinite where the hazard is.
+
+    Args:
+        value: What it pays when it is done.
+        duration: The work that it needs, as a continuous SciPy distribution.
+        rate: γ, the rate of discounting.
+        work: The work done so far: one amount, or an array.
+
+    Returns:
+        The index after each amount of work, as a reward per unit of time.
+
+    Example:
+        >>> from scipy import stats
+        >>> round(float(rbjax.indices.preemptive_research_index(3, stats.expon(), rate=1)), 6)
+        3.0
+    """
     [value], [law], rate = _checked([value], [duration], rate)
     work = validation.numeric("work", work)
     validation.reject("work", work, (work < 0) | (work > law.high), f"It must lie in [0, {law.high:g}].")
@@ -106,6 +142,20 @@ def preemptive_research(values: ArrayLike, durations: Sequence[Any], rate: float
     """With preemption: always work on the unfinished project of highest index.
 
     Projects whose indices fall together share the effort, which the plan does in many short stages.
+
+    Args:
+        values: What each project pays when it is done.
+        durations: The work that each needs, as continuous SciPy distributions.
+        rate: γ, the rate of discounting.
+
+    Returns:
+        The best plan, whose `value` is the discounted pay.
+
+    Example:
+        >>> from scipy import stats
+        >>> plan = rbjax.indices.preemptive_research([1, 2], [stats.gamma(2), stats.gamma(2)], rate=1)
+        >>> round(plan.value, 4)
+        0.5625
     """
     values, laws, rate = _checked(values, durations, rate)
     pieces: list[tuple[Any, ...]] = []

@@ -16,6 +16,23 @@ from rbjax.instances.published import conveyor_belt, flappy_bird, no_sync_8, no_
 from rbjax.instances.synthetic import dirichlet, flappy_focus, heterogeneous, typed
 from rbjax.problems.model import Problem
 
+__all__ = [
+    "adherence",
+    "age_of_information",
+    "content_moderation",
+    "conveyor_belt",
+    "dirichlet",
+    "flappy_bird",
+    "flappy_focus",
+    "gilbert_elliott",
+    "heterogeneous",
+    "machine_maintenance",
+    "no_sync_8",
+    "no_sync_12",
+    "three_state",
+    "typed",
+]
+
 _CONSTRUCTORS: list[Callable[..., Problem]] = [
     flappy_bird, three_state, conveyor_belt, no_sync_8, no_sync_12, dirichlet,
     age_of_information, gilbert_elliott, machine_maintenance, adherence, content_moderation,
@@ -25,6 +42,7 @@ BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor 
 
 
 def build(name: str, parameters: Mapping[str, object]) -> Problem:
+    """The built-in problem of that name."""
     name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
     known = describe(name)["parameters"]
     return BUILT_IN[name](**{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters})

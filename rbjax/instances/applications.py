@@ -11,6 +11,18 @@ def age_of_information(max_age: int = 30, p: float = 0.7, alpha: float = 0.2) ->
     """A source costs its age each step; serving it resets the age to 1 with probability p.
 
     State s is age s + 1, and the age stops at `max_age`.
+
+    Args:
+        max_age: The number of states.
+        p: The chance that serving works.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.age_of_information().states
+        30
     """
     size, p = whole_number("max_age", max_age, 1, MAX_STATES), real_number("p", p, 0, 1)
     older, cost = _advance(size), -np.arange(1.0, size + 1)
@@ -24,6 +36,19 @@ def gilbert_elliott(
 
     State t means "seen bad t + 1 steps ago" and state `memory` + t "seen good t + 1 steps ago".
     The belief stops changing after `memory` steps.
+
+    Args:
+        stay_good: The chance that a good channel is good at the next step.
+        become_good: The same for a bad one.
+        memory: How many steps a sighting is remembered.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.gilbert_elliott().states
+        24
     """
     good, recover = real_number("stay_good", stay_good, 0, 1), real_number("become_good", become_good, 0, 1)
     memory = whole_number("memory", memory, 1, MAX_STATES // 2)
@@ -37,7 +62,21 @@ def gilbert_elliott(
 def machine_maintenance(
     levels: int = 8, wear: float = 0.2, repair_cost: float = 0.5, alpha: float = 0.05
 ) -> RestlessBandit:
-    """Output falls from 1 to 0 as a machine wears; a repair takes a step, has a cost and renews it."""
+    """Output falls from 1 to 0 as a machine wears; a repair takes a step, has a cost and renews it.
+
+    Args:
+        levels: The number of states.
+        wear: The chance of wearing by one level in a step.
+        repair_cost: What a repair costs.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.machine_maintenance().states
+        8
+    """
     levels, wear = whole_number("levels", levels, 2, MAX_STATES), real_number("wear", wear, 0, 1)
     running = (1 - wear) * np.eye(levels) + wear * _advance(levels)
     cost = np.full(levels, -real_number("repair_cost", repair_cost, 0, 1e9))
@@ -45,7 +84,21 @@ def machine_maintenance(
 
 
 def adherence(lapse: float = 0.2, resume: float = 0.1, effect: float = 0.5, alpha: float = 0.2) -> RestlessBandit:
-    """A patient adheres (state 1, reward 1) or not; a call brings adherence with probability `effect`."""
+    """A patient adheres (state 1, reward 1) or not; a call brings adherence with probability `effect`.
+
+    Args:
+        lapse: The chance that a patient stops adhering.
+        resume: The chance that one starts again unaided.
+        effect: The chance that a call works.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.adherence().states
+        2
+    """
     lapse, resume = real_number("lapse", lapse, 0, 1), real_number("resume", resume, 0, 1)
     effect = real_number("effect", effect, 0, 1)
     alone, adhering = np.array([[1 - resume, resume], [lapse, 1 - lapse]]), np.array([0.0, 1.0])
@@ -60,6 +113,19 @@ def content_moderation(
     State `reaches` × i + j has risk (0.02, 0.2, 0.8)[i] and reach 2ʲ. New posts have reach 1 and those
     risks in shares 0.7, 0.2, 0.1. An unreviewed post expires, or else doubles its reach with
     probability `spread`.
+
+    Args:
+        reaches: The number of levels of reach.
+        spread: The chance that a post doubles its reach.
+        expire: The chance that it expires.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.content_moderation().states
+        12
     """
     reaches = whole_number("reaches", reaches, 1, 30)
     spread, expire = real_number("spread", spread, 0, 1), real_number("expire", expire, 0, 1)

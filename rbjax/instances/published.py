@@ -11,6 +11,19 @@ def flappy_bird(k: int = 4, m: int = 21, p: float = 0.9, alpha: float | None = N
     """Episodes of k hard or m easy pipes; an unwatched bird crashes at a hard pipe with probability p.
 
     From the blog post of Hong et al. on the ID policy. By default α = k/(k + m), which is just enough.
+
+    Args:
+        k: The pipes of a hard episode.
+        m: The pipes of an easy one.
+        p: The chance of a crash.
+        alpha: α, the share of arms that may be active.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.flappy_bird().states
+        25
     """
     k = whole_number("k", k, 1, MAX_STATES - 1)
     m = whole_number("m", m, 1, MAX_STATES - k)
@@ -30,7 +43,15 @@ def flappy_arrays(hard: int, easy: int, crash_by_action: list[float]) -> tuple[n
 
 
 def three_state() -> RestlessBandit:
-    """Index policies stay 7% short of the bound at every N (Gast, Gaujal and Yan, 2020)."""
+    """Index policies stay 7% short of the bound at every N (Gast, Gaujal and Yan, 2020).
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.three_state().states
+        3
+    """
     return RestlessBandit.from_matrices(
         passive=[
             [0.02232142, 0.10229283, 0.87538575],
@@ -51,7 +72,15 @@ def three_state() -> RestlessBandit:
 
 
 def conveyor_belt() -> RestlessBandit:
-    """One action moves an arm on and the other back; the LP index stalls (Hong et al., arXiv 2402.05689)."""
+    """One action moves an arm on and the other back; the LP index stalls (Hong et al., arXiv 2402.05689).
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.conveyor_belt().states
+        8
+    """
     transitions, rewards = np.zeros((8, 2, 8)), np.zeros((8, 2))
     for state in range(8):
         right, back = int(state < 4), 1.0 if state < 2 else 0.5 - 0.01 * state
@@ -63,12 +92,28 @@ def conveyor_belt() -> RestlessBandit:
 
 
 def no_sync_8() -> RestlessBandit:
-    """A wrong action resets the arm, so FTVA's twins fail to meet (Hong et al., arXiv 2402.05689)."""
+    """A wrong action resets the arm, so FTVA's twins fail to meet (Hong et al., arXiv 2402.05689).
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.no_sync_8().states
+        8
+    """
     return _no_sync([1, 1, 1, 1, 1, 1, 0, 1], first_paid=4, fork=6, budget_fraction=0.6)
 
 
 def no_sync_12() -> RestlessBandit:
-    """A longer relative of no-sync-8 (Hong et al., arXiv 2402.05689)."""
+    """A longer relative of no-sync-8 (Hong et al., arXiv 2402.05689).
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.no_sync_12().states
+        12
+    """
     return _no_sync([1, 0, 1, 0, 1, 1, 1, 1, 1, 0, 0, 0], first_paid=5, fork=9, budget_fraction=0.5)
 
 

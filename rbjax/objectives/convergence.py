@@ -8,10 +8,10 @@ from rbjax.engines.jobs import Run
 from rbjax.engines.limits import limits
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
+from rbjax.objectives.interface import Verdict
 from rbjax.objectives.lengths import default_burn_in, diagnostics, longest_useful_burn_in
 from rbjax.objectives.other_starts import Comparison
 from rbjax.policies.id import IdRule
-from rbjax.relaxation.solution import relax
 
 # The memory score, in standard errors, that counts as too high. A user's own burn-in gets the benefit of the doubt. A
 # default one gets less, as a false alarm only costs time. After one failure, the next run must show that it is long
@@ -23,15 +23,6 @@ _RELAXATIONS_IN_RUN = 50  # A memory this much shorter than the run is harmless,
 _BOUND_LEVEL = 1e-6
 _LP_ACCURACY = 1e-6
 _SAME_POLICY = 1e-12
-
-
-class Verdict(NamedTuple):
-    """`convergence` is `passed`, `unchecked` or `failed`. If it failed, the long-run reward is in `reward_range`."""
-
-    convergence: str
-    reward_range: tuple[float, float] | None
-    rewards_by_start: dict[str, float]
-    warnings: list[str]
 
 
 class Symptoms(NamedTuple):
@@ -60,7 +51,7 @@ def has_guarantee(run: Run) -> bool:
         return False
     if setup.derived(diagnostics).warning or not limits(setup.problem, run.arms).all():
         return False
-    y = relax(setup.problem).y.reshape(controller.policy.shape)
+    y = setup.relaxation.y.reshape(controller.policy.shape)
     return bool(np.abs(y.sum(axis=-1, keepdims=True) * controller.policy - y).max() <= _SAME_POLICY)
 
 

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from rbjax.engines import choice
-from rbjax.engines.jobs import Run, Setup, same_from_any_start
+from rbjax.engines.jobs import Run
+from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.errors import InputError
 from rbjax.objectives.settings import MAX_STEPS, Settings
 from rbjax.relaxation.diagnostics import Diagnostics, diagnose
@@ -22,7 +23,7 @@ def diagnostics(setup: Setup) -> Diagnostics:
 def default_burn_in(setup: Setup, arms: int) -> int | None:
     """None if one arm is too slow. From anywhere but μ, the distance to cover is √N times the gap."""
     settling = setup.derived(diagnostics).settling_time
-    times = 4 if setup.start.name == "stationary" else 4 + math.ceil(math.log10(arms))
+    times = 4 if setup.start.is_stationary else 4 + math.ceil(math.log10(arms))
     return None if settling is None or times * settling > _LONGEST_DEFAULT_BURN_IN else max(100, times * settling)
 
 

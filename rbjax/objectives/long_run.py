@@ -1,100 +1,34 @@
-"""One problem, policy and N, measured until the answer can be trusted or the work runs out.
+"""The long-run average reward per arm. Every measured step counts alike, after a burn-in."""
 
-`measure` is a generator: it yields the replications it needs and is sent their records. So many cells can
-share batches, and a resumed study takes the same decisions as an unbroken one.
-"""
+import numpy as np
 
-import math
-from collections.abc import Generator
-from dataclasses import dataclass, replace
-
-from rbjax.engines import choice
-from rbjax.engines.jobs import Job, Records, Run
-from rbjax.estimation.estimates import Estimate
-from rbjax.estimation.samples import Samples
-from rbjax.objectives import convergence
-from rbjax.objectives.convergence import Symptoms, Verdict
-from rbjax.objectives.lengths import lengthened, longest_useful_burn_in
-from rbjax.objectives.other_starts import compare_starts
-from rbjax.objectives.settings import MAX_REPLICATIONS, Settings
-
-_DEFAULT_WORK = 8e9
-_FEWEST, _PILOT, _MOST = 32, 64, 1024
-_FEWEST_FOR_REL_ERROR = 16  # Fewer could stop on a variance that is small by luck.
-_LENGTHENING_ALLOWED = 32  # Times the work of a first run of the fewest replications, if that is over max_work.
+from rbjax.engines.jobs import Run
+from rbjax.engines.measures import PoissonSolution
+from rbjax.engines.setup import Setup, has_closed_classes
+from rbjax.objectives import lengths, measuring
+from rbjax.objectives.interface import Asking, Measurement, Objective
+from rbjax.objectives.settings import Settings
+from rbjax.problems.model import Problem
+from rbjax.relaxation.solution import Relaxation, relax
 
 
-@dataclass(frozen=True)
-class Measurement:
-    """All that is known about a cell. `precision` says how `rel_error` stands, if it was given."""
+class LongRun(Objective):
+    """Bounded by the stationary LP, and checked for convergence."""
 
-    samples: Samples
-    gap: Estimate
-    precision: str | None
-    verdict: Verdict
-    warnings: list[str]
+    def relax(self, problem: Problem) -> Relaxation:
+        return relax(problem)
 
+    def bound(self, setup: Setup, arms: int) -> Relaxation:
+        problem = setup.problem.as_simulated(arms)
+        if setup.derived(has_closed_classes):
+            problem = problem.starting_from(setup.start.shares(problem, arms))
+        return relax(problem)
 
-def measure(run: Run, bound: float, settings: Settings) -> Generator[list[Job], list[Records], Measurement]:
-    """Lengthens the run until it has settled, adds replications until it is precise, and then tries other starts."""
-    count = _replications(run, settings)
-    allowance = max(settings.max_work, max(4 * count, _LENGTHENING_ALLOWED * min(count, _FEWEST)) * choice.work(run))
-    memory_limit = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
-    while True:
-        [records] = yield [Job(run, range(count))]
-        samples = Samples(run, records, settings.control_variates)
-        gap = replace(samples.reward, mean=bound - samples.reward.mean)
-        found = convergence.symptoms(samples, gap, memory_limit)
-        if settings.burn_in is None and _longer_may_help(run, found, settings):
-            longer = lengthened(run, settings.steps)
-            planned = _replications(longer, settings)
-            if longer != run and planned * choice.work(longer) <= allowance:
-                # A few replications are often enough to show that this is still too short.
-                run, count, memory_limit = longer, min(planned, _PILOT), convergence.AFTER_FAILING
-                continue
-        precision, wanted = _precision(samples, gap, settings)
-        if (wanted := max(wanted, _replications(run, settings))) <= count:
-            break
-        count = wanted
-    one_start = settings.start is not None or convergence.has_guarantee(run)
-    comparison = None if one_start else (yield from compare_starts(samples, gap.mean))
-    verdict = convergence.judge(samples, gap, found, comparison, starts_checked=one_start or comparison is not None)
-    return Measurement(samples, gap, precision, verdict, verdict.warnings + _warnings(samples, precision, settings))
+    def solve_values(self, problem: Problem, policy: np.ndarray) -> PoissonSolution:
+        return PoissonSolution.of(problem, policy)
 
+    def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
+        return lengths.first_run(setup, arms, settings)
 
-def _longer_may_help(run: Run, found: Symptoms, settings: Settings) -> bool:
-    can_outlast_memory = settings.steps is None or run.burn_in < longest_useful_burn_in(run)
-    return found.drifts or found.beats_bound or (found.remembers and can_outlast_memory)
-
-
-def _replications(run: Run, settings: Settings) -> int:
-    """How many to run before `rel_error` has its say."""
-    affordable = 2 ** int(math.log2(max(_DEFAULT_WORK / choice.work(run), 1)))
-    count = settings.replications or min(max(affordable, _FEWEST), _PILOT if settings.rel_error else _MOST)
-    return max(count, _FEWEST_FOR_REL_ERROR) if settings.rel_error else count
-
-
-def _precision(samples: Samples, gap: Estimate, settings: Settings) -> tuple[str | None, int]:
-    """How the error target stands, and how many replications to go on to."""
-    count = len(samples.rewards)
-    if settings.rel_error is None:
-        return None, count
-    if gap.half_width <= settings.rel_error * abs(gap.mean):
-        return "reached", count
-    most = min(int(settings.max_work / choice.work(samples.run)), MAX_REPLICATIONS // 10)
-    shortfall = gap.half_width / max(settings.rel_error * abs(gap.mean), gap.half_width / 4)
-    wanted = 16 * math.ceil(count * min(1.1 * shortfall**2, 8) / 16)
-    return "capped" if gap.differs_from_zero() else "zero", min(wanted, most)
-
-
-def _warnings(samples: Samples, precision: str | None, settings: Settings) -> list[str]:
-    notes, count = [], len(samples.rewards)
-    if count == 1:
-        notes.append("One replication gives no error bar.")
-    elif samples.rests_on_unseen:
-        notes.append("The error bar is an allowance for events that are too rare to have been seen.")
-    if precision in ("capped", "zero"):
-        outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"
-        cap = "the most there may be" if count >= MAX_REPLICATIONS // 10 else f"max_work is {settings.max_work:g}"
-        notes.append(f"The gap {outcome} after {count:,} replications ({cap}).")
-    return notes
+    def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
+        return measuring.measure(run, bound, settings)

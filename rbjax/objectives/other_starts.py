@@ -2,15 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, Records, Run, Setup
+from rbjax.engines.jobs import Job, Run
+from rbjax.engines.setup import Setup
 from rbjax.estimation.estimates import critical
 from rbjax.estimation.samples import Samples
+from rbjax.objectives.interface import Asking
 from rbjax.objectives.lengths import default_burn_in, lengthened
 from rbjax.problems.start import spread_states
 from rbjax.relaxation.solution import start_of
@@ -37,24 +39,25 @@ class _Spread(NamedTuple):
     dof: int
 
     def error(self, samples: Samples) -> float:
+        """The standard error of a run's mean reward."""
         sampling = math.sqrt(self.variance / (len(samples.rewards) * samples.run.steps))
         return math.hypot(sampling, samples.plain_unseen)
 
 
-def compare_starts(main: Samples, gap: float) -> Generator[list[Job], list[Records], Comparison | None]:
+def compare_starts(main: Samples, gap: float) -> Asking[Comparison | None]:
     """Runs from other starts, and again for longer where they disagree. None if that would cost too much."""
     runs, count = _runs(main.run), min(max(len(main.rewards) // 64, 2), 16)
-    allowance = max(_LEAST_ALLOWANCE, 2 * len(main.rewards) * choice.work(main.run))
-    if not runs or len(main.rewards) < 2 or count * sum(map(choice.work, runs)) > allowance:
+    allowance = max(_LEAST_ALLOWANCE, 2 * len(main.rewards) * main.run.work)
+    if not runs or len(main.rewards) < 2 or count * sum(run.work for run in runs) > allowance:
         return None
     others, spreads = dict[str, Samples](), _spreads(main)
     for _ in range(_MOST_LENGTHENINGS + 1):
-        allowance -= count * sum(map(choice.work, runs))
+        allowance -= count * sum(run.work for run in runs)
         records = yield [Job(run, range(count)) for run in runs]
         others |= {run.setup.start.name: Samples(run, each, False) for run, each in zip(runs, records, strict=True)}
         disputed = _disputed(main, list(others.values()), spreads, _MATERIAL * abs(gap))
         runs = [lengthened(other.run, other.run.steps) for other in disputed]
-        if not runs or count * sum(map(choice.work, runs)) > allowance:
+        if not runs or count * sum(run.work for run in runs) > allowance:
             break
     everyone = {main.run.setup.start.name: main} | others
     rewards = {name: samples.reward.mean for name, samples in everyone.items()}
@@ -68,7 +71,7 @@ def _runs(main: Run) -> list[Run]:
     if (burn_in := default_burn_in(setups[0], main.arms)) is None:
         return []
     burn_in, steps = max(burn_in, main.burn_in), min(main.steps, max(256, main.steps // 4))
-    engine = "auto" if main.engine == "hybrid" else main.engine
+    engine = choice.AUTO if main.engine.obstacle(setups[0], main.arms) else main.engine.name
     return [Run(setup, main.arms, choice.pick(engine, setup, main.arms), main.seed, burn_in, steps) for setup in setups]
 
 

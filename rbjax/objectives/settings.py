@@ -2,19 +2,34 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from rbjax.engines.choice import ENGINES
-from rbjax.engines.worker import SCHEDULES
-from rbjax.errors import InputError, choose, real_number, whole_number
+from rbjax.engines import choice
+from rbjax.engines.schedule import SCHEDULES
+from rbjax.errors import InputError, choose, real_number, seed_number, whole_number
 
 MAX_STEPS = 10**9
 MAX_REPLICATIONS = 10**7
-_WHOLE = {
-    "steps": (1, MAX_STEPS),
-    "burn_in": (0, MAX_STEPS),
-    "replications": (1, MAX_REPLICATIONS),
-    "seed": (0, 2**128),
+
+
+def _flag(value: object) -> object:
+    if value not in (True, False):
+        raise InputError(f"control_variates must be True or False, but got {value!r}.")
+    return value
+
+
+_CHECKS: dict[str, Any] = {
+    "steps": partial(whole_number, "steps", least=1, most=MAX_STEPS),
+    "burn_in": partial(whole_number, "burn_in", least=0, most=MAX_STEPS),
+    "replications": partial(whole_number, "replications", least=1, most=MAX_REPLICATIONS),
+    "seed": seed_number,
+    "start": lambda start: start,  # What it may be depends on the problem.
+    "engine": partial(choose, "engine", valid=choice.NAMES),
+    "rel_error": partial(real_number, "rel_error", least=0, most=1, ends="()"),
+    "max_work": partial(real_number, "max_work", least=0, most=1e30, ends="()"),
+    "control_variates": _flag,
+    "schedule": partial(choose, "schedule", valid=SCHEDULES),
 }
 
 
@@ -27,24 +42,16 @@ class Settings:
     replications: int | None = None
     seed: int = 0
     start: Any = None
-    engine: str = "auto"
+    engine: str = choice.AUTO
     rel_error: float | None = None
     max_work: float = 3e10
     control_variates: bool = True
     schedule: str | None = None
 
     @classmethod
-    def of(cls, options: dict[str, Any]) -> "Settings":
-        names = [field.name for field in dataclasses.fields(cls)]
-        values = {choose("option", name, names): value for name, value in options.items()}
-        values = {name: value for name, value in values.items() if value is not None}
-        for name, value in values.items():
-            if name in _WHOLE:
-                values[name] = whole_number(name, value, *_WHOLE[name])
-            elif name in ("rel_error", "max_work"):
-                values[name] = real_number(name, value, 0, 1 if name == "rel_error" else 1e30, ends="()")
-            elif name in ("engine", "schedule"):
-                values[name] = choose(name, value, ENGINES if name == "engine" else SCHEDULES)
-            elif name == "control_variates" and value not in (True, False):
-                raise InputError(f"control_variates must be True or False, but got {value!r}.")
-        return cls(**values)
+    def checked(cls, **options: Any) -> "Settings":
+        """From values as users give them. Those that are None keep their defaults."""
+        return cls(**{name: _CHECKS[name](value) for name, value in options.items() if value is not None})
+
+
+OPTIONS = tuple(field.name for field in dataclasses.fields(Settings))

@@ -24,14 +24,39 @@ _WIDEST_BARS = 80
 
 
 def histograms(traces: Traces, frame: int = -1, *, path: storage.PathLike | None = None) -> Figure:
-    """The share of arms in each state in one frame, split by whether they follow the single-arm policy."""
+    """The share of arms in each state in one frame, split by whether they follow the single-arm policy.
+
+    Args:
+        traces: What `trace` returns: one, a list, or a dict with labels.
+        frame: Which one. By default it is the last.
+        path: A file to save it to, ending in .png, .pdf or .svg.
+
+    Returns:
+        The figure, with a panel for each trace.
+
+    Example:
+        >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
+        >>> figure = rbjax.plots.histograms(watched, path="states.png")
+    """
     figure, show, frames = _histograms(traces)
     show(whole_number("frame", frame, -frames, frames - 1), rescale=True)
     return style.saved(figure, path)
 
 
 def histogram_animation(traces: Traces, *, path: storage.PathLike | None = None) -> FuncAnimation:
-    """`histograms` over time, in at most 300 frames. `path` must end in .gif."""
+    """`histograms` over time, in at most 300 frames.
+
+    Args:
+        traces: What `trace` returns: one, a list, or a dict with labels.
+        path: A .gif file to save it to.
+
+    Returns:
+        The animation.
+
+    Example:
+        >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
+        >>> animation = rbjax.plots.histogram_animation(watched, path="states.gif")
+    """
     figure, show, count = _histograms(traces)
     frames = range(0, count, -(-count // _MOST_FRAMES))
     canvas = FigureCanvasAgg(figure)
@@ -108,7 +133,19 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
 
 
 def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
-    """Which arms follow the single-arm policy, by ID and time."""
+    """Which arms follow the single-arm policy, by ID and time.
+
+    Args:
+        traces: What `trace` returns: one, a list, or a dict with labels.
+        path: A file to save it to, ending in .png, .pdf or .svg.
+
+    Returns:
+        The figure, with a panel for each trace.
+
+    Example:
+        >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
+        >>> figure = rbjax.plots.following_by_id(watched, path="ids.png")
+    """
     labelled = _labelled(traces)
     figure, panels = style.panels(len(labelled), size=(4.6, 3.4))
     lowest = min(0.9, *(np.quantile(trace.following_by_id, 0.01) for trace in labelled.values()))
@@ -124,7 +161,19 @@ def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> 
 
 
 def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
-    """Reward, the share of arms that follow the single-arm policy, and budget use."""
+    """Reward, the share of arms that follow the single-arm policy, and budget use.
+
+    Args:
+        traces: What `trace` returns: one, a list, or a dict with labels.
+        path: A file to save it to, ending in .png, .pdf or .svg.
+
+    Returns:
+        The figure, with a line for each trace.
+
+    Example:
+        >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
+        >>> figure = rbjax.plots.over_time(watched, path="series.png")
+    """
     labelled, entries = _labelled(traces), {}
     figure, panels = style.panels(3, size=(6.0, 1.9), columns=1, sharex=True)
     for number, (label, trace) in enumerate(labelled.items()):

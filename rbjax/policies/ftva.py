@@ -6,18 +6,19 @@ agree the two move together, and otherwise independently. An arm's tag is its tw
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from rbjax.policies.interface import Controller, require_bandit
-from rbjax.policies.ranked import RankedRule, for_each, merging
+from rbjax.policies.count_rule import for_each, merging
+from rbjax.policies.interface import Controller
+from rbjax.policies.ranked import RankedRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_bandit
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import alias, bits
 from rbjax.sampling.fusion import stage
@@ -25,7 +26,17 @@ from rbjax.sampling.fusion import stage
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FTVA(Following):
-    """Each arm copies a virtual twin that has no budget."""
+    """Each arm copies a virtual twin that has no budget.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or with two actions the chance of being active in
+            each state.
+
+    Example:
+        >>> int(rbjax.Agent(rbjax.load("three-state"), rbjax.policies.FTVA(), arms=5).act([0] * 5).sum())
+        2
+    """
 
     def build(self, problem: Problem) -> Controller:
         require_bandit(problem, "FTVA", identical=True)
@@ -34,8 +45,15 @@ class FTVA(Following):
         return TwinRule.of(self.probabilities(problem), mu=mu, twin_moves=twin_moves)
 
 
+class _Twins(NamedTuple):
+    """The `rows` from which the twins draw their next states, and whether each moves `together` with its arm instead."""
+
+    rows: jax.Array
+    together: jax.Array
+
+
 class TwinRule(RankedRule):
-    """The last row of `twin_moves` draws from μ."""
+    """`twin_moves` is the alias table of the twins. Its last row draws from `mu`, their start."""
 
     saved_as = "TwinRule"
 
@@ -48,15 +66,14 @@ class TwinRule(RankedRule):
     def protected(self, state: Any, tag: Any) -> Any:
         return state == tag
 
-    def init(self, states: jax.Array, step: Step) -> Any:
-        """The row from which each twin draws its next state, and whether it moves with its arm instead."""
-        return jnp.full(step.width, 2 * step.states, jnp.int16), jnp.zeros(step.width, bool)
+    def init(self, states: jax.Array, step: Step) -> _Twins:
+        return _Twins(jnp.full(step.width, 2 * step.states, jnp.int16), jnp.zeros(step.width, bool))
 
-    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
-        rows, together = memory
-        twins = stage(jnp.where(together, states, alias.draw(self.twin_moves, rows, step.words(1)).astype(jnp.int32)))
+    def act(self, memory: _Twins, states: jax.Array, step: Step) -> tuple[jax.Array, _Twins]:
+        apart = alias.draw(self.twin_moves, memory.rows, step.words(1)).astype(jnp.int32)
+        twins = stage(jnp.where(memory.together, states, apart))
         actions, ideal = self.decide(states, bits.marked(self.protected(states, twins)), step, twins)
-        return actions, ((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
+        return actions, _Twins((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
 
     @property
     def tags(self) -> int:

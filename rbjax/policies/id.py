@@ -7,7 +7,7 @@ latter reassign the IDs by intervals. Here they are shuffled, as in the blog pos
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,19 @@ from rbjax.sampling.fusion import lookup, stage
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ID(Following):
-    """Grants ideal actions in ID order. Arms of several kinds are shuffled first, unless `shuffle` is off."""
+    """Grants ideal actions in ID order.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or with two actions the chance of being active in
+            each state.
+        shuffle: Whether arms of several kinds are shuffled first, once in each replication.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.ID(), arms=5)
+        >>> agent.act([0, 0, 0, 0, 0]).tolist()
+        [1, 1, 0, 0, 0]
+    """
 
     shuffle: bool = True
 
@@ -37,7 +49,18 @@ class ID(Following):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RandomTiebreak(Following):
-    """Grants ideal actions in a new random order at each step."""
+    """Grants ideal actions in a new random order at each step.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or with two actions the chance of being active in
+            each state.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.RandomTiebreak(), arms=5)
+        >>> agent.act([2, 0, 2, 0, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     def build(self, problem: Problem) -> Controller:
         policy = self.probabilities(problem)
@@ -45,6 +68,8 @@ class RandomTiebreak(Following):
 
 
 class _PrefixRule(Controller):
+    """Follows `policy` [M, S, A], whose alias `table` draws the ideal actions."""
+
     feasible_by_construction = True
 
     policy: np.ndarray
@@ -54,33 +79,41 @@ class _PrefixRule(Controller):
         return self.policy
 
 
+class _Order(NamedTuple):
+    """The `arms` in the order of service, and each arm's `places` in it."""
+
+    arms: jax.Array
+    places: jax.Array
+
+
 class IdRule(_PrefixRule):
+    """Serves the arms in one order, which it draws at the start if it is to `shuffle`."""
+
     saved_as = "IdRule"
 
     shuffle: bool = field(metadata={"static": True})
 
     def init(self, states: jax.Array, step: Step) -> Any:
-        """The arms in the order of service, and each arm's place in it."""
         if not self.shuffle:
             return ()
         places = jnp.arange(step.width, dtype=jnp.int32)
         order = lax.sort((jnp.where(step.present, step.words(1), jnp.uint32(2**32 - 1)), places))[1]
-        return order, jnp.zeros_like(order).at[order].set(places)
+        return _Order(order, jnp.zeros_like(order).at[order].set(places))
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)
         rows = stage(step.rows(states, ideal))
         if self.shuffle:
-            rows = stage(lookup(rows, memory[0]))
-        blocks = jnp.pad(rows, (0, -step.width % bits.LANES)).reshape(-1, bits.LANES)
+            rows = stage(lookup(rows, memory.arms))
+        blocks = jnp.pad(rows, (0, -step.width % bits.MASK_SIZE)).reshape(-1, bits.MASK_SIZE)
         block, room, _ = _first_overflow(lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits)
-        lane, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
-        cut = stage(jnp.where(exceeded.any(), block * bits.LANES + lane, step.width))
+        offset, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
+        cut = stage(jnp.where(exceeded.any(), block * bits.MASK_SIZE + offset, step.width))
         refusal = exceeded[1].astype(jnp.int32) if step.unit_cost else 0
         return jnp.where(self.places(memory, step) < cut, ideal, refusal), memory
 
     def places(self, memory: Any, step: Step) -> jax.Array:
-        return memory[1] if self.shuffle else super().places(memory, step)
+        return memory.places if self.shuffle else super().places(memory, step)
 
 
 def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -90,7 +123,18 @@ def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax
     return row, limits - spent[row] + costs[row], spent[row] > limits
 
 
+class _Halving(NamedTuple):
+    """The masks of the arms `granted` and `undecided`, the `room` left in each budget, and the number of the `turn`."""
+
+    granted: jax.Array
+    undecided: jax.Array
+    room: jax.Array
+    turn: jax.Array
+
+
 class RandomOrderRule(_PrefixRule):
+    """Serves the arms in a new random order at each step, under any costs."""
+
     saved_as = "RandomOrderRule"
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
@@ -99,19 +143,18 @@ class RandomOrderRule(_PrefixRule):
         costs = stage(lookup(step.costs, stage(step.rows(states, ideal))))
         present = bits.marked(step.present)
 
-        def cost_of(masks: jax.Array) -> jax.Array:
-            return bits.weigh(masks, costs)
-
-        def halve(held: tuple) -> tuple:
-            granted, undecided, room, turn = held
-            front = undecided & bits.coin_flips(step.stream(1), len(present), step.clock, turn)
-            left = room - cost_of(front)
-            fits = (left >= 0).all()
-            granted, undecided = (jnp.where(fits, granted | front, granted), jnp.where(fits, undecided ^ front, front))
-            return granted, undecided, jnp.where(fits, left, room), turn + 1
+        def halve(so_far: _Halving) -> _Halving:
+            front = so_far.undecided & bits.coin_flips(step.stream(1), len(present), step.clock, so_far.turn)
+            left = so_far.room - bits.weigh(front, costs)
+            if_fits = (so_far.granted | front, so_far.undecided ^ front, left)
+            otherwise = (so_far.granted, front, so_far.room)
+            granted, undecided, room = (
+                jnp.where((left >= 0).all(), *pair) for pair in zip(if_fits, otherwise, strict=True)
+            )
+            return _Halving(granted, undecided, room, so_far.turn + 1)
 
         # The undecided arms never all fit, so the last one left is the first to be refused.
-        undecided = jnp.where((cost_of(present) <= step.limits).all(), 0, present)
-        start = (present ^ undecided, undecided, step.limits, jnp.uint32(0))
-        granted = lax.while_loop(lambda held: bits.size(held[1]) > 1, halve, start)[0]
+        undecided = jnp.where((bits.weigh(present, costs) <= step.limits).all(), 0, present)
+        start = _Halving(present ^ undecided, undecided, step.limits, jnp.uint32(0))
+        granted = lax.while_loop(lambda so_far: bits.size(so_far.undecided) > 1, halve, start).granted
         return jnp.where(bits.unpack(granted, step.width) > 0, ideal, 0), memory

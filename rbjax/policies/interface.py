@@ -14,6 +14,16 @@ from rbjax.problems.model import Problem
 
 
 class Policy(ABC):
+    """A way to choose actions, with its options. It knows no problem until it is built.
+
+    Example:
+        >>> class Cautious(rbjax.policies.Policy):
+        ...     def build(self, problem):
+        ...         return rbjax.policies.Whittle(discount=0.5).build(problem)
+        >>> rbjax.Agent(rbjax.load("three-state"), Cautious(), arms=5).act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
+
     @abstractmethod
     def build(self, problem: Problem) -> "Controller":
         """Does the work that needs the problem, once and on the host."""
@@ -25,6 +35,13 @@ class Controller(Policy):
 
     Fields are traced, so that new numbers do not recompile. Mark any other field with
     `dataclasses.field(metadata={"static": True})`. A controller is also a policy that builds itself.
+
+    Example:
+        >>> class LowestState(rbjax.policies.Controller):
+        ...     def act(self, memory, states, step):
+        ...         return step.top(-states), memory
+        >>> rbjax.Agent(rbjax.load("three-state"), LowestState(), arms=5).act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
     """
 
     # Engines check every step of a controller against the budgets, unless it cannot overspend.
@@ -88,15 +105,3 @@ def build(policy: Policy, problem: Problem) -> Controller:
                 'array. Declare it with dataclasses.field(metadata={"static": True}).'
             )
     return controller
-
-
-def require_bandit(
-    problem: Problem, user: str, *, identical: bool = False, remedy: str = "Use id or random_tiebreak."
-) -> None:
-    if not problem.unit_cost:
-        raise InputError(
-            f"{user} needs a restless bandit (two actions, and one budget that counts active arms), "
-            f"and {problem.name} is not one. {remedy}"
-        )
-    if identical and problem.types > 1:
-        raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")

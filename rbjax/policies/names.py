@@ -5,15 +5,17 @@ import importlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rbjax import storage
+from rbjax.arguments import given, labelled
 from rbjax.errors import InputError, choose, users_code
 from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Policy
 from rbjax.policies.priority import LPIndex, Myopic, Priority, UniformRandom, Whittle
 from rbjax.policies.set_expansion import SetExpansion, SetExpansionLPIndex
+from rbjax.relaxation.unvisited import RULES
 
 BUILT_IN: dict[str, Any] = {
     "id": ID,
@@ -28,6 +30,38 @@ BUILT_IN: dict[str, Any] = {
     "set_expansion_lp_index": SetExpansionLPIndex,
 }
 _FILE_FORMAT = 1
+
+
+PolicyLike = Policy | str | Path
+
+
+class LabelledPolicy(NamedTuple):
+    """A policy, and what results call it."""
+
+    label: str
+    policy: Policy
+
+
+def labelled_policies(policies: Any, **options: Any) -> dict[str, Policy]:
+    """One policy or name, a list or a dict. `options` go to each policy that is given by name and has them."""
+    listed, offered = labelled("policies", policies, label_of), given(**options)
+    if "unvisited" in offered:
+        offered["unvisited"] = choose("rule for unvisited states", offered["unvisited"], RULES)
+    resolved = {label: resolve(policy, offered) for label, policy in listed.items()}
+    named = [resolved[label] for label, policy in listed.items() if isinstance(policy, str) and is_built_in(policy)]
+    for option in offered:
+        # Any built-in name may come with `unvisited`, so that one command line serves all policies.
+        if not any(option == "unvisited" or option in options_of(policy) for policy in named):
+            raise InputError(f"{option} applies to none of these policies. Leave it out, or set it on a policy object.")
+    return resolved
+
+
+def one_policy(policy: PolicyLike | Mapping[str, PolicyLike], unvisited: str | None = None) -> LabelledPolicy:
+    """A policy or name, or a dict that gives one a label."""
+    if isinstance(policy, Mapping) and len(policy) != 1:
+        raise InputError("This takes one policy. Use study to compare several.")
+    [item] = labelled_policies(policy if isinstance(policy, Mapping) else [policy], unvisited=unvisited).items()
+    return LabelledPolicy(*item)
 
 
 def resolve(
@@ -52,6 +86,7 @@ def resolve(
 
 
 def label_of(policy: object) -> str:
+    """What results call a policy or name that has no label of its own."""
     if not isinstance(policy, str | Path):
         return next((name for name, kind in BUILT_IN.items() if type(policy) is kind), type(policy).__name__)
     name = str(policy).strip()
@@ -61,6 +96,7 @@ def label_of(policy: object) -> str:
 
 
 def is_built_in(name: str) -> bool:
+    """Whether a name is neither `module:name` nor a file."""
     return ":" not in name and not name.strip().lower().endswith(".json")
 
 
@@ -70,7 +106,17 @@ def options_of(policy: Policy) -> dict[str, Any]:
 
 
 def save(policy: Policy, path: storage.PathLike) -> None:
-    """Writes a built-in policy and its options as a .json file that is accepted wherever a name is."""
+    """Writes a built-in policy and its options as a .json file that is accepted wherever a name is.
+
+    Args:
+        policy: An object of one of the built-in classes.
+        path: It must end in .json.
+
+    Example:
+        >>> rbjax.policies.save(rbjax.policies.Priority(order=[1, 0]), "mine.json")
+        >>> rbjax.Agent(rbjax.load("three-state"), "mine.json", arms=5).act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
     path = Path(path).expanduser()
     choose("ending for a policy file", path.suffix, [".json"])
     if type(policy) not in BUILT_IN.values():
@@ -81,8 +127,8 @@ def save(policy: Policy, path: storage.PathLike) -> None:
 def _built_in(name: object, offered: Mapping[str, Any], options: Mapping[str, Any]) -> Policy:
     name = choose("policy", name, BUILT_IN)
     known = [field.name for field in dataclasses.fields(BUILT_IN[name])]
-    given = {choose(f"option of {name}", key, known): value for key, value in options.items()}
-    return BUILT_IN[name](**{key: offered[key] for key in known if key in offered} | given)
+    chosen = {choose(f"option of {name}", key, known): value for key, value in options.items()}
+    return BUILT_IN[name](**{key: offered[key] for key in known if key in offered} | chosen)
 
 
 def _read(path: Path, options: Mapping[str, Any]) -> Policy:

@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 
 from rbjax import indices
 from rbjax.errors import InputError, real_number
-from rbjax.policies.interface import Controller, Policy, require_bandit
+from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.ranked import RankedRule
 from rbjax.problems import validation
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_bandit
 from rbjax.relaxation.bellman import expected
 
 _ROUNDING = 1e-11
 
 
 class PriorityRule(RankedRule):
+    """A ranked rule whose wishes only say which states may be activated, so it follows no single-arm policy."""
+
     saved_as = "PriorityRule"
 
     def followed(self) -> None:
@@ -28,7 +30,16 @@ class PriorityRule(RankedRule):
 
 
 class Scoring(Policy):
-    """A priority policy. Subclass it and define `state_scores` to get every engine for your own index."""
+    """A priority policy. Subclass it and define `state_scores` to get every engine for your own index.
+
+    Example:
+        >>> class ActiveReward(rbjax.policies.Scoring):
+        ...     def state_scores(self, problem):
+        ...         return problem.rewards[:, 1]
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), ActiveReward(), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     @abstractmethod
     def state_scores(self, problem: Problem) -> ArrayLike:
@@ -46,9 +57,16 @@ class Scoring(Policy):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Priority(Scoring):
-    """By `order`, a list of states with the most urgent first, or by `scores`.
+    """Activates arms by your own ranking of the states. Give one of the two arguments.
 
-    States that `order` leaves out are activated only when `exactly` forces it.
+    Args:
+        order: The states, most urgent first. Those left out are activated only when `exactly` forces it.
+        scores: One for each state. Under `at_most`, a state that scores below zero is never activated.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Priority(order=[1, 0]), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
     """
 
     order: ArrayLike | None = None
@@ -79,7 +97,13 @@ class Priority(Scoring):
 
 @dataclass(frozen=True)
 class LPIndex(Scoring):
-    """By the advantage of acting at the LP's price (Gast, Gaujal and Yan, 2023)."""
+    """By the advantage of acting at the LP's price (Gast, Gaujal and Yan, 2023).
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.LPIndex(), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
         return without_rounding(indices.lp(problem).values, problem)
@@ -87,7 +111,16 @@ class LPIndex(Scoring):
 
 @dataclass(frozen=True, kw_only=True)
 class Whittle(Scoring):
-    """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable."""
+    """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable.
+
+    Args:
+        discount: Of the index. 1 is the average reward.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Whittle(discount=0.9), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     discount: float = 1.0
 
@@ -108,6 +141,11 @@ class Myopic(Scoring):
     """By the immediate gain r(s, 1) − r(s, 0).
 
     Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Myopic(), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
     """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
@@ -118,7 +156,12 @@ class Myopic(Scoring):
 
 @dataclass(frozen=True)
 class UniformRandom(Scoring):
-    """Activates B arms chosen uniformly at random."""
+    """Activates B arms chosen uniformly at random.
+
+    Example:
+        >>> int(rbjax.Agent(rbjax.load("three-state"), rbjax.policies.UniformRandom(), arms=5).act([0] * 5).sum())
+        2
+    """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
         return np.zeros(problem.rewards.shape[:-1])

@@ -6,19 +6,19 @@ superset or, if its slack is negative, shrinks to a largest such subset. An arm'
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.policies.interface import Controller, require_bandit
+from rbjax.policies.interface import Controller
 from rbjax.policies.priority import LPIndex
 from rbjax.policies.ranked import RankedRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_bandit
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
 from rbjax.sampling.fusion import anywhere, stage
@@ -29,9 +29,21 @@ _PAIRWISE_STATES = 64
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SetExpansion(Following):
-    """Overrules arms outside the focus set first, chosen at random."""
+    """Overrules arms outside the focus set first, chosen at random.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or with two actions the chance of being active in
+            each state.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.SetExpansion(), arms=5)
+        >>> agent.act([2, 0, 2, 0, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     def scores(self, problem: Problem) -> np.ndarray | None:
+        """By which arms of equal protection are ranked, or None if they are all alike."""
         return None
 
     def build(self, problem: Problem) -> Controller:
@@ -43,13 +55,33 @@ class SetExpansion(Following):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SetExpansionLPIndex(SetExpansion):
-    """Overrules arms outside the focus set first, chosen by LP index."""
+    """Overrules arms outside the focus set first, chosen by LP index.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or with two actions the chance of being active in
+            each state.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.SetExpansionLPIndex(), arms=5)
+        >>> agent.act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
 
     def scores(self, problem: Problem) -> np.ndarray:
         return LPIndex().state_scores(problem)
 
 
+class _Sizes(NamedTuple):
+    """A size that `fits`, and the `largest` that still may."""
+
+    fits: jax.Array
+    largest: jax.Array
+
+
 class FocusRule(RankedRule):
+    """Protects the arms of a focus set, whose shares by state must stay near `mu`."""
+
     saved_as = "FocusRule"
     retags = True
 
@@ -63,8 +95,8 @@ class FocusRule(RankedRule):
     def tags(self) -> int:
         return 2
 
-    def retag(self, counts: jax.Array, arms: jax.Array) -> jax.Array:
-        outside, inside = counts.reshape(2, -1)
+    def retag(self, classes: jax.Array, arms: jax.Array) -> jax.Array:
+        outside, inside = classes.reshape(2, -1)
         focus = self.focus(inside, inside + outside, arms)
         return jnp.concatenate([inside + outside - focus, focus])
 
@@ -77,14 +109,18 @@ class FocusRule(RankedRule):
             )
             return distance <= self.beta * (arms - size) + _TOLERANCE
 
-        def bisect(ends: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            middle = jnp.ceil((ends[0] + ends[1]) / 2)
+        def bisect(sizes: _Sizes) -> _Sizes:
+            middle = jnp.ceil((sizes.fits + sizes.largest) / 2)
             good = stage(fits(low, high, middle))
-            return jnp.where(good, middle, ends[0]), jnp.where(good, ends[1], jnp.maximum(middle - 1, ends[0]))
+            return _Sizes(
+                jnp.where(good, middle, sizes.fits), jnp.where(good, sizes.largest, jnp.maximum(middle - 1, sizes.fits))
+            )
 
         grow = fits(inside, inside, inside.sum())
         low, high = stage((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
-        size = lax.while_loop(lambda ends: anywhere(ends[0] < ends[1]), bisect, (low.sum(), high.sum()))[0]
+        size = lax.while_loop(
+            lambda sizes: anywhere(sizes.fits < sizes.largest), bisect, _Sizes(low.sum(), high.sum())
+        ).fits
         nearest = jnp.clip(size * self.mu, low, high)
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)
@@ -102,7 +138,7 @@ class FocusRule(RankedRule):
         # Arms in one state are alike, so it does not matter which of them join or leave.
         growing = stage(change.sum() > 0)
         memory = stage(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))
-        return self.decide(states, memory, step)[0], memory
+        return self.decide(states, memory, step).actions, memory
 
 
 def _largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:

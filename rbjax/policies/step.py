@@ -19,6 +19,13 @@ class Step:
 
     `costs` [M·S·A, K] and `limits` [K] are integers in a common unit, so that sums are exact. A restless
     bandit has two limits: on the active arms, and on the passive ones (N − B under `exactly`, else N).
+
+    Example:
+        >>> import jax
+        >>> environment = rbjax.Environment(rbjax.load("three-state"), arms=5)
+        >>> step = environment.context(environment.reset(jax.random.key(0)))
+        >>> int(step.budget), int(step.time)
+        (2, 0)
     """
 
     arms: jax.Array
@@ -56,6 +63,7 @@ class Step:
         return self.flat(states) * self.actions + actions.astype(jnp.int32)
 
     def stream(self, number: int) -> jax.Array:
+        """The key of one of the policy's random streams."""
         if not 0 <= number < POLICY_STREAMS:
             raise InputError(f"A policy has streams 0 to {POLICY_STREAMS - 1}, not {number}. Use step.key() for more.")
         return self.keys[:, Purpose.POLICY + number]

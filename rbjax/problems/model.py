@@ -11,12 +11,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbjax.errors import InputError, choose, real_number
+from rbjax.errors import InputError, choose, real_number, whole_number
+from rbjax.memo import Memo
 from rbjax.problems import layout, validation
 from rbjax.problems.magnitudes import ordinary_size
 
 CONSTRAINTS = ("at_most", "exactly")
 POPULATIONS = ("types", "individuals")
+_SOLUTIONS_KEPT = 16
+_DEFAULT_ARMS = 1000
 
 
 class Problem:
@@ -24,6 +27,11 @@ class Problem:
 
     `P` [M, S, A, S], `r` [M, S, A] and `c` [K, M, S, A] always have the M axis. `transitions`,
     `rewards` and `costs` have the shapes that the user gave.
+
+    Example:
+        >>> problem = rbjax.load("three-state")
+        >>> isinstance(problem, rbjax.Problem), problem.states, problem.P.shape
+        (True, 3, (1, 3, 2, 3))
     """
 
     P: np.ndarray
@@ -38,6 +46,9 @@ class Problem:
     start_distribution: np.ndarray | None = None
     # How an ambiguous file was read. Every result of the problem repeats it.
     note: str | None = None
+    # Costly things that were worked out for this problem, or for one made from it. Their keys hold its fingerprint.
+    solutions: Memo
+    last_setup: Memo
 
     def _set(self, **values: Any) -> None:
         for value in values.values():
@@ -58,13 +69,14 @@ class Problem:
         axes: object,
     ) -> None:
         typed = population is not None
+        self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), last_setup=Memo(capacity=1))
         self._set(population=choose("population", population, POPULATIONS) if typed else None)
         self._set(P=layout.transition_array(transitions, axes, typed=typed, actions=actions))
         shape = self.P.shape[:3]
         r = validation.shaped("rewards", rewards, shape[not typed :], f"[{'M, ' * typed}S, A]")
         shares = np.full(self.types, 1 / self.types)
         if fractions is not None:
-            if self.population != "types":
+            if not self.has_shares:
                 raise InputError("fractions needs population 'types'. Set that, or remove fractions.")
             shares = validation.shaped("fractions", fractions, (self.types,), "[M]")
             shares = validation.distributions("fractions", shares)
@@ -79,27 +91,48 @@ class Problem:
 
     @property
     def types(self) -> int:
+        """M, the number of kinds of arm."""
         return self.P.shape[0]
 
     @property
     def states(self) -> int:
+        """S."""
         return self.P.shape[1]
 
     @property
     def actions(self) -> int:
+        """A."""
         return self.P.shape[2]
 
     @property
     def transitions(self) -> np.ndarray:
+        """[S, A, S], or [M, S, A, S] with a population."""
         return self.as_given(self.P)
 
     @property
     def rewards(self) -> np.ndarray:
+        """[S, A], or [M, S, A] with a population."""
         return self.as_given(self.r)
 
     @property
     def costs(self) -> np.ndarray:
+        """[K, S, A], or [K, M, S, A] with a population."""
         return self.c if self.population else self.c[:, 0]
+
+    @property
+    def spends_exactly(self) -> bool:
+        """Whether the whole budget must be used at every step."""
+        return self.constraint == "exactly"
+
+    @property
+    def has_individuals(self) -> bool:
+        """Whether the kinds are a list of single arms, of which N arms are the first N."""
+        return self.population == "individuals"
+
+    @property
+    def has_shares(self) -> bool:
+        """Whether the kinds come in the shares `fractions`."""
+        return self.population == "types"
 
     @cached_property
     def unit_cost(self) -> bool:
@@ -143,9 +176,15 @@ class Problem:
         # The tolerance is for products such as 0.29 × 100 = 28.999…
         return np.minimum(np.floor(total * (1 + 1e-14)), arms) if self.unit_cost else total
 
+    def arms_or_default(self, arms: object) -> int:
+        """N as the user gave it. By default it is 1,000, or all the individuals."""
+        if arms is None:
+            return self.types if self.has_individuals else _DEFAULT_ARMS
+        return whole_number("arms", arms, 1, validation.MAX_ARMS)
+
     def first(self, arms: int) -> Self:
         """The problem from which the policy for N arms is made."""
-        if self.population != "individuals" or arms == self.types:
+        if not self.has_individuals or arms == self.types:
             return self
         if arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
@@ -153,7 +192,7 @@ class Problem:
 
     def kinds(self, part: slice) -> Self:
         """The problem with only some kinds of arm."""
-        shares = self.fractions[part] if self.population == "types" else np.ones(len(self.P[part]))
+        shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
         start = None if self.start_distribution is None else self.start_distribution[part]
         arrays = {"P": self.P[part], "r": self.r[part], "c": self.c[:, part], "start_distribution": start}
         return self._with(**arrays, fractions=shares / shares.sum())
@@ -181,11 +220,12 @@ class Problem:
         data: dict[str, Any] = {"axes": "sas", "transitions": self.transitions, "rewards": self.rewards}
         if self.population:
             data["population"] = self.population
-        if self.population == "types":
+        if self.has_shares:
             data["fractions"] = self.fractions
         return data
 
     def summary(self) -> dict[str, Any]:
+        """What a result's provenance says of the problem."""
         return {
             "name": self.name,
             "fingerprint": self.fingerprint,
@@ -208,8 +248,20 @@ class Problem:
 class RestlessBandit(Problem):
     """Arms with a passive action 0 and an active action 1, of which ⌊αN⌋ may be active at a step.
 
-    `transitions[s][a][s']` and `rewards[s][a]` take a leading M axis when `population` is given. With
-    `axes="ass"`, `transitions` is one matrix for each action instead.
+    Args:
+        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
+        rewards: `rewards[s][a]`.
+        budget_fraction: α.
+        constraint: Whether `at_most` or `exactly` ⌊αN⌋ arms are active.
+        population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
+        fractions: The share of each type. By default they are equal.
+        axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
+        name: What results call the problem.
+
+    Example:
+        >>> passive, active = [[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.1, 0.9]]
+        >>> rbjax.RestlessBandit([passive, active], [[0, 0], [1, 1]], 0.2, axes="ass")
+        RestlessBandit('problem': 2 states, 2 actions, at_most 0.2 per arm)
     """
 
     def __init__(
@@ -237,7 +289,11 @@ class RestlessBandit(Problem):
         rewards: ArrayLike | None = None,
         passive_rewards: ArrayLike | None = None,
         active_rewards: ArrayLike | None = None,
-        **options: Any,
+        budget_fraction: float,
+        constraint: str = "at_most",
+        population: str | None = None,
+        fractions: ArrayLike | None = None,
+        name: str = "problem",
     ) -> Self:
         """From one [S, S] matrix per action, with `rewards` [S, 2] or one vector of rewards per action."""
         rest = validation.numeric("passive", passive)
@@ -250,10 +306,21 @@ class RestlessBandit(Problem):
             raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
         if rewards is None:
             rewards = np.stack([validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1)
-        return cls(np.stack(matrices, axis=-2), rewards, axes="sas", **options)
+        transitions = np.stack(matrices, axis=-2)
+        return cls(
+            transitions,
+            rewards,
+            budget_fraction,
+            constraint,
+            population=population,
+            fractions=fractions,
+            axes="sas",
+            name=name,
+        )
 
     @property
     def budget_fraction(self) -> float:
+        """α."""
         return float(self.budgets_per_arm[0])
 
     def replace(self, *, budget_fraction: float | None = None, constraint: str | None = None) -> Self:
@@ -266,9 +333,21 @@ class RestlessBandit(Problem):
 
 
 class WeaklyCoupledMDP(Problem):
-    """Arms with A actions, whose `costs[k][s][a]` may total N × `budgets_per_arm[k]` at a step.
+    """Arms with A actions, whose costs share K budgets at every step.
 
-    Action 0 must be free. With `population`, an M axis comes before S in every array.
+    Args:
+        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
+        rewards: `rewards[s][a]`.
+        costs: `costs[k][s][a]`, with any M axis after k. Action 0 must be free.
+        budgets_per_arm: The costs of N arms may total N × `budgets_per_arm[k]`.
+        population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
+        fractions: The share of each type. By default they are equal.
+        axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
+        name: What results call the problem.
+
+    Example:
+        >>> rbjax.WeaklyCoupledMDP([[[1], [1], [1]]], rewards=[[0, 1, 3]], costs=[[[0, 1, 4]]], budgets_per_arm=[2])
+        WeaklyCoupledMDP('problem': 1 states, 3 actions, at_most 2 per arm)
     """
 
     def __init__(
@@ -312,12 +391,26 @@ def with_budget(problem: Problem, budget_fraction: float | None, constraint: str
 
 
 def require_problem(problem: object) -> Problem:
+    """`problem`, if it is one."""
     if not isinstance(problem, Problem):
         raise InputError(
             f"Expected a problem, but got {problem!r:.60}. Use rbjax.load(name or path), "
             "rbjax.RestlessBandit(...) or rbjax.WeaklyCoupledMDP(...)."
         )
     return problem
+
+
+def require_bandit(
+    problem: Problem, user: str, *, identical: bool = False, remedy: str = "Use id or random_tiebreak."
+) -> None:
+    """Refuses any other problem, in a message that names the `user` of this function."""
+    if not problem.unit_cost:
+        raise InputError(
+            f"{user} needs a restless bandit (two actions, and one budget that counts active arms), "
+            f"and {problem.name} is not one. {remedy}"
+        )
+    if identical and problem.types > 1:
+        raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")
 
 
 def _budget(fraction: object, constraint: object) -> dict[str, Any]:

@@ -3,19 +3,33 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.problems import validation
 from rbjax.problems.model import Problem
 
+StartLike = str | int | ArrayLike
+
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state."""
+    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state.
+
+    `name` is for messages. The other fields mark the starts that have a name of their own.
+    """
 
     name: str
     distribution: np.ndarray
     states: np.ndarray | None = None
+    state: int | None = None
+    is_uniform: bool = False
+    is_stationary: bool = False
+
+    @property
+    def is_given_distribution(self) -> bool:
+        """Whether the user gave the distribution's own numbers."""
+        return self.states is None and self.state is None and not (self.is_uniform or self.is_stationary)
 
     def shares(self, problem: Problem, arms: int) -> np.ndarray:
         """[M, S]: the expected share of each kind's arms in each state."""
@@ -38,10 +52,10 @@ def parse_start(start: object, problem: Problem, arms: int | None) -> Start | No
     uniform = np.full(shape, 1 / problem.states)
     if isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit():
         name = choose("start (or give a state's index)", start, ["stationary", "uniform"])
-        return Start("uniform", uniform) if name == "uniform" else None
+        return Start("uniform", uniform, is_uniform=True) if name == "uniform" else None
     if isinstance(start, str) or (values := validation.numeric("start", start)).ndim == 0:
         state = whole_number("start", start, 0, problem.states - 1)
-        return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape))
+        return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape), state=state)
     if arms and lists_each_arm(start, problem, arms):
         return Start("given states", uniform, validation.states("start", values, arms, problem.states))
     if values.shape not in (shape, shape[1:]):

@@ -14,7 +14,7 @@ from rbjax.problems.model import Problem
 from rbjax.relaxation.bellman import PolicyIteration, expected
 from rbjax.relaxation.chains import Factored, generator, under
 from rbjax.relaxation.programs import SolverFailure
-from rbjax.relaxation.unvisited import policy_from
+from rbjax.relaxation.unvisited import RETURN, policy_from
 
 _ROUNDING = 4 * np.finfo(float).eps
 _GAIN_NOISE = 1e-10
@@ -40,7 +40,7 @@ def certify(problem: Problem, relaxed: Problem, staying: np.ndarray, y: np.ndarr
 
     The upper bound is taken on `relaxed`, whose rewards are no lower on the actions that are `staying`.
     """
-    policy = policy_from(problem, y, prices, "return")
+    policy = policy_from(problem, y, prices, RETURN)
     y = _stationary_frequencies(problem, policy, y)
     weighted = y * problem.fractions[:, None, None]
     value, use = float((weighted * problem.r).sum()), np.tensordot(problem.c, weighted, 3)
@@ -88,6 +88,6 @@ def _least_answer(problem: Problem) -> float:
 def _overspending(problem: Problem, use: np.ndarray) -> float:
     """As a share of the budget: where that is next to nothing, a sliver of spending can buy a lot."""
     budgets, least = problem.budgets_per_arm, np.maximum(_LEAST_BUDGET * ordinary_size(problem.c, (1, 2, 3)), 1e-30)
-    if problem.constraint == "exactly":
+    if problem.spends_exactly:
         return float((np.abs(use - budgets) / np.maximum(np.minimum(budgets, 1 - budgets), least)).max())
     return float(((use - budgets) / np.maximum(budgets, least)).max())

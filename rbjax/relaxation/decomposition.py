@@ -53,13 +53,13 @@ def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         totals.append(np.tensordot(mass, solver.chosen(measures), 2))
 
     # These plans alone can meet any budget.
-    for action in (1, 0) if problem.constraint == "exactly" else (0,):
+    for action in (1, 0) if problem.spends_exactly else (0,):
         solver = PolicyIteration(problem.P, np.full(problem.P.shape[:2], action))
         add_plan(solver, np.zeros(solver.actions.shape))
 
     # A sliver of a price breaks ties towards the least budget.
     sliver = 1e-10 * np.abs(problem.r).mean() / np.maximum(problem.c.max(axis=(1, 2, 3)), 1e-30)
-    floor = sliver if problem.constraint == "at_most" else -np.inf
+    floor = sliver if not problem.spends_exactly else -np.inf
     upper, centre, pull = np.inf, np.zeros(len(problem.c)), 0.0
     for guess in _guesses(problem):
         bound, gains = dual_bound(problem, solver, trial := np.maximum(guess, floor))

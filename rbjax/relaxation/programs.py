@@ -29,7 +29,7 @@ def solve_direct(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     rewards, costs = (weights * problem.r).ravel(), (weights * problem.c).reshape(len(problem.c), -1)
     y, prices, reduced = _maximise(problem, rewards, costs, equalities, targets)
     free = prices * costs.max(axis=1) <= 1e-10 * np.ptp(rewards)
-    if problem.constraint == "at_most" and free.any():
+    if not problem.spends_exactly and free.any():
         # Among the optima, spend least: an arm that acts for nothing would starve the others.
         optimal = (reduced <= 1e-10) | (y > 0)
         equalities = sparse.vstack([equalities, costs[~free]]).tocsc()[:, optimal]
@@ -55,7 +55,7 @@ def _maximise(
     cost_scale = np.where(cost_scale > 0, cost_scale, 1)
     y = cvxpy.Variable(len(rewards))
     use, limits = (costs / cost_scale[:, None]) @ y, problem.budgets_per_arm / cost_scale
-    budget, positive = use == limits if problem.constraint == "exactly" else use <= limits, y >= 0
+    budget, positive = use == limits if problem.spends_exactly else use <= limits, y >= 0
     program = cvxpy.Problem(cvxpy.Maximize(rewards / reward_scale @ y), [equalities @ y == targets, budget, positive])
     try:
         with warnings.catch_warnings():
@@ -68,6 +68,6 @@ def _maximise(
     prices = budget.dual_value * reward_scale / cost_scale + 0.0
     return (
         np.array(y.value),
-        prices if problem.constraint == "exactly" else np.maximum(prices, 0),
+        prices if problem.spends_exactly else np.maximum(prices, 0),
         positive.dual_value,
     )

@@ -5,7 +5,6 @@ value bounds the long-run reward per arm of every policy, for every N. If the pr
 reachable from it (the multichain LP of Hordijk and Kallenberg, 1979).
 """
 
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,16 +13,15 @@ import numpy as np
 from rbjax.errors import InputError, choose
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import Start, parse_start
+from rbjax.problems.start import Start, StartLike, parse_start
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import SolverFailure, solve_direct
-from rbjax.relaxation.unvisited import RULES, policy_from
+from rbjax.relaxation.unvisited import RETURN, RULES, policy_from
 
 _DIRECT_ENTRIES = 50_000
 _ACCURATE, _ACCEPTABLE = 1e-9, 1e-6
-_REMEMBERED = 16
 _CAP_GROWTH = 1e3
 # Policy iteration cannot see which end component is better through a smaller chance than this.
 _LEAST_EXIT = 1e-6
@@ -31,7 +29,20 @@ _LEAST_EXIT = 1e-6
 
 @dataclass(frozen=True)
 class Relaxation:
-    """The LP's solution. `y` and `single_arm_policy` are [S, A], or [M, S, A] with a population."""
+    """The LP's solution. Arrays over states have a leading M axis if the problem has a population.
+
+    Attributes:
+        upper_bound: No policy earns more per arm, at any N.
+        y: [S, A]: the share of time spent in each state with each action.
+        single_arm_policy: [S, A]: the chance of each action in each state.
+        prices: [K]: what one more unit of each budget would earn.
+        budget_use: [K]: the mean cost per arm.
+        duality_gap: How far the true optimum can lie above `upper_bound`.
+
+    Example:
+        >>> rbjax.relax(rbjax.load("three-state")).single_arm_policy[:, 1].round(2).tolist()
+        [1.0, 0.3, 0.0]
+    """
 
     upper_bound: float
     y: np.ndarray
@@ -41,37 +52,46 @@ class Relaxation:
     duality_gap: float
 
 
-_solutions: OrderedDict[tuple[str, str], Relaxation] = OrderedDict()
+def relax(problem: Problem, *, unvisited: str = "return", start: StartLike = "stationary") -> Relaxation:
+    """Solves the LP whose value bounds the reward per arm of every policy.
 
+    Args:
+        problem: The arms and their budgets.
+        unvisited: The single-arm policy in states that the LP never visits: `return` soonest, or act at `uniform`.
+        start: `uniform`, a state's index or a distribution. It matters only if it decides which closed classes the arms
+            can reach.
 
-def relax(problem: Problem, *, unvisited: str = "return", start: object = "stationary") -> Relaxation:
-    """Solves the LP. `unvisited` is the policy where μ(s) = 0: `return` soonest, or act at `uniform`.
+    Returns:
+        The bound, with the frequencies, policy and prices that attain it.
 
-    `start` is `uniform`, a state's index or a distribution. It matters only if it decides which closed classes the
-    arms can reach.
+    Example:
+        >>> round(rbjax.relax(rbjax.load("flappy-bird")).upper_bound, 6)
+        0.08
     """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
     if (given := parse_start(start, require_problem(problem), None)) and start_matters(problem):
         problem = problem.starting_from(given.distribution)
-    key = (problem.fingerprint, unvisited)
-    if key not in _solutions:
-        solution = _solve(problem) if unvisited == "return" else relax(problem)
-        if unvisited != "return":
-            policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
-            solution = replace(solution, single_arm_policy=problem.as_given(policy))
-        for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
-            array.flags.writeable = False
-        _solutions[key] = solution
-        if len(_solutions) > _REMEMBERED:
-            _solutions.popitem(last=False)
-    _solutions.move_to_end(key)
-    return _solutions[key]
+    return problem.solutions.get((problem.fingerprint, unvisited), lambda: _read_only(_relax(problem, unvisited)))
+
+
+def _relax(problem: Problem, unvisited: str) -> Relaxation:
+    if unvisited == RETURN:
+        return _solve(problem)
+    solution = relax(problem)
+    policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
+    return replace(solution, single_arm_policy=problem.as_given(policy))
+
+
+def _read_only(solution: Relaxation) -> Relaxation:
+    for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
+        array.flags.writeable = False
+    return solution
 
 
 def start_of(start: object, problem: Problem, arms: int | None) -> Start:
     """Any start that a user can give. None and `stationary` are the LP's own distribution μ."""
     given = parse_start("stationary" if start is None else start, problem, arms)
-    return given or Start("stationary", relax(problem).y.sum(axis=-1).reshape(problem.P.shape[:2]))
+    return given or Start("stationary", relax(problem).y.sum(axis=-1).reshape(problem.P.shape[:2]), is_stationary=True)
 
 
 def start_matters(problem: Problem) -> bool:

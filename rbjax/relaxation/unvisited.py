@@ -5,7 +5,7 @@ import numpy as np
 from rbjax.problems.model import Problem
 from rbjax.relaxation.bellman import PolicyIteration, expected
 
-RULES = ("return", "uniform")
+RETURN, UNIFORM = RULES = ("return", "uniform")
 _DISCOUNT = 1 - 1e-10  # Keeps the times finite in states that can never return.
 _EQUAL_GAINS = 1e-9
 
@@ -15,7 +15,7 @@ def policy_from(problem: Problem, y: np.ndarray, prices: np.ndarray, rule: str) 
     mass = y.sum(axis=-1, keepdims=True)
     visited = mass[..., 0] > 0
     policy = np.divide(y, mass, out=np.full_like(y, 1 / problem.actions), where=mass > 0)
-    if rule == "return" and (arms := ~visited.all(axis=1)).any():
+    if rule == RETURN and (arms := ~visited.all(axis=1)).any():
         transitions, costs = problem.P[arms], problem.c.sum(axis=0)[arms]
         # An action that must be avoided is made a dead end, at a price that no tie would pay.
         kind, state, action = np.nonzero(_to_avoid(problem, prices)[arms])

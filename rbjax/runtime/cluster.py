@@ -20,9 +20,9 @@ import numpy as np
 from jax._src import distributed as jax_state
 
 from rbjax import storage
-from rbjax.errors import InputError, real_number, whole_number
+from rbjax.errors import Failure, InputError, real_number, whole_number
 from rbjax.runtime import ledger
-from rbjax.runtime.ledger import Ledger, Piece
+from rbjax.runtime.ledger import Extent, Ledger, Piece
 
 _BEAT_SECONDS = 0.5
 _POLL_SECONDS = 0.01
@@ -43,6 +43,7 @@ class Peers:
         threading.Thread(target=self._beat, daemon=True).start()
 
     def send(self, key: str, note: Any, pieces: list[Piece] | None = None) -> None:
+        """Leaves a message for any process to read."""
         buffer = io.BytesIO()
         storage.pack_arrays(buffer, {"note": json.dumps(note)} | ledger.to_arrays(pieces or []))
         self.client.key_value_set_bytes(f"rbjax/{key}", buffer.getvalue())
@@ -56,6 +57,7 @@ class Peers:
         return json.loads(str(arrays.pop("note"))), ledger.from_arrays(arrays)
 
     def receive(self, key: str) -> tuple[Any, list[Piece]]:
+        """Waits for the message under `key`."""
         while (message := self.poll(key)) is None:
             time.sleep(_POLL_SECONDS)
         return message
@@ -114,6 +116,7 @@ def current() -> Peers | None:
 
 
 def leads() -> bool:
+    """Whether this process is the one that prints and writes."""
     return _peers is None or _peers.rank == 0
 
 
@@ -136,10 +139,21 @@ def join_cluster(
     *,
     timeout: float = _DEFAULT_TIMEOUT,
 ) -> int:
-    """Makes later simulations run on all processes, and returns this one's number. Call it first of all.
+    """Makes later simulations run on all processes. Call it first of all. With no arguments, Slurm's variables are
+    used.
 
-    `coordinator` is HOST:PORT of process 0, which listens there only. With no arguments, Slurm's variables
-    are used.
+    Args:
+        coordinator: HOST:PORT of process 0, which listens there only.
+        processes: How many there are.
+        process_id: This one's number, from 0.
+        timeout: The seconds of silence after which a process counts as lost.
+
+    Returns:
+        This process's number.
+
+    Example:
+        >>> rbjax.join_cluster("node01:7788", processes=2, process_id=0)  # doctest: +SKIP
+        0
     """
     global _peers
     given = [value is not None for value in (coordinator, processes, process_id)]
@@ -172,7 +186,7 @@ def join_cluster(
 class Exchange:
     """One round of work, for requests of `counts` replications by signature. Alone, it does nothing."""
 
-    def __init__(self, peers: Peers | None, counts: Mapping[str, tuple[int, int]]) -> None:
+    def __init__(self, peers: Peers | None, counts: Mapping[str, Extent]) -> None:
         self.peers, self.counts = peers, counts
         self.round = next(peers.rounds) if peers else 0
         self.sent = itertools.count()
@@ -217,7 +231,7 @@ class Exchange:
                     del self.awaited[rank]
         return pieces
 
-    def finish(self, errors: dict[str, InputError], held: Ledger) -> Iterator[list[Piece]]:
+    def finish(self, errors: dict[str, Failure], held: Ledger) -> Iterator[list[Piece]]:
         """Yields the remaining pieces, for `held` to take in, and completes `errors`."""
         if not self.peers:
             return
@@ -231,7 +245,7 @@ class Exchange:
                 yield self.pass_on([])
                 time.sleep(_POLL_SECONDS)
             whole = [
-                Piece(name, 0, held.first(name, *count))
+                Piece(name, 0, held.first(name, count))
                 for name, count in self.counts.items()
                 if name not in self.errors
             ]

@@ -19,6 +19,7 @@ class Piece(NamedTuple):
 
     @property
     def stop(self) -> int:
+        """The number after that of its last replication."""
         return self.first + len(self.records.features)
 
     def between(self, first: int, stop: int) -> "Piece":
@@ -28,40 +29,46 @@ class Piece(NamedTuple):
         return Piece(self.signature, first, records, self.seconds * (stop - first) / (self.stop - self.first))
 
 
-class Ledger:
-    """Pieces, which may overlap or leave gaps.
+class Extent(NamedTuple):
+    """A run's replications up to `stop`, of which the first `detailed` must have their short windows."""
 
-    Queries name how many of the first replications must be `detailed`, that is, have their short windows.
-    """
+    stop: int
+    detailed: int
+
+
+class Ledger:
+    """Pieces, which may overlap or leave gaps."""
 
     def __init__(self, pieces: Iterable[Piece] = ()) -> None:
         self._pieces: dict[str, list[Piece]] = defaultdict(list)
         self.add(pieces)
 
     def add(self, pieces: Iterable[Piece]) -> None:
+        """Takes in more."""
         for piece in pieces:
             self._pieces[piece.signature].append(piece)
 
-    def missing(self, signature: str, count: int, detailed: int) -> Iterator[range]:
-        """The stretches of the first `count` replications that are not here."""
+    def missing(self, signature: str, extent: Extent) -> Iterator[range]:
+        """The stretches of these replications that are not here."""
         reached = 0
-        for piece in self._cover(signature, count, detailed):
+        for piece in self._cover(signature, extent):
             if reached < piece.first:
                 yield range(reached, piece.first)
             reached = piece.stop
-        if reached < count:
-            yield range(reached, count)
+        if reached < extent.stop:
+            yield range(reached, extent.stop)
 
-    def first(self, signature: str, count: int, detailed: int) -> Records:
-        """The first `count` replications, which must all be here."""
-        return Records.joined([piece.records for piece in self._cover(signature, count, detailed)])
+    def first(self, signature: str, extent: Extent) -> Records:
+        """These replications, which must all be here."""
+        return Records.joined([piece.records for piece in self._cover(signature, extent)])
 
-    def seconds(self, signature: str, count: int, detailed: int) -> float:
-        """The time spent on those of the first `count` replications that are here."""
-        return sum(piece.seconds for piece in self._cover(signature, count, detailed))
+    def seconds(self, signature: str, extent: Extent) -> float:
+        """The time spent on those of these replications that are here."""
+        return sum(piece.seconds for piece in self._cover(signature, extent))
 
-    def _cover(self, signature: str, count: int, detailed: int) -> Iterator[Piece]:
+    def _cover(self, signature: str, extent: Extent) -> Iterator[Piece]:
         """Pieces in order, none of which overlap."""
+        count, detailed = extent
 
         def first_usable(piece: Piece) -> int:
             # The first release saved no short windows.

@@ -14,15 +14,18 @@ class Progress:
         self.task = bar and bar.add_task("", total=None)
 
     def describe(self, text: str) -> None:
+        """Says what is being done."""
         if self.bar:
             self.bar.update(self.task, description=text)
 
     def expect(self, work: float) -> None:
+        """Adds to the work that is to be done."""
         self.total += work
         if self.bar:
             self.bar.update(self.task, total=self.total)
 
     def advance(self, work: float) -> None:
+        """Adds to the work that has been done."""
         if self.bar:
             self.bar.advance(self.task, work)
 

@@ -3,81 +3,103 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rbjax.engines.jobs import Job, Records, Run
-from rbjax.engines.worker import Hardware
-from rbjax.errors import InputError
+from rbjax.errors import Failure
+from rbjax.objectives.interface import Asking
 from rbjax.runtime import cluster
+from rbjax.runtime.devices import Hardware
 from rbjax.runtime.execution import executing
-from rbjax.runtime.ledger import Ledger, Piece
+from rbjax.runtime.ledger import Extent, Ledger, Piece
+from rbjax.runtime.parts import Parts
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.signature import is_opaque, signature, with_replay
-from rbjax.studies.folder import Store
 
-K = TypeVar("K")
+T = TypeVar("T")
 
 _REPLAYED = 4
 
 
-@dataclass
-class Timing:
+class _Request(NamedTuple):
+    """A run's first replications, under its signature."""
+
+    name: str
+    run: Run
+    extent: Extent
+
+
+@dataclass(eq=False)
+class Task(Generic[T]):
+    """A cell in progress. It ends with an `outcome`: what `asking` returned, or the failure that stopped it."""
+
+    asking: Asking[T]
     run_seconds: float = 0.0
     compile_seconds: float = 0.0
+    outcome: T | Failure | None = None
+    # The time that saved replications once took, by signature.
+    reused_seconds: dict[str, float] = field(default_factory=dict)
 
 
 class Runner:
-    def __init__(self, hardware: Hardware, progress: Progress | None = None, store: Store | None = None) -> None:
-        self.hardware, self.progress, self.store = hardware, progress or Progress(), store
-        saved = list(store.pieces()) if store else []
-        self.ledger, self._saved = Ledger(saved), Ledger(saved)
-        self._names: dict[Run, str] = {}
-        self.peers = cluster.current()
+    """Runs no replication twice, and saves each in `parts` if that is given."""
+
+    def __init__(self, hardware: Hardware, progress: Progress | None = None, parts: Parts | None = None) -> None:
+        self.hardware, self.progress, self.parts = hardware, progress or Progress(), parts
+        saved = list(parts.pieces()) if parts else []
+        self._ledger, self._saved = Ledger(saved), Ledger(saved)
+        self._peers, self._names = cluster.current(), dict[Run, str]()
         self._busy: dict[str, float] = defaultdict(float)
         self._compiling: dict[str, float] = defaultdict(float)
 
-    def drive(
-        self, cells: Mapping[K, Generator[list[Job], list[Records], Any]], timings: Mapping[K, Timing]
-    ) -> dict[K, Any]:
-        """Runs all cells in step. Each ends as its generator's value, or as the InputError that stopped it."""
-        answers: dict[K, Any] = dict.fromkeys(cells)
-        ended: dict[K, Any] = {}
-        reused: dict[K, dict[str, float]] = {key: {} for key in cells}
+    def drive(self, tasks: Sequence[Task[T]]) -> None:
+        """Runs all tasks to their ends in rounds, so that what they ask for in one round can share batches."""
+        answers: Mapping[Task[T], list[Records] | Failure | None] = dict.fromkeys(tasks)
         while answers:
-            began, asked = time.perf_counter(), {}
-            for key, answer in answers.items():
-                try:
-                    jobs = cells[key].throw(answer) if isinstance(answer, InputError) else cells[key].send(answer)
-                    asked[key] = [(self._name(job.run), job) for job in jobs]
-                    reused[key] |= {name: self._saved.seconds(name, *_extent(job)) for name, job in asked[key]}
-                except StopIteration as stop:
-                    ended[key] = stop.value
-                except InputError as error:
-                    ended[key] = error
-            errors = self._fill([request for requests in asked.values() for request in requests])
-            self._charge(time.perf_counter() - began, {key: asked.get(key, []) for key in answers}, timings)
-            answers = {key: self._answer(requests, errors) for key, requests in asked.items()}
-        for key in cells:
-            timings[key].run_seconds += sum(reused[key].values())
-        return {key: ended[key] for key in cells}
+            began = time.perf_counter()
+            asked = {task: self._next_requests(task, answer) for task, answer in answers.items()}
+            failures = self._fill(list(itertools.chain(*asked.values())))
+            self._charge(time.perf_counter() - began, asked)
+            answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}
+        for task in tasks:
+            task.run_seconds += sum(task.reused_seconds.values())
 
     def fetch(self, jobs: Sequence[Job]) -> list[Records]:
-        requests = [(self._name(job.run), job) for job in jobs]
+        """The records of jobs that begin at replication 0."""
+        requests = list(map(self._request, jobs))
         answer = self._answer(requests, self._fill(requests))
-        if isinstance(answer, InputError):
+        if isinstance(answer, Failure):
             raise answer
         return answer
+
+    def _next_requests(self, task: Task[T], answer: list[Records] | Failure | None) -> list[_Request]:
+        """Gives the task its answer. If it then asks for nothing, it has ended."""
+        try:
+            if isinstance(answer, Failure):
+                raise answer
+            requests = list(map(self._request, next(task.asking) if answer is None else task.asking.send(answer)))
+        except StopIteration as end:
+            task.outcome = end.value
+            return []
+        except Failure as failure:
+            task.outcome = failure
+            return []
+        task.reused_seconds |= {each.name: self._saved.seconds(each.name, each.extent) for each in requests}
+        return requests
+
+    def _request(self, job: Job) -> _Request:
+        return _Request(self._name(job.run), job.run, Extent(job.replications.stop, job.run.detailed_replications))
 
     def _name(self, run: Run) -> str:
         """The run's signature. If its controller is opaque, saved work is reused only where a replay agrees with it."""
         if run not in self._names:
             name = signature(run)
             if is_opaque(run):
-                replayed = self._replay(run) if self.store or self.peers else np.empty(0)
+                replayed = self._replay(run) if self.parts or self._peers else np.empty(0)
                 name = with_replay(name, run.setup.label, replayed)
             self._names[run] = name
         return self._names[run]
@@ -87,52 +109,47 @@ class Runner:
             pieces = sorted(itertools.chain(*results), key=lambda finished: finished.job.replications.start)
         totals = []
         for piece in pieces:
-            if isinstance(piece.outcome, InputError):
+            if isinstance(piece.outcome, Failure):
                 raise piece.outcome
             totals.append(piece.outcome.features)
         return np.concatenate(totals)
 
-    def _answer(self, requests: list[tuple[str, Job]], errors: dict[str, InputError]) -> list[Records] | InputError:
-        error = next((errors[name] for name, _ in requests if name in errors), None)
-        return error or [self.ledger.first(name, *_extent(job)) for name, job in requests]
+    def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:
+        failure = next((failures[each.name] for each in requests if each.name in failures), None)
+        return failure or [self._ledger.first(each.name, each.extent) for each in requests]
 
-    def _charge(self, wall: float, asked: Mapping[K, list[tuple[str, Job]]], timings: Mapping[K, Timing]) -> None:
-        """Shares a round's wall time among the cells by how busy each kept the devices."""
-        running = wall - sum(self._compiling.values())
-        busy = {key: sum(self._busy.pop(name, 0.0) for name, _ in requests) + 1e-9 for key, requests in asked.items()}
-        for key, requests in asked.items():
-            timings[key].run_seconds += running * busy[key] / sum(busy.values())
-            timings[key].compile_seconds += sum(self._compiling.pop(name, 0.0) for name, _ in requests)
+    def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
+        """Shares a round's wall time among the tasks by how busy each kept the devices."""
+        running = wall_seconds - sum(self._compiling.values())
+        busy = {task: sum(self._busy.pop(each.name, 0.0) for each in asked[task]) + 1e-9 for task in asked}
+        for task, requests in asked.items():
+            task.run_seconds += running * busy[task] / sum(busy.values())
+            task.compile_seconds += sum(self._compiling.pop(each.name, 0.0) for each in requests)
 
-    def _fill(self, requests: Sequence[tuple[str, Job]]) -> dict[str, InputError]:
-        """Puts all that is asked for in the ledger. Returns the errors by signature."""
-        runs = {name: job.run for name, job in requests}
-        counts = {name: _extent(job) for name, job in sorted(requests, key=lambda r: r[1].replications.stop)}
-        missing = [(name, gap) for name in runs for gap in self.ledger.missing(name, *counts[name])]
-        exchange = cluster.Exchange(self.peers, counts)
-        names, errors = {run: name for name, run in runs.items()}, {}
+    def _fill(self, requests: Sequence[_Request]) -> dict[str, Failure]:
+        """Puts all that is asked for in the ledger. Returns the failures by signature."""
+        runs = {each.name: each.run for each in requests}
+        extents = {each.name: each.extent for each in sorted(requests, key=lambda each: each.extent)}
+        missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, extents[name])]
+        exchange, failures = cluster.Exchange(self._peers, extents), dict[str, Failure]()
         jobs = [Job(runs[name], replications) for name, replications in exchange.share(missing)]
         with executing(jobs, self.hardware, self.progress) as results:
             for finished in results:
                 pieces = []
                 for job, outcome, busy, compiling in finished:
-                    self._busy[name := names[job.run]] += busy
+                    name = self._names[job.run]
+                    self._busy[name] += busy
                     self._compiling[name] += compiling
-                    if isinstance(outcome, InputError):
-                        errors[name] = outcome
+                    if isinstance(outcome, Failure):
+                        failures[name] = outcome
                     else:
                         pieces.append(Piece(name, job.replications.start, outcome, busy / self.hardware.threads))
                 self._keep(exchange.pass_on(pieces))
-        for pieces in exchange.finish(errors, self.ledger):
+        for pieces in exchange.finish(failures, self._ledger):
             self._keep(pieces)
-        return errors
+        return failures
 
     def _keep(self, pieces: list[Piece]) -> None:
-        self.ledger.add(pieces)
-        if self.store:
-            self.store.add(pieces)
-
-
-def _extent(job: Job) -> tuple[int, int]:
-    """How many replications a job needs, and how many of the first must have their short windows."""
-    return job.replications.stop, job.run.detailed_replications
+        self._ledger.add(pieces)
+        if self.parts:
+            self.parts.add(pieces)

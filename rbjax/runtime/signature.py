@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rbjax.engines import per_arm
-from rbjax.engines.jobs import Run, Setup, features, same_from_any_start
+from rbjax.engines.jobs import Run
+from rbjax.engines.per_arm.engine import code_of
+from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.policies.interface import built_in_key, is_random_key
 from rbjax.sampling.streams import GENERATOR
 
@@ -21,16 +22,16 @@ def signature(run: Run) -> str:
     """A hash of all that is known to decide a run's replications. If the run `is_opaque`, that is not all."""
     problem, controller, start = identity(run.setup)
     if not built_in_key(run.setup.controller):
-        controller += per_arm.code_of(run).digest
+        controller += code_of(run).digest
     if run.setup.derived(features).is_banded:
         problem += " in bands"  # The first release lost the ordinary rewards of such a problem.
-    parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine, run.seed)
+    parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine.name, run.seed)
     return hashlib.sha256(repr((*parts, run.burn_in, run.steps)).encode()).hexdigest()[:32]
 
 
 def is_opaque(run: Run) -> bool:
     """Whether the run's controller calls out to code that cannot be traced, as through `jax.pure_callback`."""
-    return not built_in_key(run.setup.controller) and per_arm.code_of(run).opaque
+    return not built_in_key(run.setup.controller) and code_of(run).opaque
 
 
 def with_replay(name: str, label: str, replayed: np.ndarray) -> str:
@@ -47,8 +48,7 @@ def _start(setup: Setup) -> str:
     start = setup.start
     if start.states is not None:
         return _digest([start.states], start.name)
-    is_users = start.name == "given distribution"
-    return _digest([start.distribution if is_users else _rounded(start.distribution)], start.name)
+    return _digest([start.distribution if start.is_given_distribution else _rounded(start.distribution)], start.name)
 
 
 @same_from_any_start

@@ -15,6 +15,7 @@ _ENTRIES_AT_ONCE = 2**17
 
 
 def columns_for(outcomes: int) -> int:
+    """The width of a table for so many outcomes: a power of two."""
     return max(2, 1 << (outcomes - 1).bit_length())
 
 

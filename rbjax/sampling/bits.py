@@ -1,6 +1,7 @@
-"""Sets of arms as bit masks, 32 arms to a word, and the ways to choose among them."""
+"""Sets of arms as bit masks, 32 arms to a mask, and the ways to choose among them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,37 +11,37 @@ from jax import lax
 from rbjax.sampling.fusion import anywhere, stage
 from rbjax.sampling.streams import threefry
 
-LANES = 32
+MASK_SIZE = 32
 
 
-def as_lanes(values: jax.Array) -> jax.Array:
-    """[32, words], padded with zeros: arm i is lane i // words of word i % words."""
-    return jnp.pad(values, (0, -len(values) % LANES)).reshape(LANES, -1)
+def by_bit(values: jax.Array) -> jax.Array:
+    """[32, masks], padded with zeros: arm i is bit i // masks of mask i % masks."""
+    return jnp.pad(values, (0, -len(values) % MASK_SIZE)).reshape(MASK_SIZE, -1)
 
 
 def pack(flags: Sequence[jax.Array]) -> jax.Array:
-    """The masks whose bit i is `flags[i]`. Written out lane by lane, this vectorises; a reduction does not."""
+    """The masks whose bit i is `flags[i]`. Written out bit by bit, this vectorises; a reduction does not."""
     return stage(sum((flag.astype(jnp.uint32) << i for i, flag in enumerate(flags)), start=jnp.uint32(0)))
 
 
 def unpack(masks: jax.Array, arms: int) -> jax.Array:
-    """One 0 or 1 for each arm, undoing `as_lanes` and `pack`."""
-    return ((stage(masks) >> jnp.arange(LANES, dtype=jnp.uint32)[:, None]) & 1).ravel()[:arms]
+    """One 0 or 1 for each arm, undoing `by_bit` and `pack`."""
+    return ((stage(masks) >> jnp.arange(MASK_SIZE, dtype=jnp.uint32)[:, None]) & 1).ravel()[:arms]
 
 
 def marked(flags: jax.Array) -> jax.Array:
     """The masks of the arms whose flag is set."""
-    return pack(list(as_lanes(stage(flags))))
+    return pack(list(by_bit(stage(flags))))
 
 
 def planes(values: jax.Array, count: int) -> jax.Array:
-    """[count, words]: the masks of the lowest `count` bits of `values`, the highest bit first."""
+    """[count, masks]: the masks of the lowest `count` bits of `values`, the highest bit first."""
     shifts = jnp.arange(count - 1, -1, -1, dtype=values.dtype)[:, None]
-    return pack([(lane >> shifts) & 1 for lane in as_lanes(stage(values))])
+    return pack([(row >> shifts) & 1 for row in by_bit(stage(values))])
 
 
 def classify(values: jax.Array, count: int, among: jax.Array) -> jax.Array:
-    """[count, words]: the masks of the arms `among` that have each value."""
+    """[count, masks]: the masks of the arms `among` that have each value."""
     depth, wanted = max(count - 1, 1).bit_length(), np.arange(count)[:, None]
     masks = among[None]
     for plane, shift in zip(planes(values, depth), reversed(range(depth)), strict=True):
@@ -49,6 +50,7 @@ def classify(values: jax.Array, count: int, among: jax.Array) -> jax.Array:
 
 
 def ones(masks: jax.Array) -> jax.Array:
+    """The number of arms in each mask."""
     return lax.population_count(masks).astype(jnp.int32)
 
 
@@ -72,30 +74,61 @@ def first_ones(masks: jax.Array, count: jax.Array) -> jax.Array:
     return jnp.where(ones(masks) <= count, masks, masks & ((one << width) - 1))
 
 
+class _Search(NamedTuple):
+    """For each set: the last `mask` that is known to begin within the count, and the arms `before` it."""
+
+    mask: jax.Array
+    before: jax.Array
+
+
 def leading(masks: jax.Array, counts: jax.Array) -> jax.Array:
-    """The masks of the first `counts` arms, word by word, of each of the disjoint sets in `masks` [sets, words]."""
-    sizes, words = stage(ones(masks)), masks.shape[1]
-    rounds = (words - 1).bit_length()
+    """The masks of the first `counts` arms, mask by mask, of each of the disjoint sets in `masks` [sets, masks]."""
+    sizes, length = stage(ones(masks)), masks.shape[1]
+    rounds, place = (length - 1).bit_length(), jnp.arange(length, dtype=jnp.int32)
 
     # XLA's cumulative sum is slower than this bisection.
-    def narrow(turn: jax.Array, held: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        further = stage(held[0] + (1 << (rounds - 1 - turn)))
-        before = stage(
-            jnp.where(jnp.arange(words, dtype=jnp.int32) < further[:, None], sizes, 0).sum(axis=1, dtype=jnp.int32)
-        )
-        fits = (before <= counts) & (further < words)
-        return jnp.where(fits, further, held[0]), jnp.where(fits, before, held[1])
+    def narrow(turn: jax.Array, search: _Search) -> _Search:
+        further = stage(search.mask + (1 << (rounds - 1 - turn)))
+        before = stage(jnp.where(place < further[:, None], sizes, 0).sum(axis=1, dtype=jnp.int32))
+        fits = (before <= counts) & (further < length)
+        return _Search(jnp.where(fits, further, search.mask), jnp.where(fits, before, search.before))
 
-    word, before = lax.fori_loop(jnp.int32(0), jnp.int32(rounds), narrow, (jnp.zeros_like(counts),) * 2)
-    kept = first_ones(stage(jnp.take_along_axis(masks, word[:, None], axis=1, mode="clip")[:, 0]), counts - before)
-    word, kept, place = *stage((word[:, None], kept[:, None])), jnp.arange(words, dtype=jnp.int32)
-    return stage(jnp.where(place < word, masks, jnp.where(place == word, kept, 0)).sum(axis=0, dtype=jnp.uint32))
+    found = lax.fori_loop(jnp.int32(0), jnp.int32(rounds), narrow, _Search(*[jnp.zeros_like(counts)] * 2))
+    cut_mask = stage(jnp.take_along_axis(masks, found.mask[:, None], axis=1, mode="clip")[:, 0])
+    cut, kept = stage((found.mask[:, None], first_ones(cut_mask, counts - found.before)[:, None]))
+    return stage(jnp.where(place < cut, masks, jnp.where(place == cut, kept, 0)).sum(axis=0, dtype=jnp.uint32))
 
 
 def coin_flips(key: jax.Array, count: int, step: jax.Array, turn: jax.Array) -> jax.Array:
     """`count` masks of fair bits, fresh at each step and each turn."""
-    lanes = jnp.arange(count, dtype=jnp.uint32) + turn.astype(jnp.uint32) * count
-    return threefry(key, lanes, step.astype(jnp.uint32))[0]
+    counters = jnp.arange(count, dtype=jnp.uint32) + turn.astype(jnp.uint32) * count
+    return threefry(key, counters, step.astype(jnp.uint32))[0]
+
+
+class _Selection(NamedTuple):
+    """The masks of the arms `chosen` and `undecided`, and the numbers still `wanted` and `left` undecided."""
+
+    chosen: jax.Array
+    undecided: jax.Array
+    wanted: jax.Array
+    left: jax.Array
+
+    def split(self, preferred: jax.Array) -> "_Selection":
+        """Settles the undecided arms that are `preferred` if they all fit, and otherwise the rest."""
+        front = stage(self.undecided & preferred)
+        ahead = size(front)
+        fits = ahead <= self.wanted
+        return _Selection(
+            jnp.where(fits, self.chosen | front, self.chosen),
+            jnp.where(fits, self.undecided ^ front, front),
+            jnp.where(fits, self.wanted - ahead, self.wanted),
+            jnp.where(fits, self.left - ahead, ahead),
+        )
+
+
+class _Lottery(NamedTuple):
+    selection: _Selection
+    turn: jax.Array
 
 
 def choose(
@@ -107,23 +140,13 @@ def choose(
     Coin flips follow the preferences for as long as it takes, so there are no ties.
     """
 
-    def split(state: tuple, preferred: jax.Array) -> tuple:
-        chosen, undecided, wanted, left = state
-        front = stage(undecided & preferred)
-        ahead = size(front)
-        fits = ahead <= wanted
-        return (
-            jnp.where(fits, chosen | front, chosen),
-            jnp.where(fits, undecided ^ front, front),
-            jnp.where(fits, wanted - ahead, wanted),
-            jnp.where(fits, left - ahead, ahead),
-        )
+    def is_open(lottery: _Lottery) -> jax.Array:
+        return anywhere((lottery.selection.wanted > 0) & (lottery.selection.wanted < lottery.selection.left))
 
-    state = (jnp.zeros_like(candidates), candidates, count.astype(jnp.int32), size(candidates))
-    state = lax.scan(lambda held, mask: (split(held, mask), None), state, jnp.stack(preferences))[0]
-    (chosen, undecided, wanted, _), _ = lax.while_loop(
-        lambda held: anywhere((held[0][2] > 0) & (held[0][2] < held[0][3])),
-        lambda held: (split(held[0], coin_flips(key, len(candidates), step, held[1])), held[1] + 1),
-        (state, jnp.uint32(0)),
-    )
-    return jnp.where(wanted > 0, chosen | undecided, chosen)
+    def flip(lottery: _Lottery) -> _Lottery:
+        return _Lottery(lottery.selection.split(coin_flips(key, len(candidates), step, lottery.turn)), lottery.turn + 1)
+
+    selection = _Selection(jnp.zeros_like(candidates), candidates, count.astype(jnp.int32), size(candidates))
+    selection, _ = lax.scan(lambda so_far, mask: (so_far.split(mask), None), selection, jnp.stack(preferences))
+    selection = lax.while_loop(is_open, flip, _Lottery(selection, jnp.uint32(0))).selection
+    return jnp.where(selection.wanted > 0, selection.chosen | selection.undecided, selection.chosen)

@@ -39,7 +39,7 @@ class _Law(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where draws of shape [..., R] take their words: `key` is [2, R], and each row has its own number."""
+    """Where draws of shape [..., lanes] take their words: `key` is [2, lanes], and each row has its own number."""
 
     key: jax.Array
     step: jax.Array
@@ -47,6 +47,7 @@ class Source(NamedTuple):
 
 
 def binomial(source: Source, trials: jax.Array, chance: jax.Array) -> jax.Array:
+    """The number of successes in `trials`."""
     chance = jnp.clip(jnp.broadcast_to(chance, trials.shape), 0, 1)
     p = jnp.minimum(chance, 1 - chance)
     law = _Law(
@@ -85,6 +86,7 @@ def hypergeometric(source: Source, good: jax.Array, bad: jax.Array, sample: jax.
 
 
 def hat_width(variance: jax.Array) -> jax.Array:
+    """Stadlober's width, with which the hat covers both laws."""
     return 2 * math.sqrt(2 / math.e) * jnp.sqrt(variance + 0.5) + 3 - 2 * math.sqrt(3 / math.e)
 
 
@@ -100,20 +102,39 @@ def _sample(source: Source, law: _Law) -> jax.Array:
     return lax.cond(large.any(), lambda: _reject(law, jnp.where(large, -1, drawn), uniforms), lambda: drawn)
 
 
+class _Inversion(NamedTuple):
+    """At the value `k`, whose `mass` is known: the value `drawn` so far, and what is `left` of the uniform."""
+
+    k: jax.Array
+    drawn: jax.Array
+    mass: jax.Array
+    left: jax.Array
+
+
 def _invert(law: _Law, wanted: jax.Array, coarse: jax.Array, fine: jax.Array) -> jax.Array:
-    def advance(state: tuple) -> tuple:
-        k, drawn, mass, left = state
+    """Walks up the law until its mass passes a uniform, which is made of two words."""
+
+    def is_open(walk: _Inversion) -> jax.Array:
+        return (walk.left > 0).any() & (walk.k < _LONGEST_INVERSION)
+
+    def advance(walk: _Inversion) -> _Inversion:
         above, below = law.good, law.bad
         for sign, offset in zip(_SIGNS, law.offsets, strict=False):
-            above, below = (above, below * (offset + k + 1)) if sign > 0 else (above * (offset - k), below)
-        mass = mass * above / below
-        return k + 1, drawn + (left > 0), mass, left - mass
+            above, below = (above, below * (offset + walk.k + 1)) if sign > 0 else (above * (offset - walk.k), below)
+        mass = walk.mass * above / below
+        return _Inversion(walk.k + 1, walk.drawn + (walk.left > 0), mass, walk.left - mass)
 
     mass = jnp.exp(law.log_zero())
     left = jnp.where(wanted, coarse + (fine - 0.5) * 2.0**-32 - mass, -1)
-    state = (jnp.float64(0), jnp.zeros_like(mass), mass, left)
-    state = lax.while_loop(lambda held: (held[3] > 0).any() & (held[0] < _LONGEST_INVERSION), advance, state)
-    return jnp.minimum(state[1], law.top)
+    walk = lax.while_loop(is_open, advance, _Inversion(jnp.float64(0), jnp.zeros_like(mass), mass, left))
+    return jnp.minimum(walk.drawn, law.top)
+
+
+class _Rejection(NamedTuple):
+    """The number of the next `attempt`, and the values `drawn`, which are negative until one is accepted."""
+
+    attempt: jax.Array
+    drawn: jax.Array
 
 
 def _reject(law: _Law, drawn: jax.Array, uniforms: Callable[[jax.Array], list[jax.Array]]) -> jax.Array:
@@ -122,16 +143,17 @@ def _reject(law: _Law, drawn: jax.Array, uniforms: Callable[[jax.Array], list[ja
     ratios = _log_factorial_ratio(stage(jnp.stack(law.offsets) + signs * law.mode))
     log_odds, width = _log(jnp.asarray(law.good / law.bad)), hat_width(law.variance)
 
-    def attempt(state: tuple) -> tuple:
-        turn, drawn = state
-        height, across = uniforms(turn)
+    def is_open(so_far: _Rejection) -> jax.Array:
+        return (so_far.drawn < 0).any() & (so_far.attempt < _ATTEMPTS)
+
+    def attempt(so_far: _Rejection) -> _Rejection:
+        height, across = uniforms(so_far.attempt)
         k = stage(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
         log_mass = (k - law.mode) * log_odds + sum(stage(ratios(signs * (k - law.mode))))
         accepted = (k >= 0) & (k <= law.top) & (2 * _log(height) <= log_mass)
-        return turn + 1, jnp.where((drawn < 0) & accepted, k, drawn)
+        return _Rejection(so_far.attempt + 1, jnp.where((so_far.drawn < 0) & accepted, k, so_far.drawn))
 
-    state = (jnp.uint32(0), drawn)
-    return lax.while_loop(lambda held: (held[1] < 0).any() & (held[0] < _ATTEMPTS), attempt, state)[1]
+    return lax.while_loop(is_open, attempt, _Rejection(jnp.uint32(0), drawn)).drawn
 
 
 def _log_factorial_ratio(base: jax.Array) -> Callable[[jax.Array], jax.Array]:

@@ -30,6 +30,7 @@ def staging(enabled: bool) -> Iterator[None]:
 
 
 def is_staging() -> bool:
+    """Whether the code that is being traced is for a staged schedule."""
     return _staged.get()
 
 
@@ -44,7 +45,7 @@ def disguised(values: jax.Array, mask: jax.Array | int) -> jax.Array:
     XLA prices a value that feeds a lookup and other work as if it were computed twice, and would sooner write random
     words to memory. Given a copy of the generator for each use it fuses them all, and LLVM merges the copies.
     """
-    return values if is_staging() else (values ^ mask) ^ mask
+    return (values ^ mask) ^ mask
 
 
 @jax.custom_batching.custom_vmap

@@ -18,62 +18,79 @@ from rbjax.sampling import discrete
 from rbjax.sampling.fusion import lookup
 
 
-class Splits(NamedTuple):
-    """Matrix i has rounds `bounds[i]` to `bounds[i + 1]` of `rows`, `chances` and `outcomes` [rounds, lanes].
+class _Rounds(NamedTuple):
+    """Draws as [rounds, places]: from which of the `rows`, with what `chances`, and to which of the `outcomes`."""
 
-    `last` [matrices, slots] is each row's last outcome. All matrices are padded to `slots` rows and columns.
-    """
-
-    bounds: np.ndarray
     rows: np.ndarray
     chances: np.ndarray
     outcomes: np.ndarray
+
+
+class _Sending(NamedTuple):
+    """The counts that are `left` in each row, and that have `arrived` at each outcome."""
+
+    left: jax.Array
+    arrived: jax.Array
+
+
+class Splits(NamedTuple):
+    """Matrix i has the `rounds` from `bounds[i]` to `bounds[i + 1]`.
+
+    `last` [matrices, size] is each row's last outcome. All matrices are padded to `size` rows and columns.
+    """
+
+    bounds: np.ndarray
+    rounds: _Rounds
     last: np.ndarray
 
     @classmethod
     def of(cls, matrices: Sequence[sparse.csr_array]) -> "Splits":
+        """The draws of these matrices, in rounds just wide enough that the longest row sets their number."""
         draws = [np.maximum(np.diff(matrix.indptr) - 1, 0) for matrix in matrices]
-        lanes = max(1, *(-(-each.sum() // max(each.max(), 1)) for each in draws))
-        slots = max(max(matrix.shape) for matrix in matrices)
-        dealt = [_deal(matrix, each, lanes, slots) for matrix, each in zip(matrices, draws, strict=True)]
-        *tables, last = zip(*dealt, strict=True)
-        bounds = np.cumsum([0, *map(len, tables[0])]).astype(np.int32)
+        places = max(1, *(-(-each.sum() // max(each.max(), 1)) for each in draws))
+        size = max(max(matrix.shape) for matrix in matrices)
+        dealt, last = zip(*(_deal(*pair, places, size) for pair in zip(matrices, draws, strict=True)), strict=True)
+        bounds = np.cumsum([0, *(len(each.rows) for each in dealt)]).astype(np.int32)
+        # Padded to a power of two, so that similar problems share a program.
         spare = [(0, (1 << int(bounds[-1]).bit_length()) - bounds[-1]), (0, 0)]
-        rows, chances, outcomes = (np.pad(np.concatenate(table), spare) for table in tables)
-        return cls(bounds, rows, chances, outcomes, np.array(last))
+        rounds = _Rounds(*(np.pad(np.concatenate(tables), spare) for tables in zip(*dealt, strict=True)))
+        return cls(bounds, rounds, np.array(last))
+
+    @property
+    def size(self) -> int:
+        """The rows and columns to which every matrix is padded."""
+        return self.last.shape[1]
 
     def apply(self, index: jax.Array, counts: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
-        """Sends `counts` [slots, R] through one matrix."""
+        """Sends `counts` [size, lanes] through one matrix."""
 
-        def one_round(turn: jax.Array, held: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            left, arrived = held
-            source = discrete.Source(key, step, turn * self.rows.shape[1])
-            drawn = discrete.binomial(source, lookup(left, self.rows[turn]), self.chances[turn][:, None])
-            return left.at[self.rows[turn]].add(-drawn), arrived.at[self.outcomes[turn]].add(drawn)
+        def one_round(turn: jax.Array, sending: _Sending) -> _Sending:
+            rows, chances, outcomes = (table[turn] for table in self.rounds)
+            source = discrete.Source(key, step, turn * len(rows))
+            drawn = discrete.binomial(source, lookup(sending.left, rows), chances[:, None])
+            return _Sending(sending.left.at[rows].add(-drawn), sending.arrived.at[outcomes].add(drawn))
 
-        left, arrived = lax.fori_loop(
-            self.bounds[index], self.bounds[index + 1], one_round, (counts, jnp.zeros_like(counts))
-        )
-        return arrived.at[self.last[index]].add(left)
+        start = _Sending(counts, jnp.zeros_like(counts))
+        sent = lax.fori_loop(self.bounds[index], self.bounds[index + 1], one_round, start)
+        return sent.arrived.at[self.last[index]].add(sent.left)
 
 
-def _deal(matrix: sparse.csr_array, draws: np.ndarray, lanes: int, slots: int) -> tuple[np.ndarray, ...]:
-    """Fills lane after lane. A row that wraps round to the next lane is too short to meet itself."""
-    rounds = max(draws.max(), -(-draws.sum() // lanes))
+def _deal(matrix: sparse.csr_array, draws: np.ndarray, places: int, size: int) -> tuple[_Rounds, np.ndarray]:
+    """The rounds and the last outcomes. A row that wraps round to the next place is too short to meet itself."""
+    count = max(draws.max(), -(-draws.sum() // places))
     row = np.repeat(np.arange(len(draws)), draws)
-    lane, turn = np.divmod(np.arange(len(row)), max(rounds, 1))
+    place, turn = np.divmod(np.arange(len(row)), max(count, 1))
     entry = np.arange(len(row)) + (matrix.indptr[:-1] - (np.cumsum(draws) - draws))[row]
-    rows, outcomes = np.zeros((2, rounds, lanes), np.int32)
-    chances = np.zeros((rounds, lanes))
-    rows[turn, lane], outcomes[turn, lane], chances[turn, lane] = (row, matrix.indices[entry], matrix.data[entry])
-    filled = np.flatnonzero(np.diff(matrix.indptr))
-    last, ahead = np.zeros(slots, np.int32), np.zeros(slots)
-    last[filled], ahead[filled] = (
-        matrix.indices[matrix.indptr[filled + 1] - 1],
-        matrix.data[matrix.indptr[filled + 1] - 1],
+    rounds = _Rounds(
+        np.zeros((count, places), np.int32), np.zeros((count, places)), np.zeros((count, places), np.int32)
     )
-    # Summed from the end, so that nothing cancels.
-    for here, chance in zip(rows[::-1], chances[::-1], strict=True):
-        np.add.at(ahead, here, chance)
-        np.divide(chance, ahead[here], out=chance, where=chance > 0)
-    return rows, chances, outcomes, last
+    for table, values in zip(rounds, (row, matrix.data[entry], matrix.indices[entry]), strict=True):
+        table[turn, place] = values
+    filled = np.flatnonzero(np.diff(matrix.indptr))
+    last_entry, last, ahead = matrix.indptr[filled + 1] - 1, np.zeros(size, np.int32), np.zeros(size)
+    last[filled], ahead[filled] = matrix.indices[last_entry], matrix.data[last_entry]
+    # Each chance becomes a share of what is still ahead in its row, summed from the end so that nothing cancels.
+    for rows, chances in zip(rounds.rows[::-1], rounds.chances[::-1], strict=True):
+        np.add.at(ahead, rows, chances)
+        np.divide(chances, ahead[rows], out=chances, where=chances > 0)
+    return rounds, last

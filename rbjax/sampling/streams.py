@@ -57,9 +57,9 @@ def subkey(key: Any, number: Any) -> Any:
     return xp.stack(threefry(key, xp.asarray(number, np.uint32), np.uint32(0), rounds=20))
 
 
-def word_pairs(key: jax.Array, lanes: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Two words for each of `lanes` at a step."""
-    pair = threefry(key, lanes.astype(jnp.uint32), step.astype(jnp.uint32))
+def word_pairs(key: jax.Array, counters: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Two words for each of `counters` at a step."""
+    pair = threefry(key, counters.astype(jnp.uint32), step.astype(jnp.uint32))
     if not is_staging():
         return pair
     # XLA would run the generator once for each output, so both words leave as the bits of one complex

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,71 +12,55 @@ import numpy as np
 
 from rbjax import storage
 from rbjax.errors import InputError
-from rbjax.runtime import ledger
-from rbjax.runtime.ledger import Piece
-from rbjax.studies.study import EXPORTS, Study
+from rbjax.problems.model import Problem
+from rbjax.runtime.parts import Parts
+from rbjax.studies.study_result import EXPORTS, Study
 
 FORMAT = 1
 _MANIFEST, _RESULTS, _PARTS, _LOCK = "manifest.json", "results.npz", "parts", ".lock"
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_SAVE = 0.5, 60.0, 100
 
 
-class Store:
-    """Saves replications as they finish, in files that are written once and never changed."""
+class Folder:
+    """A study's folder that this process is writing. `seconds` is the time spent on its results so far."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._pending = folder, list[Piece]()
-        self._opened = self._due = time.monotonic()
-        self._next = 1 + max((int(path.stem) for path in self._parts()), default=0)
-        self.earlier = _read_results(folder)
+    def __init__(self, path: Path) -> None:
+        self.path, self.parts, self._earlier = path, Parts(path / _PARTS), _read_results(path)
         self.seconds = 0.0
 
-    def pieces(self) -> Iterator[Piece]:
-        for path in self._parts():
-            try:
-                yield from ledger.from_arrays(storage.read_arrays(path))
-            except (KeyError, TypeError, ValueError):
-                raise InputError(f"{path} is damaged. Delete it, and its replications will be run again.") from None
-
-    def add(self, pieces: list[Piece]) -> None:
-        self._pending += pieces
-        if time.monotonic() >= self._due:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._pending:
-            return
-        began = time.monotonic()
-        storage.write_arrays(self.folder / _PARTS / f"{self._next:08}.npz", ledger.to_arrays(self._pending))
-        self._pending, self._next, now = [], self._next + 1, time.monotonic()
-        self.seconds += now - began
-        # A kill loses about 1% of the time so far, and saving takes about 1% of it.
-        self._due = now + max(
-            _SHORTEST_PAUSE, _PAUSE_PER_SAVE * (now - began), min((now - self._opened) / 100, _LONGEST_PAUSE)
-        )
-
     def save(self, study: Study) -> None:
-        """An unfinished study never takes the place of a finished one."""
-        self.flush()
-        if study.finished or not self.earlier.finished:
+        """Saves all work so far. An unfinished study never takes the place of a finished one."""
+        self.parts.flush()
+        if study.finished or not self._earlier.finished:
             began = time.monotonic()
             record = storage.to_json({"format": FORMAT} | study.to_record(), indent=None).encode()
-            storage.write_arrays(self.folder / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
+            storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
             self.seconds += time.monotonic() - began
 
-    def _parts(self) -> list[Path]:
-        return _parts(self.folder)
+    def finish(self, study: Study, min_arms: int) -> None:
+        """Saves the finished study, and writes its exports."""
+        self._keep_earlier_times(study)
+        self.save(study)
+        study.export(self.path, min_arms)
 
-
-def _parts(folder: Path) -> list[Path]:
-    return sorted((folder / _PARTS).glob("[0-9]" * 8 + ".npz"))
+    def _keep_earlier_times(self, study: Study) -> None:
+        """A row that reuses all of an earlier row's replications took at least as long as that did."""
+        before = {
+            (row["problem"], row["policy"], row["arms"]): (row.get("run_seconds"), rewards)
+            for row, rewards in zip(self._earlier.rows, self._earlier.rewards, strict=True)
+        }
+        for row, rewards in zip(study.rows, study.rewards, strict=True):
+            seconds, reused = before.get((row["problem"], row["policy"], row["arms"]), (None, rewards))
+            if isinstance(seconds, float) and len(rewards) and np.array_equal(rewards[: len(reused)], reused):
+                row["run_seconds"] = max(row["run_seconds"], seconds)
 
 
 @contextmanager
-def writing(out: storage.PathLike, problems: Mapping[str, str], variants: Collection[str] = ()) -> Iterator[Store]:
-    """The store in `out`, for problems with these labels and fingerprints. Whatever ends it, work is saved.
+def writing(
+    out: storage.PathLike, problems: Mapping[str, Problem], variants: Iterable[Problem] = ()
+) -> Iterator[Folder]:
+    """The folder `out`, locked for a study of these labelled problems. Whatever ends it, work is saved.
 
-    `variants` are the fingerprints of those problems under the study's other budgets.
+    `variants` are those problems under the study's other budgets.
     """
     folder = Path(out).expanduser()
     lock = filelock.FileLock(folder / _LOCK, blocking=False)
@@ -91,20 +75,22 @@ def writing(out: storage.PathLike, problems: Mapping[str, str], variants: Collec
         raise InputError(f"Cannot use {folder} as the study's folder: {error.strerror}. Choose another.") from None
     try:
         _claim(folder, problems, variants)
-        store = Store(folder)
+        opened = Folder(folder)
         try:
-            yield store
+            yield opened
         finally:
-            store.flush()
+            opened.parts.flush()
     finally:
         lock.release()
 
 
-def _claim(folder: Path, problems: Mapping[str, str], variants: Collection[str]) -> None:
+def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> None:
+    known = {problem.fingerprint for problem in (*problems.values(), *variants)}
     for label, fingerprint in _problems_held(folder).items():
-        if fingerprint not in (*problems.values(), *variants):
+        if not isinstance(fingerprint, str) or fingerprint not in known:
             raise InputError(f"{folder} holds a study of a different problem ({label}). Use another folder.")
-    storage.write_text(folder / _MANIFEST, storage.to_json({"format": FORMAT, "problems": dict(problems)}))
+    fingerprints = {label: problem.fingerprint for label, problem in problems.items()}
+    storage.write_text(folder / _MANIFEST, storage.to_json({"format": FORMAT, "problems": fingerprints}))
 
 
 def _problems_held(folder: Path) -> dict[str, str]:
@@ -141,7 +127,19 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def load_study(folder: storage.PathLike) -> Study:
-    """Reads a study that was saved with `out`. Rows that were not done yet have the status `unfinished`."""
+    """Reads a saved study without simulating.
+
+    Args:
+        folder: What `out` named.
+
+    Returns:
+        The study. Rows that were not done yet have the status `unfinished`.
+
+    Example:
+        >>> _ = rbjax.study(rbjax.load("three-state"), "id", 100, replications=64, out="saved")
+        >>> rbjax.load_study("saved").finished
+        True
+    """
     folder = Path(folder).expanduser()
     if (folder / _MANIFEST).exists() or _problems_in_results(folder) is None:
         _manifest(folder)

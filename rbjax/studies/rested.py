@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +24,14 @@ _ARMS_AT_ONCE = 2**15
 
 @dataclass(frozen=True)
 class RestedComparison:
-    """Total discounted rewards. `difference` is Gittins less myopic, paired by replication."""
+    """Total discounted rewards. `difference` is Gittins less myopic, paired by replication.
+
+    Example:
+        >>> chains = [[[1, 0], [0, 1]], [[0.5, 0.5], [0, 1]]]
+        >>> comparison = rbjax.simulate_rested(chains, rewards=[[1, 1], [0, 3]], discount=0.9)
+        >>> round(comparison.myopic.mean, 6)
+        10.0
+    """
 
     gittins: Estimate
     myopic: Estimate
@@ -39,11 +47,26 @@ def simulate_rested(
     replications: int = 10_000,
     seed: int = 0,
 ) -> RestedComparison:
-    """Compares the Gittins and myopic rules on arms with `transitions` [N, S, S] and `rewards` [N, S].
+    """Compares the Gittins and myopic rules on a rested bandit. Ties go to the first arm. Runs end where βᵗ < 1e-12.
 
-    `start` lists each arm's state, by default 0. Ties go to the first arm. Runs end where βᵗ < 1e-12.
+    Args:
+        transitions: [N, S, S]: how each arm moves when it is pulled.
+        rewards: [N, S].
+        discount: β.
+        start: Each arm's state. By default it is 0.
+        replications: How many independent runs to make.
+        seed: Decides every random draw.
+
+    Returns:
+        The total discounted rewards.
+
+    Example:
+        >>> chains = [[[1, 0], [0, 1]], [[0.5, 0.5], [0, 1]]]
+        >>> comparison = rbjax.simulate_rested(chains, rewards=[[1, 1], [0, 3]], discount=0.9)
+        >>> comparison.difference.mean > 0
+        True
     """
-    settings = Settings.of({"replications": replications, "seed": seed})
+    settings = Settings.checked(replications=replications, seed=seed)
     discount, r = (real_number("discount", discount, 0, 0.9999, ends="(]"), validation.numeric("rewards", rewards))
     if r.ndim != 2:
         raise InputError(f"rewards has shape {list(r.shape)}, but the layout is [N, S]: one row for each arm.")
@@ -60,6 +83,15 @@ def simulate_rested(
     return RestedComparison(*(estimate(values, floor=floor) for values in (*totals, totals[0] - totals[1])))
 
 
+class _Game(NamedTuple):
+    """Each arm's state and its pulls so far, the `weight` of the next reward, and the `total`."""
+
+    states: Any
+    pulls: Any
+    weight: Any
+    total: Any
+
+
 def _play(
     scores: jax.Array,
     keys: jax.Array,
@@ -73,14 +105,15 @@ def _play(
     arms = jnp.arange(len(first), dtype=jnp.uint32)
 
     def replicate(score: jax.Array, key: jax.Array) -> jax.Array:
-        def pull(_: jax.Array, held: tuple) -> tuple:
-            states, pulls, weight, total = held
-            arm = score[arms, states].argmax()
-            word = threefry(key, arms[arm], pulls[arm])[0]
-            moved = alias.draw(table, arm * rewards.shape[1] + states[arm], word).astype(states.dtype)
-            total += weight * rewards[arm, states[arm]]
-            return jnp.where(arms == arm, moved, states), pulls + (arms == arm), weight * discount, total
+        def pull(_: jax.Array, game: _Game) -> _Game:
+            arm = score[arms, game.states].argmax()
+            state, word = game.states[arm], threefry(key, arms[arm], game.pulls[arm])[0]
+            moved = alias.draw(table, arm * rewards.shape[1] + state, word).astype(game.states.dtype)
+            total = game.total + game.weight * rewards[arm, state]
+            return _Game(
+                jnp.where(arms == arm, moved, game.states), game.pulls + (arms == arm), game.weight * discount, total
+            )
 
-        return lax.fori_loop(0, steps, pull, (first, jnp.zeros_like(arms), 1.0, 0.0))[-1]
+        return lax.fori_loop(0, steps, pull, _Game(first, jnp.zeros_like(arms), 1.0, 0.0)).total
 
     return jax.vmap(jax.vmap(replicate, (None, 1)), (0, None))(scores, keys)

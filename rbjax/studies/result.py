@@ -17,9 +17,41 @@ from rbjax.sampling.streams import GENERATOR
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Rewards and gaps are per arm and per step. `rewards` holds each replication's plain mean.
+    """What `simulate` found. Rewards and gaps are per arm and per step.
 
-    If `convergence` is `failed`, `reward_range` is what to report in place of `reward`.
+    Attributes:
+        problem: The problem's name.
+        policy: The policy's label.
+        arms: N.
+        upper_bound: The LP's bound for this N and start.
+        reward: The mean reward, corrected by the control variates.
+        gap: The bound less the reward.
+        plain_reward: The mean reward without that correction.
+        convergence: `passed`, `unchecked` or `failed`.
+        precision: With `rel_error`: `reached`, `capped` or `zero`.
+        reward_range: If `convergence` is `failed`, what to report in place of `reward`.
+        rewards_by_start: The reward from each start that was tried.
+        budgets: What one arm may spend, for each budget.
+        budget_use: What it did spend.
+        prices: The LP's price of each budget.
+        reward_by_type: With a population: the reward per arm of each kind.
+        reward_by_type_se: Its standard error.
+        engine: The engine that ran it.
+        start: Where the arms started.
+        burn_in: The steps before measuring.
+        steps: The measured steps.
+        seed: The seed.
+        compile_seconds: The time spent compiling.
+        run_seconds: The time spent simulating.
+        warnings: All that should be known before the result is trusted.
+        rewards: Each replication's plain mean reward.
+        provenance: What it takes to get the same numbers again.
+
+    Example:
+        >>> result = rbjax.simulate(rbjax.load("three-state"), "id", arms=100, replications=64)
+        >>> low, high = result.gap.ci
+        >>> 0.0046 < low < high < 0.0048
+        True
     """
 
     problem: str
@@ -51,6 +83,7 @@ class Result:
 
     @property
     def replications(self) -> int:
+        """How many independent runs were made."""
         return len(self.rewards)
 
     @property
@@ -74,9 +107,11 @@ class Result:
         return row | {"gap_low": low, "gap_high": high, "ratio": self.ratio, "replications": self.replications}
 
     def to_dict(self) -> dict[str, Any]:
+        """The row and the provenance, as `--json` prints them."""
         return self.row() | {"provenance": self.provenance}
 
     def summary(self) -> str:
+        """The result as plain text, without its warnings."""
         reward, gap, ratio = f"{self.reward}", f"{self.gap}", f"{self.ratio:.5f}"
         if self.reward_range:
             low, high = self.reward_range

@@ -1,161 +1,154 @@
-"""The result of a study: rows over problems, policies and N."""
+"""`study`: every combination of some problems, policies and N, saved as it goes."""
 
-import math
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from rbjax import storage
+from rbjax.arguments import names_its_options
+from rbjax.errors import Failure
 from rbjax.estimation import fits
-from rbjax.problems.validation import MAX_ARMS
-from rbjax.reports import tables
+from rbjax.estimation.estimates import estimate
+from rbjax.objectives.settings import Settings
+from rbjax.policies.names import PolicyLike, labelled_policies
+from rbjax.problems.model import Problem
+from rbjax.problems.start import StartLike
+from rbjax.runtime import cluster
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.progress import Progress, progress_bar
+from rbjax.runtime.runner import Runner
+from rbjax.studies import folder, measuring
+from rbjax.studies.cells import Cell, all_cells, labelled_problems, require_one_meaning, with_budgets
+from rbjax.studies.measuring import Measured
+from rbjax.studies.study_result import Study, empty_row
 
-if TYPE_CHECKING:
-    import pandas
-    from matplotlib.figure import Figure
-
-EXPORTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex", "gap.png")
-_LABELS = {"problem": str, "policy": str, "arms": int, "status": str, "warnings": list}
-_NUMBERS = "upper_bound reward reward_se gap gap_se gap_low gap_high ratio reward_min reward_max"
-_MEASURED = dict.fromkeys(_NUMBERS.split(), float) | {"convergence": str, "engine": str, "replications": int}
-_PAIR = {"problem": str, "arms": int, "policy": str, "other": str, "converged": bool}
-_PAIR |= dict.fromkeys(("difference", "se", "low", "high"), float)
-
-
-def empty_row(problem: str, policy: str, arms: int, status: str, message: str | None = None) -> dict[str, Any]:
-    row = {"problem": problem, "policy": policy, "arms": arms, "status": status, "message": message}
-    return row | {name: math.nan if kind is float else None for name, kind in _MEASURED.items()} | {"warnings": []}
+_PROBLEMS_AT_ONCE = 64
 
 
-@dataclass(frozen=True, repr=False)
-class Study:
-    """`rewards` holds, for each of `rows`, the plain mean reward of each replication."""
+@names_its_options
+def study(
+    problems: Problem | Iterable[Problem] | Mapping[str, Problem],
+    policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, PolicyLike] = "id",
+    arms: float | Iterable[float] | None = None,
+    *,
+    budget_fractions: float | Iterable[float] | None = None,
+    constraint: str | None = None,
+    unvisited: str | None = None,
+    steps: int | None = None,
+    burn_in: int | None = None,
+    replications: int | None = None,
+    seed: int = 0,
+    start: StartLike | None = None,
+    engine: str = "auto",
+    rel_error: float | None = None,
+    max_work: float | None = None,
+    control_variates: bool = True,
+    schedule: str | None = None,
+    out: storage.PathLike | None = None,
+    min_arms: int = 1,
+    progress: bool | None = None,
+) -> Study:
+    """Simulates every problem, budget, policy and N. A cell that fails becomes a row with the status `error`.
 
-    rows: list[dict[str, Any]]
-    rewards: list[np.ndarray]
-    pairs: list[dict[str, Any]]
-    provenance: dict[str, Any]
+    Args:
+        problems: One problem, a list, or a dict with labels.
+        policies: One policy or name, a list, or a dict with labels.
+        arms: The values of N. By default they are 100, 300, 1,000, 3,000 and 10,000.
+        budget_fractions: Values of α, in place of each problem's own.
+        constraint: As in `simulate`.
+        unvisited: As in `simulate`.
+        steps: As in `simulate`.
+        burn_in: As in `simulate`.
+        replications: As in `simulate`.
+        seed: As in `simulate`. Policies share their random numbers, so their differences are paired.
+        start: As in `simulate`.
+        engine: As in `simulate`.
+        rel_error: As in `simulate`.
+        max_work: As in `simulate`, for each row.
+        control_variates: As in `simulate`.
+        schedule: As in `simulate`.
+        out: A folder for the tables and the figure. Work is saved there as it goes, and the same call carries on.
+        min_arms: The least N in the fits that are written to `out`.
+        progress: As in `simulate`.
 
-    @property
-    def finished(self) -> bool:
-        return bool(self.rows) and all(row["status"] != "unfinished" for row in self.rows)
+    Returns:
+        The rows, with their fits, tables and figures.
 
-    @property
-    def table(self) -> "pandas.DataFrame":
-        """One row for each problem, policy and N."""
-        return _frame(self.rows)
-
-    @property
-    def replications(self) -> "pandas.DataFrame":
-        """One row for each replication, with its plain mean reward and gap."""
-        counts, rewards = list(map(len, self.rewards)), np.concatenate([[], *self.rewards])
-        labels = {name: np.repeat([row[name] for row in self.rows], counts) for name in ("problem", "policy", "arms")}
-        numbers = np.concatenate([np.arange(count) for count in [0, *counts]])
-        bounds = np.repeat([row["upper_bound"] for row in self.rows], counts)
-        return _frame(labels | {"replication": numbers, "reward": rewards, "gap": bounds - rewards})
-
-    @property
-    def differences(self) -> "pandas.DataFrame":
-        """The reward of each policy less that of each later one, paired by replication."""
-        return _frame(self.pairs)
-
-    def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
-        """gap ≈ constant·N^exponent for each problem and policy, over N ≥ `min_arms`."""
-        return _frame(fits.fit(self.rows, min_arms))
-
-    def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
-        """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N."""
-        from rbjax.reports import scaling
-
-        return scaling.against_arms(self.rows, fits.fit(self.rows, min_arms), kind, path)
-
-    def to_markdown(self) -> str:
-        return tables.as_markdown(tables.results(self.rows))
-
-    def to_latex(self) -> str:
-        return tables.as_latex(tables.results(self.rows))
-
-    def to_dict(self, min_arms: int = 1) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "fits": fits.fit(self.rows, min_arms),
-            "differences": self.pairs,
-            "provenance": self.provenance,
-        }
-
-    def export(self, folder: storage.PathLike, min_arms: int = 1) -> None:
-        """Writes the files named in EXPORTS."""
-        record, folder = self.to_dict(min_arms), Path(folder).expanduser()
-        sheets = (tables.as_csv(record[name]) for name in ("rows", "fits", "differences"))
-        for name, text in zip(
-            EXPORTS, [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()], strict=False
-        ):
-            storage.write_text(folder / name, text)
-        self.plot(min_arms=min_arms, path=folder / EXPORTS[-1])
-
-    def notes(self) -> list[str]:
-        """Each error and warning once, with the rows that it concerns."""
-        places: dict[tuple[str, str, str], list[str]] = {}
-        for row in self.rows:
-            for text in filter(None, [row.get("message"), *row["warnings"]]):
-                places.setdefault((row["problem"], row["policy"], text), []).append(f"{row['arms']:,}")
-        return [
-            f"{problem}, {policy}, N = {'; '.join(arms)}: {text}" for (problem, policy, text), arms in places.items()
-        ]
-
-    def summary(self, min_arms: int = 1) -> str:
-        return "\n\n".join(f"{title}\n{tables.as_text(grid)}" for title, grid in self._sections(min_arms).items())
-
-    def __repr__(self) -> str:
-        return "\n\n".join([self.summary(), *self.notes()])
-
-    def _repr_html_(self) -> str:
-        sections = self._sections(1) | ({"": [["Notes"], *([note] for note in self.notes())]} if self.notes() else {})
-        return "".join(f"<p>{title}</p>{tables.as_html(grid)}" for title, grid in sections.items())
-
-    def _sections(self, min_arms: int) -> dict[str, tables.Grid]:
-        sections = {"Results (± is a 95% interval)": tables.results(self.rows)}
-        if len({row["arms"] for row in self.rows}) > 1:
-            sections["Fits of gap ≈ constant·N^exponent"] = tables.fits(fits.fit(self.rows, min_arms))
-        return sections | ({"Paired differences": tables.differences(self.pairs)} if self.pairs else {})
-
-    def to_record(self) -> dict[str, Any]:
-        return {"rows": self.rows, "differences": self.pairs, "provenance": self.provenance}
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {"rewards": np.concatenate([[], *self.rewards])}
-
-    @classmethod
-    def from_saved(cls, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Study":
-        """Undoes `to_record` and `arrays`. Raises KeyError, TypeError or ValueError on anything else."""
-        rows = [_restored(row, _LABELS | (_MEASURED if row["status"] == "ok" else {})) for row in record["rows"]]
-        counts, rewards = [row["replications"] or 0 for row in rows], arrays["rewards"]
-        if rewards.shape != (sum(counts),) or rewards.dtype != float or min(counts, default=0) < 0:
-            raise ValueError("the replications do not match the rows")
-        pairs = [_restored(pair, _PAIR) for pair in record["differences"]]
-        return cls(rows, np.split(rewards, np.cumsum(counts, dtype=int))[:-1], pairs, dict(record["provenance"]))
+    Example:
+        >>> study = rbjax.study(rbjax.load("three-state"), "id", [100, 1000], replications=64)
+        >>> study.table.arms.tolist()
+        [100, 1000]
+    """
+    settings = Settings.checked(
+        steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
+        rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
+    )  # fmt: skip
+    given, min_arms = labelled_problems(problems, constraint), fits.checked_min_arms(min_arms)
+    cells = all_cells(with_budgets(given, budget_fractions), labelled_policies(policies, unvisited=unvisited), arms)
+    require_one_meaning(settings.start, cells)
+    with contextlib.ExitStack() as stack:
+        saved = None
+        if out is not None and cluster.leads():
+            saved = stack.enter_context(folder.writing(out, given, [cell.problem for cell in cells]))
+        result = _run(cells, settings, stack.enter_context(progress_bar(progress if cluster.leads() else False)), saved)
+        if saved:
+            saved.finish(result, min_arms)
+    measuring.warn(result.notes())
+    return result
 
 
-def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
-    """JSON holds NaN as null."""
-
-    def number(name: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [math.nan if item is None else item for item in value]
-        numeric = (_MEASURED | _PAIR).get(name) is float or name == "plain_reward_se"
-        return math.nan if value is None and numeric else value
-
-    row = {name: number(name, value) for name, value in saved.items()}
-    texts = [row.get("message") or "", *row.get("warnings", [])]
-    typed = [*((row[name], kind) for name, kind in kinds.items()), *((text, str) for text in texts)]
-    if not all(isinstance(value, kind) for value, kind in typed) or not 1 <= row["arms"] <= MAX_ARMS:
-        raise TypeError("a field has the wrong type")
-    return row
+def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folder.Folder | None) -> Study:
+    runner = Runner(Hardware.local(settings.schedule), progress, saved.parts if saved else None)
+    provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
+    for group in _groups(cells):
+        if saved:
+            saved.save(Study(*_rows(cells, outcomes), [], provenance))
+        progress.describe(f"{group[0].policy_label} ({len(outcomes)} of {len(cells)} rows done)")
+        outcomes |= measuring.measure_cells(group, settings, runner)
+    return Study(*_rows(cells, outcomes), _differences(cells, outcomes), provenance)
 
 
-def _frame(data: Any) -> "pandas.DataFrame":
-    import pandas
+def _groups(cells: list[Cell]) -> Iterator[list[Cell]]:
+    """Cells that run in step, so that they can share batches."""
+    problems = list(dict.fromkeys(cell.problem_label for cell in cells))
+    for first in range(0, len(problems), _PROBLEMS_AT_ONCE):
+        chosen = set(problems[first : first + _PROBLEMS_AT_ONCE])
+        for policy in dict.fromkeys(cell.policy_label for cell in cells):
+            yield [cell for cell in cells if cell.policy_label == policy and cell.problem_label in chosen]
 
-    return pandas.DataFrame(data)
+
+def _rows(
+    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]
+) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
+    """Each cell's row, and its replications' rewards."""
+    rows, rewards = [], []
+    for cell in cells:
+        outcome, labels = outcomes.get(cell), (cell.problem_label, cell.policy_label, cell.arms)
+        if isinstance(outcome, Measured):
+            rows.append(empty_row(*labels, "ok") | cell.budget() | outcome.result.row())
+        else:
+            row = empty_row(*labels, "unfinished") if outcome is None else empty_row(*labels, "error", str(outcome))
+            rows.append(row | cell.budget())
+        rewards.append(outcome.result.rewards if isinstance(outcome, Measured) else np.empty(0))
+    return rows, rewards
+
+
+def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]) -> list[dict[str, Any]]:
+    rivals: dict[tuple[str, int], list[Measured]] = {}
+    for cell in cells:
+        if isinstance(outcome := outcomes.get(cell), Measured):
+            rivals.setdefault((cell.problem_label, cell.arms), []).append(outcome)
+    return [_difference(*pair) for each in rivals.values() for pair in itertools.combinations(each, 2)]
+
+
+def _difference(first: Measured, second: Measured) -> dict[str, Any]:
+    one, other = first.result, second.result
+    count = min(one.replications, other.replications)
+    controls = np.hstack([first.controls[:count], second.controls[:count]])
+    change = estimate(one.rewards[:count] - other.rewards[:count], controls, max(first.floor, second.floor))
+    labels = {"problem": one.problem, "arms": one.arms, "policy": one.policy, "other": other.policy}
+    numbers = {"difference": change.mean, "se": change.se, "low": change.ci[0], "high": change.ci[1]}
+    return labels | numbers | {"replications": count, "converged": "failed" not in (one.convergence, other.convergence)}

@@ -1,21 +1,32 @@
 """A study as a TOML file. docs/formats.md describes it."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 from rbjax import files, storage
+from rbjax.arguments import labelled
 from rbjax.errors import InputError, choose
-from rbjax.objectives.settings import Settings
+from rbjax.objectives.settings import OPTIONS, Settings
 from rbjax.policies import names
-from rbjax.studies import cells as grid
 
-_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "min_arms"]
-_KEYS += [field.name for field in dataclasses.fields(Settings)]
+_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "min_arms", *OPTIONS]
 
 
 def read_study(path: storage.PathLike) -> dict[str, Any]:
-    """The keyword arguments for `study`. Files that it names are found beside it."""
+    """Reads a study that is written as a TOML file. Files that it names are found beside it.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The keyword arguments for `study`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("paper.toml").write_text('problems = ["three-state"]')
+        >>> list(rbjax.read_study("paper.toml"))
+        ['problems', 'policies']
+    """
     path = Path(path).expanduser()
     data = storage.read_toml(path)
     try:
@@ -24,7 +35,7 @@ def read_study(path: storage.PathLike) -> dict[str, Any]:
             raise InputError("The key 'problems' is missing. Add it, as in: problems = [\"flappy-bird\"].")
         values["problems"] = _entries(values["problems"], "problem", path.parent, _problem)
         values["policies"] = _entries(values.get("policies", "id"), "policy", path.parent, _policy)
-        Settings.of({key: values[key] for key in _KEYS[6:] if key in values})
+        Settings.checked(**{key: values[key] for key in OPTIONS if key in values})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return values
@@ -48,9 +59,7 @@ def _entries(listed: Any, key: str, folder: Path, make: Any) -> dict[str, Any]:
         given = listed if isinstance(listed, list) else [listed]
         if not all(isinstance(name, str) for name in given):
             raise InputError(f"A list holds only names. To give a {key} options, make it a table under a label.")
-        listed = grid.labelled(
-            f"The {key} list", given, names.label_of if key == "policy" else lambda name: Path(name).stem
-        )
+        listed = labelled(f"The {key} list", given, names.label_of if key == "policy" else lambda name: Path(name).stem)
     made = {}
     for label, entry in listed.items():
         options = dict(entry) if isinstance(entry, dict) else {key: entry}

@@ -12,7 +12,7 @@ from rbjax.errors import ResultWarning
 from rbjax.problems.model import Problem
 from rbjax.reports import tables
 from rbjax.studies.result import environment
-from rbjax.studies.running import simulate
+from rbjax.studies.simulation import simulate
 
 _SECONDS = 0.5
 _FEWEST_STEPS, _MOST_STEPS = 8, 10**5
@@ -20,6 +20,8 @@ _FEWEST_STEPS, _MOST_STEPS = 8, 10**5
 
 @dataclass(frozen=True, repr=False)
 class Throughput:
+    """The speed of one problem on one device, with a row for each N and number of replications."""
+
     problem: str
     device: str
     rows: list[dict[str, Any]]
@@ -33,6 +35,7 @@ class Throughput:
         return f"{self.problem} on {self.device}\n{tables.as_text(grid)}"
 
     def export(self, folder: Path) -> None:
+        """Writes the table and the figure."""
         from rbjax.reports.scaling import speed
 
         storage.write_text(folder / "bench.csv", tables.as_csv(self.rows))
@@ -47,6 +50,7 @@ def measure(
     engine: str = "per_arm",
     **options: Any,
 ) -> Throughput:
+    """Times every N with every number of replications. `options` go to `simulate`."""
     rows = [
         timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
     ]

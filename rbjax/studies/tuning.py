@@ -10,22 +10,22 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbjax import storage
-from rbjax.engines.jobs import Job, Run, Setup
-from rbjax.engines.worker import Hardware
-from rbjax.errors import real_number, whole_number
+from rbjax.engines.jobs import Job, Run
+from rbjax.errors import real_number, seed_number, whole_number
 from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
-from rbjax.objectives.lengths import first_run
+from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.objectives.settings import Settings
 from rbjax.policies import ID, save
 from rbjax.problems.model import Problem
-from rbjax.runtime.progress import progress_bar
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.progress import Progress, progress_bar
 from rbjax.runtime.runner import Runner
-from rbjax.studies import cells as grid
 from rbjax.studies.result import Result
-from rbjax.studies.running import simulate
+from rbjax.studies.simulation import simulate
 
 _SLOPES_PER_STEP = 12
 _PERTURBATION = 0.06
@@ -36,7 +36,12 @@ _SIGNIFICANCE = 0.01
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
-    """`before` and `after` come from seeds that tuning never saw. Unless `improved`, `policy` is the first one."""
+    """`before` and `after` come from seeds that tuning never saw. Unless `improved`, `policy` is the first one.
+
+    Example:
+        >>> tuning = rbjax.tune(rbjax.load("three-state"), arms=20, iterations=2)
+        >>> tuning.save("tuned.json")
+    """
 
     policy: ID
     improved: bool
@@ -48,6 +53,7 @@ class Tuning:
         save(self.policy, path)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         outcome = {"improved": self.improved, "single_arm_policy": self.policy.single_arm_policy}
         return (
             {"before": self.before.row(), "after": self.after.row()} | outcome | {"provenance": self.before.provenance}
@@ -67,42 +73,72 @@ def tune(
     arms: int = 100,
     *,
     unvisited: str = "return",
-    single_arm_policy: Any = None,
+    single_arm_policy: ArrayLike | None = None,
     iterations: int = 80,
     learning_rate: float = 0.05,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Tuning:
-    """Searches from `single_arm_policy`, or from the LP's with the rule `unvisited`."""
-    import optax
+    """Improves the ID policy's single-arm probabilities for one N.
 
-    iterations, seed = whole_number("iterations", iterations, 1, 10**6), Settings.of({"seed": seed}).seed
-    cell = grid.single(problem, ID(unvisited=unvisited, single_arm_policy=single_arm_policy), arms)
-    setup, hardware = cell.setup(None), Hardware.local()
-    run, count = (first_run(setup, cell.arms, Settings(engine="per_arm")), max(4, _ARMS_PER_RUN // cell.arms))
-    start = policy = setup.single_arm_policy
-    seeds = np.random.default_rng([seed, cell.arms])
-    optimiser = optax.adam(optax.cosine_decay_schedule(real_number("learning_rate", learning_rate, 0, 1), iterations))
-    moments, places = optimiser.init(_single(policy)), list(np.ndindex(policy[..., 1:].shape))
+    Args:
+        problem: The arms and their budgets.
+        arms: N.
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Where to search from. By default it is the LP's.
+        iterations: The steps of Adam.
+        learning_rate: Its first learning rate.
+        seed: Decides every random draw.
+        progress: Whether to show progress. By default it is shown on a terminal.
+
+    Returns:
+        The best policy that was found, and its reward beside the first one's.
+
+    Example:
+        >>> tuning = rbjax.tune(rbjax.load("three-state"), arms=20, iterations=2)
+        >>> tuning.before.arms
+        20
+    """
+    iterations, seed = whole_number("iterations", iterations, 1, 10**6), seed_number(seed)
+    first = ID(unvisited=unvisited, single_arm_policy=single_arm_policy)
+    setup, arms = setup_for(problem, first, arms), problem.arms_or_default(arms)
+    search = _Search(objective_of(problem).first_run(setup, arms, Settings(engine="per_arm")), seed)
     with progress_bar(progress) as bar:
-
-        def rewards(policies: Sequence[np.ndarray], replications: int = count) -> np.ndarray:
-            common = replace(run, seed=int(seeds.integers(2**63)) + 2**128)
-            return sampled_rewards(common, policies, replications, Runner(hardware))
-
-        bar.expect(iterations)
-        for _ in range(iterations):
-            chosen = [places[i] for i in seeds.permutation(len(places))[:_SLOPES_PER_STEP]]
-            gradient = slopes(policy, [(*place[:2], place[2] + 1) for place in chosen], rewards).mean(axis=-1)
-            update, moments = optimiser.update(_single(-gradient / (problem.reward_size or 1)), moments)
-            policy = _projected(policy + np.asarray(update))
-            bar.advance(1)
-        gain = estimate(np.subtract(*rewards([policy, start], _VALIDATION * count)))
+        found = search.climb(iterations, real_number("learning_rate", learning_rate, 0, 1), bar)
+    gain = estimate(np.subtract(*search.rewards([found, setup.single_arm_policy], _VALIDATION)))
     improved = gain.mean > 0 and gain.differs_from_zero(_SIGNIFICANCE)
-    best = ID(single_arm_policy=setup.problem.as_given(policy if improved else start))
-    before = simulate(problem, cell.policy, cell.arms, seed=seed, progress=progress)
-    after = simulate(problem, best, cell.arms, seed=seed, progress=progress) if improved else before
+    best = ID(single_arm_policy=setup.problem.as_given(found if improved else setup.single_arm_policy))
+    before = simulate(problem, first, arms, seed=seed, progress=progress)
+    after = simulate(problem, best, arms, seed=seed, progress=progress) if improved else before
     return Tuning(best, improved, before, after)
+
+
+class _Search:
+    """Compares single-arm policies in runs like `run`, each time on new seeds that no user can give."""
+
+    def __init__(self, run: Run, seed: int) -> None:
+        self._run, self._hardware, self._random = run, Hardware.local(), np.random.default_rng([seed, run.arms])
+
+    def rewards(self, policies: Sequence[np.ndarray], effort: int = 1) -> np.ndarray:
+        """[policies, R], on common random numbers."""
+        common = replace(self._run, seed=int(self._random.integers(2**63)) + 2**128)
+        return sampled_rewards(common, policies, effort * max(4, _ARMS_PER_RUN // common.arms), Runner(self._hardware))
+
+    def climb(self, iterations: int, learning_rate: float, progress: Progress) -> np.ndarray:
+        """The policy that Adam reaches from the run's own."""
+        import optax
+
+        policy, scale = self._run.setup.single_arm_policy, self._run.setup.problem.reward_size or 1
+        optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, iterations))
+        moments, places = optimiser.init(_single(policy)), [place for place in np.ndindex(policy.shape) if place[-1]]
+        progress.expect(iterations)
+        for _ in range(iterations):
+            chosen = [places[i] for i in self._random.permutation(len(places))[:_SLOPES_PER_STEP]]
+            gradient = slopes(policy, chosen, self.rewards).mean(axis=-1)
+            update, moments = optimiser.update(_single(-gradient / scale), moments)
+            policy = _projected(policy + np.asarray(update))
+            progress.advance(1)
+        return policy
 
 
 def slopes(
@@ -125,9 +161,8 @@ def slopes(
 def sampled_rewards(run: Run, policies: Sequence[np.ndarray], replications: int, runner: Runner) -> np.ndarray:
     """[policies, R], all on the random numbers of `run`."""
     problem = run.setup.problem
-    setups = [
-        Setup(problem, ID(single_arm_policy=problem.as_given(one)).build(problem), run.setup.start) for one in policies
-    ]
+    controllers = (ID(single_arm_policy=problem.as_given(one)).build(problem) for one in policies)
+    setups = [replace(run.setup, controller=controller) for controller in controllers]
     jobs = [Job(replace(run, setup=setup), range(replications)) for setup in setups]
     samples = [Samples(job.run, records, True) for job, records in zip(jobs, runner.fetch(jobs), strict=True)]
     return np.array([each.rewards for each in samples])

@@ -8,12 +8,12 @@ import numpy as np
 
 from rbjax import indices
 from rbjax.errors import InputError
+from rbjax.objectives.choice import setup_for
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import spread_states
 from rbjax.relaxation.chains import under
 from rbjax.relaxation.diagnostics import diagnose
 from rbjax.relaxation.solution import Relaxation, relax
-from rbjax.studies import cells as grid
 from rbjax.theory.exact import exact_optimum
 from rbjax.theory.mean_field import flows
 
@@ -40,6 +40,10 @@ class Analysis:
 
     The LP is `degenerate` unless its budget is slack or exactly one state is split between the actions.
     `spectral_radius` is that of the LP-priority mean field around the optimum: below 1 is locally stable.
+
+    Example:
+        >>> sorted(rbjax.analyze(rbjax.load("three-state")).guarantees)
+        ['ftva', 'id', 'set_expansion']
     """
 
     problem: str
@@ -62,6 +66,7 @@ class Analysis:
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return vars(self) | {"mean_field": {name: vars(runs) for name, runs in self.mean_field.items()}}
 
     def __repr__(self) -> str:
@@ -99,10 +104,23 @@ class Analysis:
 
 
 def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = None) -> Analysis:
-    """The LP, its chain, and which policies carry a guarantee. With `arms`, also the exact optimum for that N."""
+    """Solves the LP, studies its chain, and says which policies carry a guarantee.
+
+    Args:
+        problem: The arms and their budgets.
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        arms: A small N, for which to find the exact optimum too.
+
+    Returns:
+        The findings, which print as a report.
+
+    Example:
+        >>> rbjax.analyze(rbjax.load("three-state")).locally_stable
+        False
+    """
     found: dict[str, Any] = {"notes": []}
     if arms is not None:
-        optimum, arms = exact_optimum(problem, arms), grid.one_size(arms, problem)
+        optimum, arms = exact_optimum(problem, arms), problem.arms_or_default(arms)
         found["exact"] = {
             "arms": arms,
             "optimum": optimum,
@@ -130,7 +148,7 @@ def stability(problem: Problem, solution: Relaxation) -> dict[str, Any]:
     """Near the optimum a priority policy is linear: the split state makes up for what the others spend."""
     y, policy, P = solution.y.reshape(-1, 2), solution.single_arm_policy.reshape(1, -1, 2), problem.P[0]
     split, linear = np.flatnonzero((y > 1e-9).all(axis=1)), under(policy, problem.P)[0]
-    slack = problem.constraint == "at_most" and solution.budget_use[0] < problem.budgets_per_arm[0] - 1e-9
+    slack = not problem.spends_exactly and solution.budget_use[0] < problem.budgets_per_arm[0] - 1e-9
     if not slack and len(split) != 1:
         return {"degenerate": True}
     if not slack:
@@ -140,6 +158,7 @@ def stability(problem: Problem, solution: Relaxation) -> dict[str, Any]:
 
 
 def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attraction:
+    """Runs a policy's mean field from corners and from random starts, and sees where each ends."""
     states, solution = problem.states, relax(problem)
     corners = np.eye(states)[spread_states(problem, _CORNERS)]
     starts = np.vstack(
@@ -148,7 +167,7 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     affordable = _MOST_WORK / (len(starts) * min(int(np.count_nonzero(problem.P)), problem.P.size / 20))
     steps = int(max(200, min(max(_FEWEST_STEPS, 20 * (settling_time or _MOST_STEPS)), _MOST_STEPS, affordable)))
     total, counted, previous = 0.0, 0, np.zeros(())
-    for time, visits in enumerate(flows(grid.single(problem, policy, 1).setup(None), starts.T[None])):
+    for time, visits in enumerate(flows(setup_for(problem, policy, 1), starts.T[None])):
         still = np.abs(visits - previous).max() < 1e-14
         if still or time == steps // 2:
             total, counted = 0.0, 0

@@ -1,85 +1,133 @@
-"""Exact long-run rewards of small systems of identical arms, by dynamic programming on counts.
-
-Count vectors are listed as the rows of an array, always in the order of `_compositions`.
-"""
+"""Exact long-run rewards of small systems of identical arms, by dynamic programming on counts."""
 
 import functools
 import math
-from typing import Any
+import operator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from rbjax.engines import count_model
-from rbjax.engines.count_model import Ranking
+from rbjax.engines.counts import model
 from rbjax.engines.limits import limits
 from rbjax.errors import InputError, whole_number
-from rbjax.policies.interface import require_bandit
-from rbjax.policies.ranked import merging
-from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import Start
+from rbjax.objectives.choice import setup_for
+from rbjax.policies.allocation import two_actions
+from rbjax.policies.count_rule import CountRule, Crowd, merging
+from rbjax.policies.names import PolicyLike
+from rbjax.problems.model import Problem, require_bandit, require_problem
+from rbjax.problems.start import Start, StartLike
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.chains import Factored
 from rbjax.relaxation.solution import start_of
-from rbjax.studies import cells as grid
+from rbjax.sampling.enumeration import composition_count, compositions, multinomial_laws, subsets
 
 MAX_ENTRIES = 10**8
 MAX_ARMS = 1000
 _ACCURACY = 1e-6
 
 
-def exact_optimum(problem: Problem, arms: int, *, start: Any = "stationary") -> float:
-    """R*_N: the best long-run reward per arm of any policy. `start` matters only if the arm is multichain."""
-    arms = _checked(require_problem(problem), arms)
-    most, passive_most = map(int, limits(problem, arms))
-    splits = range(arms - passive_most, most + 1)
-    choices = sum(_count(active, problem.states) * _count(arms - active, problem.states) for active in splits)
-    _refuse_past_limit(problem, arms, 2 * choices * _count(arms, problem.states))
-    states = _compositions(arms, problem.states)
-    owner, active = _subsets(states, arms - passive_most, most)
-    rows = count_model.as_rows(states[owner].T, active.T).T
-    # States with fewer choices repeat their last.
-    first, stop = (np.searchsorted(owner, np.arange(len(states)), side) for side in ("left", "right"))
+class _CountChain(NamedTuple):
+    """A Markov chain on the `compositions` of the arms, and the expected reward per arm in each."""
+
+    transitions: np.ndarray
+    rewards: np.ndarray
+
+
+def exact_optimum(problem: Problem, arms: int, *, start: StartLike = "stationary") -> float:
+    """The best reward that any policy can earn with a few arms.
+
+    Args:
+        problem: The arms and their budgets.
+        arms: N.
+        start: Where the arms start. It matters only if an arm has several closed classes.
+
+    Returns:
+        The long-run reward per arm.
+
+    Example:
+        >>> problem = rbjax.load("three-state")
+        >>> rbjax.exact_optimum(problem, 10) < rbjax.relax(problem).upper_bound
+        True
+    """
+    arms, states = _checked(require_problem(problem), arms), problem.states
+    most_active, most_passive = map(int, limits(problem, arms))
+    actives = range(arms - most_passive, most_active + 1)
+    choices = sum(composition_count(active, states) * composition_count(arms - active, states) for active in actives)
+    _refuse_past_limit(problem, arms, 2 * choices * composition_count(arms, states))
+    counts = compositions(arms, states)
+    owner, active = subsets(counts, actives[0], actives[-1])
+    rows = two_actions(counts[owner].T, active.T).reshape(-1, len(owner)).T
+    # Counts with fewer choices repeat their last.
+    first, stop = (np.searchsorted(owner, np.arange(len(counts)), side) for side in ("left", "right"))
     choice = np.minimum(first[:, None] + np.arange((stop - first).max()), stop[:, None] - 1)
-    moves = _spread(rows, problem.P.reshape(-1, problem.states))[choice]
-    solver = PolicyIteration(moves[None], np.zeros((1, len(states)), int))
-    rewards = (rows @ problem.r.ravel())[choice][None] / arms
-    gains = solver.solve(rewards)[0][0]
-    _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards)[0], gains)
+    moves, rewards = multinomial_laws(rows, problem.P.reshape(-1, states)), rows @ problem.r.ravel() / arms
+    solver = PolicyIteration(moves[choice][None], np.zeros((1, len(counts)), int))
+    gains = solver.solve(rewards[choice][None])[0][0]
+    _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards[choice][None])[0], gains)
     return float(_first_law(problem, start_of(start, problem, arms), arms, np.ones(1)) @ gains)
 
 
-def exact_reward(problem: Problem, policy: Any, arms: int, *, start: Any = None, unvisited: str | None = None) -> float:
-    """The long-run reward per arm of a policy that the counts engine runs."""
+def exact_reward(
+    problem: Problem, policy: PolicyLike, arms: int, *, start: StartLike | None = None, unvisited: str | None = None
+) -> float:
+    """The reward of a policy with a few arms, without simulating.
+
+    Args:
+        problem: The arms and their budgets.
+        policy: A policy that the counts engine runs, or its name.
+        arms: N.
+        start: Where the arms start, as in `simulate`.
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+
+    Returns:
+        The long-run reward per arm.
+
+    Example:
+        >>> problem = rbjax.load("three-state")
+        >>> round(rbjax.exact_reward(problem, "lp_index", 30) / rbjax.relax(problem).upper_bound, 6)
+        0.941599
+    """
     arms = _checked(require_problem(problem), arms)
-    setup = grid.single(problem, policy, arms, unvisited).setup(start)
-    rule = count_model.count_rule(setup, "exact_reward")
-    asking, ranking, size = rule.asking(), Ranking.of(rule), _count(arms, rule.tags * problem.states)
-    _refuse_past_limit(problem, arms, _count(arms, asking.nnz) * size * 4)
-    states = _compositions(arms, asking.shape[0])
-    if rule.retags:
-        states = count_model.retagged(rule, states.T, arms).T.astype(int)
-    groups = np.zeros((_count(arms, asking.nnz), asking.shape[1]), int)
-    groups[:, asking.indices] = _compositions(arms, asking.nnz)
-    to_groups = _spread(states, asking[:, asking.indices].toarray())
-    share, tier = (part.T for part in ranking.fill(groups.T, arms, limits(problem, arms)))
-    cut = (share > 0) & (share < tier)
-    wanted, tied = (share * cut).max(axis=1), groups * cut
-    _refuse_past_limit(problem, arms, (np.minimum(tied, wanted[:, None]) + 1.0).prod(axis=1).sum() * groups.shape[1])
-    owner, drawn = _subsets(tied, wanted, wanted)
-    chance = special.comb(tied[owner], drawn).prod(axis=1) / special.comb(tied.sum(axis=1), wanted)[owner]
-    rows = count_model.as_rows(groups[owner].T, ((groups * (share == tier))[owner] + drawn).T).T
-    merge, *moves = rule.moves(problem)
-    merged, place = np.unique((rows @ merge).astype(int), axis=0, return_inverse=True)
-    _refuse_past_limit(problem, arms, len(merged) * size)
-    to_rows = sparse.csr_array((chance, (owner, np.arange(len(owner)))))
-    moved = _spread(merged, functools.reduce(lambda left, right: left @ right, moves).toarray())
-    chain = to_groups @ (to_rows @ merging(place.ravel(), len(merged)) @ moved)
-    rewards = to_groups @ (to_rows @ (problem.r.ravel() @ count_model.visits(rows.T, problem.states))) / arms
-    factored = Factored.of(chain[None])
-    gains = factored.solve(rewards[None, :, None])[0].ravel()
-    _refuse_if_imprecise(problem, factored, rewards, gains)
+    setup = setup_for(problem, policy, arms, start, unvisited)
+    rule = model.count_rule(setup, "exact_reward")
+    chain = _chain_of(problem, rule, arms)
+    factored = Factored.of(chain.transitions[None])
+    gains = factored.solve(chain.rewards[None, :, None])[0].ravel()
+    _refuse_if_imprecise(problem, factored, chain.rewards, gains)
     return float(_first_law(problem, setup.start, arms, rule.first_tags()) @ gains)
+
+
+def _chain_of(problem: Problem, rule: CountRule, arms: int) -> _CountChain:
+    """One step from classes to groups, to rows, and to classes again, with every outcome of each listed."""
+    groups, to_groups = _wishes(problem, rule, arms)
+    crowd = Crowd(arms, limits(problem, arms)[:, None])
+    allocation = rule.allocate_groups(rule.count_tables(problem), groups.T, crowd)
+    _refuse_past_limit(problem, arms, allocation.outcome_count() * groups.shape[1])
+    lane, chance, rows = allocation.outcomes()
+    to_rows = sparse.csr_array((chance, (lane, np.arange(len(lane)))))
+    # The first move only sorts the arms, and many rows come out alike.
+    sort, *moves = rule.moves(problem)
+    distinct, place = np.unique((rows.reshape(-1, len(lane)).T @ sort).astype(int), axis=0, return_inverse=True)
+    _refuse_past_limit(problem, arms, len(distinct) * len(to_groups))
+    moved = multinomial_laws(distinct, functools.reduce(operator.matmul, moves).toarray())
+    rewards = problem.r.ravel() @ rule.visits(rows, problem.states) / arms
+    return _CountChain(
+        to_groups @ (to_rows @ merging(place.ravel(), len(distinct)) @ moved), to_groups @ (to_rows @ rewards)
+    )
+
+
+def _wishes(problem: Problem, rule: CountRule, arms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every possible vector of counts by group, and the law over them from each vector of counts by class."""
+    wishing = rule.wishing(problem)
+    (classes, groups), possible = wishing.shape, wishing.indices
+    _refuse_past_limit(problem, arms, 4 * composition_count(arms, len(possible)) * composition_count(arms, classes))
+    by_class = compositions(arms, classes)
+    if rule.retags:
+        by_class = model.retagged(rule, by_class.T, arms).T.astype(int)
+    by_group = np.zeros((composition_count(arms, len(possible)), groups), int)
+    by_group[:, possible] = compositions(arms, len(possible))
+    return by_group, multinomial_laws(by_class, wishing[:, possible].toarray())
 
 
 def _checked(problem: Problem, arms: int) -> int:
@@ -108,47 +156,6 @@ def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray,
 
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     if start.states is None:
-        return _spread(np.array([[arms]]), np.kron(tags, start.distribution))[0]
-    return _spread(np.bincount(start.states, minlength=problem.states)[None], np.kron(tags, np.eye(problem.states)))[0]
-
-
-def _count(total: int, parts: int) -> int:
-    return math.comb(total + parts - 1, total)
-
-
-def _compositions(total: int, parts: int) -> np.ndarray:
-    """All vectors of `parts` counts with this total, in lexicographic order."""
-    return _subsets(np.full((1, parts), total), total, total)[1]
-
-
-def _subsets(vectors: np.ndarray, least: Any, most: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Every vector below one of `vectors` whose total is in range, and which one it is below."""
-    owner, taken = np.arange(len(vectors)), np.zeros((len(vectors), 0), int)
-    least, most = np.broadcast_to(least, len(vectors)), np.broadcast_to(most, len(vectors))
-    for column in range(vectors.shape[1]):
-        so_far = taken.sum(axis=1)
-        low = np.maximum(least[owner] - so_far - vectors[owner, column + 1 :].sum(axis=1), 0)
-        options = np.minimum(vectors[owner, column], most[owner] - so_far) - low + 1
-        parent = np.repeat(np.arange(len(owner)), options)
-        value = low[parent] + np.arange(len(parent)) - (np.cumsum(options) - options)[parent]
-        owner, taken = owner[parent], np.column_stack([taken[parent], value])
-    return owner, taken
-
-
-def _spread(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """The law of the counts after each arm of each of `vectors` moves by `matrix`. It adds one arm at a time."""
-    layers, outcomes = [], matrix.shape[1]
-    while vectors.any():
-        row = (vectors > 0).argmax(axis=1)
-        vectors, parent = np.unique(
-            vectors - (np.arange(vectors.shape[1]) == row[:, None]), axis=0, return_inverse=True
-        )
-        layers.append((row, parent.ravel()))
-    law = np.ones((1, 1))
-    for arms, (row, parent) in enumerate(reversed(layers), start=1):
-        targets, before = _compositions(arms, outcomes), law[:, parent]
-        law = np.zeros((len(targets), len(row)))
-        for outcome in range(outcomes):
-            # Adding an arm keeps the lexicographic order.
-            law[targets[:, outcome] > 0] += before * matrix[row, outcome]
-    return law.T
+        return multinomial_laws(np.array([[arms]]), np.kron(tags, start.distribution))[0]
+    by_state = np.bincount(start.states, minlength=problem.states)
+    return multinomial_laws(by_state[None], np.kron(tags, np.eye(problem.states)))[0]

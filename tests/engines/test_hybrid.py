@@ -21,9 +21,9 @@ def assert_same_law(first, second):
 @pytest.fixture
 def widenings(monkeypatch):
     """Forces a tail so narrow that it must widen, and counts the arms that it takes in."""
-    taken, prepend = [], hybrid.id_tiles.Tiles.prepend
+    taken, prepend = [], hybrid.Tiles.prepend
     monkeypatch.setattr(hybrid, "MARGIN", -100)
-    monkeypatch.setattr(hybrid.id_tiles.Tiles, "prepend", lambda *given: (taken.append(len(given[1])), prepend(*given)))
+    monkeypatch.setattr(hybrid.Tiles, "prepend", lambda *given: (taken.append(len(given[1])), prepend(*given)))
     return taken
 
 

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.id_kernel import parts as id_step
-from rbjax.engines.id_kernel import tiles as id_tiles
+from rbjax.engines.id_kernel.codebook import codebook
+from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
+from rbjax.engines.id_kernel.layout import TileShape
 from rbjax.engines.jobs import Job, Run
-from rbjax.engines.worker import Hardware, Worker
+from rbjax.engines.worker import Worker
+from rbjax.objectives.choice import setup_for
 from rbjax.policies import ID
 from rbjax.policies.id import IdRule
+from rbjax.runtime.devices import Hardware
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
-from rbjax.studies import cells as grid
 from tests import slow
 from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
 
@@ -29,7 +31,7 @@ def general(problem):
 
 def by_hand(setup, arms, replication, steps):
     """The total reward, and the last states, from the same words."""
-    book, problem = id_step.codebook(setup), setup.problem
+    book, problem = codebook(setup), setup.problem
     meaning = {book.code_of[place]: place for place in zip(*np.nonzero(setup.single_arm_policy[0]), strict=True)}
     key = subkey(replication_keys(0, arms, [replication]), Purpose.MOVES)
 
@@ -48,25 +50,28 @@ def by_hand(setup, arms, replication, steps):
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
 @pytest.mark.parametrize(
-    ("schedule", "lanes", "states"), [("cpu", 32, 3), ("cpu", 10, 3), ("gpu", 32, 3), ("cpu", 20, 300)]
+    ("schedule", "block_size", "states"), [("cpu", 32, 3), ("cpu", 10, 3), ("gpu", 32, 3), ("cpu", 20, 300)]
 )
-def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, lanes, states):
-    setup = grid.single(bandit(1, states, constraint=constraint), "id", 1).setup("uniform")
-    jobs = [Job(Run(setup, arms, "per_arm", 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
+def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, block_size, states):
+    setup = setup_for(bandit(1, states, constraint=constraint), "id", 1, "uniform")
+    jobs = [Job(Run(setup, arms, IdKernelEngine(), 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
     hardware = Hardware.local(schedule)
     with jax.enable_x64(True):
         # Tiles of four blocks, so that replications both share tiles and span them.
-        tiles = id_tiles.Tiles(jobs, Worker(hardware, hardware.devices[0]), id_tiles.Shape(lanes, 4))
+        tiles = Tiles(jobs, Worker(hardware.devices[0], hardware.schedule), TileShape(block_size, 4))
         totals = np.concatenate([each.features for each in tiles.complete()]).sum(axis=1)
     for number, (job, replication) in enumerate(itertools.product(jobs, range(2))):
         reward, codes = by_hand(setup, job.run.arms, replication, 9)
         assert totals[number, 0] == pytest.approx(reward, abs=1e-9)
-        assert tiles.read().ravel()[tiles.position(number, np.arange(job.run.arms))].tolist() == codes
+        assert (
+            tiles.layout.as_grid(tiles.stacks).ravel()[tiles.layout.position(number, np.arange(job.run.arms))].tolist()
+            == codes
+        )
 
 
 def test_codebook_draws_the_next_state_and_its_ideal_action():
-    setup = grid.single(bandit(2, 5), ID(single_arm_policy=[0, 0.3, 1, 0.5, 1]), 1).setup(None)
-    book, policy = id_step.codebook(setup), setup.single_arm_policy[0]
+    setup = setup_for(bandit(2, 5), ID(single_arm_policy=[0, 0.3, 1, 0.5, 1]), 1)
+    book, policy = codebook(setup), setup.single_arm_policy[0]
     chances = slow.alias_probabilities(book.moves)[:, book.code_of] * (policy > 0)
     for state, ideal in zip(*np.nonzero(policy), strict=True):
         for action in (0, 1):

@@ -6,7 +6,8 @@ import pytest
 import rbjax
 from rbjax import programs
 from rbjax.engines import measures
-from rbjax.engines import worker as hardware
+from rbjax.engines.worker import Worker
+from rbjax.memo import Memo
 from tests.support import UNSETTLED, bandit, flags, records, run_command, tolerating
 
 CASES = {
@@ -27,7 +28,7 @@ def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
     assert np.array_equal(records(*CASES[case], count=19, steps=25, burn_in=4), usual[:19])
     assert not np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, seed=1), usual)
     monkeypatch.setattr(measures, "LONGEST_CHUNK", 3)
-    monkeypatch.setattr(programs, "PROGRAMS", programs.Programs())
+    monkeypatch.setattr(programs, "PROGRAMS", Memo())
     assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4), usual)
 
 
@@ -51,14 +52,14 @@ def test_four_devices_equal_one(tmp_path):
 @pytest.fixture
 def traced(monkeypatch):
     """The names of the functions that are traced from here on."""
-    names, compile_program = [], hardware.Worker.compile
+    names, compile_program = [], Worker.compile
 
-    def counting(self, function, arguments):
-        names.append(function.func.__name__)
-        return compile_program(self, function, arguments)
+    def counting(self, function, *arguments):
+        names.append(function.__name__)
+        return compile_program(self, function, *arguments)
 
-    monkeypatch.setattr(programs, "PROGRAMS", programs.Programs())
-    monkeypatch.setattr(hardware.Worker, "compile", counting)
+    monkeypatch.setattr(programs, "PROGRAMS", Memo())
+    monkeypatch.setattr(Worker, "compile", counting)
     return names
 
 

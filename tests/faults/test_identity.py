@@ -10,10 +10,11 @@ import pytest
 
 import rbjax
 from rbjax import programs
+from rbjax.memo import Memo
+from rbjax.objectives.choice import setup_for
 from rbjax.policies import Controller, Priority
 from rbjax.policies.id import IdRule
 from rbjax.runtime.signature import identity
-from rbjax.studies import cells as grid
 from tests.support import assert_near, bandit, run_command
 
 SHORT = {"steps": 50, "burn_in": 20, "replications": 16, "start": "stationary"}
@@ -86,10 +87,10 @@ def test_fields_are_told_apart_to_the_last_bit_and_still_compile_once(tmp_path):
 
 
 def test_a_built_in_policy_keeps_its_key_when_its_class_is_renamed():
-    before = identity(grid.single(PROBLEM, "id", 10).setup(None))
+    before = identity(setup_for(PROBLEM, "id", 10))
     name, IdRule.__name__ = IdRule.__name__, "Other"
     try:
-        assert identity(grid.single(PROBLEM, "id", 10).setup(None)) == before
+        assert identity(setup_for(PROBLEM, "id", 10)) == before
     finally:
         IdRule.__name__ = name
 
@@ -97,8 +98,7 @@ def test_a_built_in_policy_keeps_its_key_when_its_class_is_renamed():
 def test_dropped_programs_give_their_memory_maps_back(monkeypatch):
     if not Path("/proc/self/maps").exists():
         pytest.skip("only Linux lists a process's memory maps")
-    monkeypatch.setattr(programs, "PROGRAMS", programs.Programs())
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(programs, "PROGRAMS", Memo(capacity=2))
     maps = []
     for states in range(31, 41):
         rbjax.simulate(bandit(0, states), "id", 10, **SHORT)

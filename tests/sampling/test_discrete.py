@@ -68,7 +68,7 @@ def test_the_hat_covers_both_laws():
 def test_multinomial_has_the_right_covariance_and_skips_zeros():
     matrix = np.array([[0.2, 0, 0.5, 0.3], [0, 1, 0, 0], [0.999, 0.001, 0, 0], [0, 0, 0.5, 0.5]])
     counts, splits = np.array([10**9, 17, 5000, 3.0]), Splits.of([sparse.csr_array(matrix)])
-    assert np.count_nonzero(splits.chances) == 4
+    assert np.count_nonzero(splits.rounds.chances) == 4
     with jax.enable_x64(True):
         drawn = np.asarray(jax.jit(Splits.apply)(splits, 0, np.tile(counts[:, None], DRAWS), KEYS, np.int32(1)))
     assert (drawn.sum(axis=0) == counts.sum()).all()

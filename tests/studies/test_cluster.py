@@ -9,6 +9,7 @@ import time
 import pytest
 
 import rbjax
+from rbjax.runtime.parts import Parts
 from tests.support import command, tolerating
 
 SHORT = ["--steps=20", "--burn-in=5", "--start=stationary", "--json"]
@@ -59,7 +60,7 @@ def test_a_lost_process_gives_an_error_and_leaves_the_work(pair, tmp_path, lost)
     assert processes[1 - lost].returncode in ([2] if lost else [2, -signal.SIGABRT]), message
     assert f"Process {lost} of 2 was lost" in message or (not lost and "another task died" in message)
     assert rbjax.load_study(tmp_path).table.status.tolist() == ["unfinished"]
-    assert list(rbjax.studies.folder.Store(tmp_path).pieces())
+    assert list(Parts(tmp_path / "parts").pieces())
 
 
 def test_processes_with_different_studies_stop(pair):

@@ -2,14 +2,12 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.jobs import Records, Run
+from rbjax.engines.jobs import Records
 from rbjax.estimation import fits
-from rbjax.objectives import lengths
-from rbjax.objectives import long_run as cells
+from rbjax.objectives import lengths, measuring
 from rbjax.objectives.settings import Settings
-from rbjax.studies import cells as grid
 from tests import slow
-from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
+from tests.support import UNSETTLED, assert_near, bandit, records, run_of, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
 RUNS = 1200
@@ -20,20 +18,20 @@ def test_intervals_cover_the_exact_gap(problem):
     """Each run takes its own stretch of one long list of replications, through the code that `simulate` runs."""
     bound = rbjax.relax(problem).upper_bound
     truth = bound - slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 5)
-    run, each = Run(grid.single(problem, "id", 5).setup(None), 5, "per_arm", 0, 25, 60), 400
+    run, each = run_of(problem, "id", 5, "per_arm", burn_in=25, steps=60), 400
     pool = records(problem, "id", 5, "per_arm", count=RUNS * each, burn_in=25, steps=60)
 
     def measured(own, **options):
-        measuring, answer = cells.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
+        asking, answer = measuring.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
         no_details = np.empty((0, 1)), np.empty((0, 0, 0))
         try:
             while True:
-                answer = [Records(own[: job.replications.stop], *no_details) for job in measuring.send(answer)]
+                answer = [Records(own[: job.replications.stop], *no_details) for job in asking.send(answer)]
         except StopIteration as stop:
             return stop.value
 
     target = measured(pool, replications=150).gap.half_width / truth
-    stopping = {"rel_error": target, "max_work": each * cells.choice.work(run)}
+    stopping = {"rel_error": target, "max_work": each * run.work}
     for options in ({"replications": 32}, {"replications": 32, "control_variates": False}, stopping):
         results = [measured(own, **options) for own in np.split(pool, RUNS)]
         assert 0.92 <= np.mean([each.gap.ci[0] <= truth <= each.gap.ci[1] for each in results]) <= 0.98

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import rbjax
 from rbjax.policies import ID
 from rbjax.runtime import runner, signature
-from rbjax.studies import folder as store
+from rbjax.studies import folder as study_folder
 from rbjax.studies import study_file
 from tests.problems.test_files import JSON_VALUES
 from tests.support import bandit, command, flags, saving_often, tolerating
@@ -77,7 +77,7 @@ def test_folders_that_hold_something_else_are_refused(tmp_path):
 
 
 def test_a_second_writer_is_refused(tmp_path):
-    with store.writing(tmp_path, {}):
+    with study_folder.writing(tmp_path, {}):
         second = subprocess.run(command("study", "three-state", "--out", tmp_path), capture_output=True, text=True)
     assert second.returncode == 2
     assert "Another process is writing" in second.stderr
@@ -100,7 +100,7 @@ def test_a_study_killed_twenty_times_equals_an_unbroken_one(tmp_path):
     options = {"steps": 100, "burn_in": 10, "replications": 6000, "start": "stationary", "engine": "per_arm"}
     line = ["study", "three-state", "--arms=500,2000", f"--out={tmp_path}", *flags(options)]
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
-    context.set_forkserver_preload(["cvxpy", "rbjax.studies.running"])
+    context.set_forkserver_preload(["cvxpy", "rbjax.studies.study"])
     for turn in range(20):
         saved, process = len(list(tmp_path.glob("parts/*.npz"))), context.Process(target=saving_often, args=(line,))
         process.start()
@@ -167,5 +167,5 @@ def test_any_value_in_a_study_file_gives_options_or_an_input_error(key, value):
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(rbjax.InputError):
         patch.setattr(rbjax.storage, "read_toml", lambda _: {"problems": "adherence", key: value})
         options = rbjax.read_study("study.toml")
-        patch.setattr("rbjax.studies.running._groups", lambda table: [])
+        patch.setattr("rbjax.studies.study._groups", lambda table: [])
         assert not rbjax.study(**options).finished

@@ -87,3 +87,15 @@ def test_a_study_file(tmp_path):
         {"mine": bandit(), "small": bandit(1)}, {"ID, paper": ID(unvisited="uniform")}, [20, 30], **options
     )
     assert rbjax.study(**rbjax.read_study(path)).replications.equals(direct.replications)
+
+
+def test_running_out_of_memory_is_not_bad_input(monkeypatch):
+    def exhausted(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr("rbjax.engines.worker.Worker.call", exhausted)
+    with pytest.raises(rbjax.OutOfMemory, match="per_arm engine ran out of memory at N = 20") as caught:
+        rbjax.simulate(bandit(), "id", 20, **SHORT)
+    assert not isinstance(caught.value, rbjax.InputError)
+    with pytest.warns(rbjax.ResultWarning, match="out of memory"):
+        assert rbjax.study(bandit(), "id", 20, **SHORT).table.status.tolist() == ["error"]

@@ -2,19 +2,17 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.jobs import Run
-from rbjax.engines.worker import Hardware
 from rbjax.estimation.estimates import estimate
+from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
-from rbjax.studies import cells as grid
 from rbjax.studies import tuning
 from tests import slow
-from tests.support import assert_near, bandit
+from tests.support import assert_near, bandit, run_of
 
 
 def test_slopes_match_finite_differences_of_the_exact_chain():
     problem, active = bandit(4), np.array([0.3, 0.5, 0.8])
-    run = Run(grid.single(problem, "id", 3).setup(None), 3, "per_arm", 0, 30, 500)
+    run = run_of(problem, "id", 3, "per_arm", burn_in=30, steps=500)
 
     def as_policy(active):
         return np.stack([1 - active, active], axis=-1)[None]

@@ -18,10 +18,34 @@ from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 MAX_ARMS = 10**8
-FAULTS = {
-    1: "returned an action that the problem does not have",
-    2: "broke a budget (under `exactly`, too few active arms break it too)",
+_NO_FAULT, _UNKNOWN_ACTION, _BROKEN_BUDGET = range(3)
+_FAULTS = {
+    _UNKNOWN_ACTION: "returned an action that the problem does not have",
+    _BROKEN_BUDGET: "broke a budget (under `exactly`, too few active arms break it too)",
 }
+
+
+class Fault(NamedTuple):
+    """The `kind` of thing that a controller did wrong, if any, and the `time` at which it did."""
+
+    kind: Any
+    time: Any
+
+    @classmethod
+    def none(cls) -> "Fault":
+        """Before anything has gone wrong."""
+        return cls(jnp.int32(_NO_FAULT), jnp.int32(0))
+
+    def unless_earlier(self, later: "Fault") -> "Fault":
+        """This fault if there is one, and otherwise the later one."""
+        return Fault(*(jnp.where(self.kind != _NO_FAULT, *pair) for pair in zip(self, later, strict=True)))
+
+    def raise_if_any(self, culprit: str) -> None:
+        """On the host, for the faults of one lane or of many."""
+        kinds = np.ravel(self.kind)
+        if kinds.any():
+            lane = kinds.argmax()
+            raise InputError(f"At step {np.ravel(self.time)[lane]} {culprit} {_FAULTS[kinds[lane]]}.")
 
 
 class Starts(NamedTuple):
@@ -32,12 +56,14 @@ class Starts(NamedTuple):
 
     @classmethod
     def of(cls, start: Start, width: int) -> "Starts":
+        """The start of arrays of that width."""
         given = np.full(width, -1, np.int16)
         if start.states is not None:
             given[: len(start.states)] = start.states
         return cls(alias.alias_table(start.distribution), given)
 
     def draw(self, step: Step) -> jax.Array:
+        """Each arm's first state."""
         kinds = jnp.zeros(step.width, jnp.int32) if step.types is None else step.types
         return jnp.where(self.given < 0, draw(self.table, kinds, step), self.given)
 
@@ -61,11 +87,18 @@ def stream_keys(root: Any) -> Any:
     return streams.subkey(root[..., None], np.arange(Purpose.POLICY + POLICY_STREAMS))
 
 
+def first_replication_keys(seed: int, arms: int) -> Any:
+    """The `stream_keys` of replication 0."""
+    return stream_keys(streams.replication_keys(seed, arms, [0])[:, 0])
+
+
 def at(step: Step, clock: jax.Array | int) -> Step:
+    """The same replication at another clock."""
     return replace(step, clock=jnp.asarray(clock).astype(jnp.uint32))
 
 
 def remember(controller: Controller, states: jax.Array, step: Step) -> object:
+    """`controller.init`, with its memory made into arrays."""
     with users_code(f"{type(controller).__name__}.init"):
         return jax.tree.map(jnp.asarray, controller.init(states, step))
 
@@ -98,9 +131,10 @@ def _same_type(name: str, before: jax.Array, after: jax.Array) -> jax.Array:
     return after if has_key else jnp.asarray(after, wanted)
 
 
-def fault(states: jax.Array, actions: jax.Array, step: Step) -> jax.Array:
-    """0 if the actions are allowed, and otherwise a key of FAULTS."""
+def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
+    """What is wrong with these actions, if anything."""
     unknown = ((actions < 0) | (actions >= step.actions)).any()
     rows = stage(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
     spent = jnp.where(step.present[:, None], lookup(step.costs, rows), 0).sum(axis=0)
-    return jnp.where(unknown, 1, jnp.where((spent > step.limits).any(), 2, 0)).astype(jnp.int32)
+    kind = jnp.where(unknown, _UNKNOWN_ACTION, jnp.where((spent > step.limits).any(), _BROKEN_BUDGET, _NO_FAULT))
+    return Fault(kind.astype(jnp.int32), step.time)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rbjax.engines import dynamics
 from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import dynamics
 from rbjax.policies.interface import Controller, built_in_key
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem

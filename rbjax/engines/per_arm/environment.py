@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from rbjax.engines import dynamics
 from rbjax.engines.limits import cost_table, in_halves, limits
+from rbjax.engines.per_arm import dynamics
 from rbjax.errors import InputError, whole_number
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import StartLike
 from rbjax.relaxation.solution import start_of
 from rbjax.sampling.alias import alias_table
 
@@ -38,9 +39,22 @@ class _Tables:
 
 @jax.tree_util.register_pytree_node_class
 class Environment:
-    """A pytree with pure `reset` and `step`, which work under `jit`, `vmap` and `scan`."""
+    """N arms that you drive yourself: a pytree with pure `reset` and `step`, which work under `jit`, `vmap` and `scan`.
 
-    def __init__(self, problem: Problem, arms: int, start: Any = "stationary") -> None:
+    Args:
+        problem: The arms and their budgets.
+        arms: N.
+        start: Where the arms start, as in `simulate`.
+
+    Example:
+        >>> import jax
+        >>> environment = rbjax.Environment(rbjax.load("flappy-bird"), arms=2, start=4)
+        >>> state, rewards = environment.step(environment.reset(jax.random.key(0)), [0, 0])
+        >>> state.states.tolist()
+        [5, 5]
+    """
+
+    def __init__(self, problem: Problem, arms: float, start: StartLike = "stationary") -> None:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
@@ -51,9 +65,7 @@ class Environment:
 
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
-        return self.from_keys(dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32)))
-
-    def from_keys(self, keys: jax.Array) -> State:
+        keys = dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32))
         first = self._tables.starts.draw(dynamics.at(replace(self._tables.blank, keys=keys), 0))
         return State(first, keys, jnp.uint32(1))
 

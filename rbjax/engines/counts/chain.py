@@ -1,0 +1,107 @@
+"""The chain on counts, on the device. A step is a few multinomial and hypergeometric draws, whatever N is.
+
+Counts are float64, which is exact.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rbjax.engines.counts import model
+from rbjax.engines.jobs import Phase
+from rbjax.engines.setup import Setup
+from rbjax.policies.count_rule import CountRule, Crowd
+from rbjax.sampling import discrete
+from rbjax.sampling.multinomial import Splits
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Chain:
+    """A rule with its `tables`, and its matrices as `splits`: the moves, then the start, then the wishing."""
+
+    rule: CountRule
+    tables: Any
+    splits: Splits
+    kind_states: int = field(metadata={"static": True})
+    groups: int = field(metadata={"static": True})
+    actions: int = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, setup: Setup, rule: CountRule, *, obedient: bool) -> "Chain":
+        """The chain of `rule`. If its arms are `obedient`, each always gets its wish."""
+        problem = setup.problem
+        matrices = model.reachable_matrices(problem, rule, setup.start, obedient)
+        sizes = (problem.types * problem.states, matrices[-1].shape[1], problem.actions)
+        return cls(rule, rule.count_tables(problem), Splits.of(matrices), *sizes)
+
+
+class Lanes(NamedTuple):
+    """What sets the replications of a batch apart. `first` holds the arms by origin."""
+
+    split_keys: Any
+    tie_keys: Any
+    crowd: Crowd
+    first: Any
+
+
+class Advanced(NamedTuple):
+    """The counts by group, and the `visits` so far."""
+
+    groups: jax.Array
+    visits: jax.Array
+
+
+class _Passage(NamedTuple):
+    """Counts on their way through a step, and the number of the next matrix that they meet."""
+
+    matrix: jax.Array
+    counts: jax.Array
+
+
+def advance(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase) -> Advanced:
+    """Runs the steps of `phase`. The visits are to each kind, state and action."""
+
+    def step(index: jax.Array, done: Advanced) -> Advanced:
+        clock = phase.clock + index
+        allocation = chain.rule.allocate_groups(chain.tables, done.groups, lanes.crowd)
+        rows = allocation.draw(discrete.Source(lanes.tie_keys, clock))
+        return Advanced(evolve(rows, chain, lanes, clock), done.visits + rows)
+
+    no_visits = jnp.zeros((chain.groups, chain.actions, groups.shape[1]))
+    done = lax.fori_loop(jnp.int32(0), phase.steps, step, Advanced(groups, no_visits))
+    return Advanced(done.groups, chain.rule.visits(done.visits, chain.kind_states))
+
+
+def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax.Array:
+    """The next counts by group, from the counts by row; at clock 0, from the start.
+
+    One loop serves all the matrices, so that the sampler is compiled once.
+    """
+    wishing = len(chain.splits.last) - 1
+    start = wishing - 1
+
+    def through_matrix(passage: _Passage) -> _Passage:
+        counts = passage.counts
+        if chain.rule.retags:
+            counts = lax.cond(
+                passage.matrix == wishing, lambda: _retagged(passage.counts, chain, lanes), lambda: counts
+            )
+        following = jnp.where(passage.matrix == start - 1, wishing, passage.matrix + 1)
+        return _Passage(following, chain.splits.apply(passage.matrix, counts, lanes.split_keys, clock))
+
+    counts = jnp.where(clock == 0, _padded(lanes.first, chain), _padded(rows.reshape(-1, rows.shape[-1]), chain))
+    passage = _Passage(jnp.where(clock == 0, start, 0), counts)
+    return lax.while_loop(lambda passage: passage.matrix <= wishing, through_matrix, passage).counts[: chain.groups]
+
+
+def _retagged(counts: jax.Array, chain: Chain, lanes: Lanes) -> jax.Array:
+    classes = counts[: chain.rule.tags * chain.kind_states]
+    return _padded(model.retag_lanes(chain.rule, classes, lanes.crowd.arms), chain)
+
+
+def _padded(counts: jax.Array, chain: Chain) -> jax.Array:
+    return jnp.pad(counts, [(0, chain.splits.size - len(counts)), (0, 0)])

@@ -1,0 +1,67 @@
+"""Codes: one small number for an arm's state and its ideal action together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rbjax.engines.setup import Setup, features
+from rbjax.sampling import alias
+
+
+class Codebook(NamedTuple):
+    """`code_of` is [S, 2]. Codes below `requesting` ask to be active. The last two are padding and arms not yet
+    started.
+
+    Row 2·code + action of `moves` draws the next code, and `feature_rows` gives that row's features.
+    """
+
+    code_of: np.ndarray
+    requesting: int
+    moves: np.ndarray
+    feature_rows: np.ndarray
+
+    @property
+    def padding(self) -> int:
+        """The code of an entry that holds no arm."""
+        return len(self.moves) // 2 - 2
+
+
+class Tables(NamedTuple):
+    """What the kernel looks up, with a layer for each codebook: [books, 2·codes, columns].
+
+    `moves` is the alias table, and `per_step` and `ends` are the features.
+    """
+
+    moves: np.ndarray
+    per_step: np.ndarray
+    ends: np.ndarray
+
+
+def code_count(setup: Setup) -> int:
+    """The same for every policy that randomises in one state at most, as the LP's does."""
+    states = setup.problem.states
+    return 2 + (states + 1 if np.count_nonzero(setup.single_arm_policy) <= states + 1 else 2 * states)
+
+
+def codebook(setup: Setup) -> Codebook:
+    """The codes of the pairs of a state and an ideal action that the single-arm policy allows."""
+    policy, count = setup.single_arm_policy[0], code_count(setup)
+    passive, state = np.nonzero(policy.T[::-1])
+    ideal, used = 1 - passive, len(state)
+    code_of = np.zeros(policy.shape, np.int64)
+    code_of[state, ideal] = np.arange(used)
+    # The last row draws from the start. It serves the code of arms not yet started, whose feature row is −1.
+    origins = np.vstack([setup.problem.P[0].reshape(-1, len(policy)), setup.start.distribution])
+    drawn = alias.alias_table(origins[:, state] * policy[state, ideal], alias.columns_for(count - 1))
+    feature_rows = np.full(2 * count, -1)
+    feature_rows[: 2 * used] = (2 * state[:, None] + [0, 1]).ravel()
+    moves = drawn[feature_rows]
+    moves[2 * used : -2] = alias.alias_table(np.eye(1, count - 1, count - 2))  # Padding stays padding.
+    return Codebook(code_of, int(ideal.sum()), moves, feature_rows)
+
+
+def tables(setup: Setup) -> Tables:
+    """With one layer."""
+    book, measured = setup.derived(codebook), setup.derived(features)
+    per_step, ends = np.hstack(measured.tables)[book.feature_rows], measured.ends[book.feature_rows // 2]
+    return Tables(book.moves[None], per_step[None], ends[None])

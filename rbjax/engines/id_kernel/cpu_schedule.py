@@ -1,0 +1,26 @@
+"""The ID step on a CPU: one step a turn, in stages that each vectorise, with no totals during a burn-in."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rbjax.engines import measures
+from rbjax.engines.id_kernel import parts
+from rbjax.engines.id_kernel.parts import Progress, Tile
+from rbjax.engines.jobs import Phase
+from rbjax.sampling.fusion import stage
+
+
+def run_steps(tile: Tile, phase: Phase, progress: Progress) -> Progress:
+    """Runs all the steps of `phase`."""
+    return lax.fori_loop(jnp.int32(0), phase.steps, partial(_one_step, tile, phase), progress)
+
+
+def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: Progress) -> Progress:
+    granted = parts.grant(tile, progress.pairs, index)
+    rows = stage(parts.table_rows(tile, progress.pairs, granted.active))
+    totals = measures.tally(progress.totals, [tile.per_step], lambda: jnp.concatenate(rows).T, phase.measuring)
+    words = parts.words(tile, tile.key[:, None], phase.clock + index)
+    return Progress(parts.moved(tile, rows, words, words), totals, progress.spill.at[index].set(granted.requests))

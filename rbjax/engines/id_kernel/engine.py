@@ -1,0 +1,177 @@
+"""The `per_arm` engine's fast path: plans batches of tiles, and drives them."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbjax.engines import measures
+from rbjax.engines.id_kernel import codebook, cpu_schedule, gpu_schedule, layout
+from rbjax.engines.id_kernel.layout import Layout, Replications, TileShape
+from rbjax.engines.id_kernel.parts import Feed
+from rbjax.engines.id_kernel.program import Stack, advance_tiles
+from rbjax.engines.interface import Batch, Engine, Plan
+from rbjax.engines.jobs import Job, Phase, Run, packed
+from rbjax.engines.limits import limits
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.setup import Setup, features
+from rbjax.engines.worker import Worker
+from rbjax.policies.id import IdRule
+from rbjax.sampling.streams import Purpose, subkey, threefry
+
+_BOOK_BYTES, _MOST_BOOKS = 2**22, 64
+_ARM_STEPS_PER_BATCH = 2**30
+_FEED_ENTRIES = 2**16
+_LEAST_WORK = 16
+
+
+class IdKernelEngine(Engine):
+    """The ID policy on identical arms with one unit budget, arm by arm."""
+
+    name = "per_arm"
+
+    def obstacle(self, setup: Setup, arms: int) -> str | None:
+        if type(setup.controller) is IdRule and setup.problem.unit_cost and setup.problem.types == 1:
+            return None
+        return "runs only the ID policy on a restless bandit with identical arms. Use engine auto."
+
+    def work_per_step(self, setup: Setup, arms: int) -> int:
+        return max(arms, _LEAST_WORK)
+
+    def kinship(self, run: Run, schedule: Schedule) -> Hashable:
+        # A card is filled with several problems at once, if their tables have one shape.
+        alone = schedule.staged or run.setup.start.states is not None or run.setup.derived(features).is_banded
+        return run.setup if alone else codebook.code_count(run.setup)
+
+    def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+        setups = list(dict.fromkeys(job.run.setup for job in jobs))
+        fitting = _BOOK_BYTES // (8 * codebook.code_count(setups[0]) ** 2)
+        books = 1 if schedule.staged else min(_MOST_BOOKS, max(1, fitting))
+        plans = []
+        for first in range(0, len(setups), books):
+            together = set(setups[first : first + books])
+            plans += _plan_tiles([job for job in jobs if job.run.setup in together], schedule, books)
+        return plans
+
+
+def _plan_tiles(jobs: Sequence[Job], schedule: Schedule, books: int) -> list[Plan]:
+    """Batches of equal size, in a number that the processors can share evenly."""
+    arms, counts = [job.run.arms for job in jobs], [len(job.replications) for job in jobs]
+    shape = layout.choose_shape(arms, counts, schedule)._replace(books=books)
+    sizes, length = [shape.blocks_for(each) for each in arms], jobs[0].run.burn_in + jobs[0].run.steps
+    # Batches are the unit of saving and of sharing out, so long runs get small ones.
+    most_tiles = min(_ARM_STEPS_PER_BATCH // (length * shape.block_size * shape.blocks), layout.TILES_PER_STACK)
+    blocks_each = schedule.share(int(np.dot(sizes, counts)))
+    batches_each = -(-blocks_each // (shape.blocks * max(1, most_tiles)))
+    # Large replications do not fill a batch to the brim, so it is sized in whole ones.
+    unit = max(sizes) if max(sizes) > shape.blocks // 8 else 1
+    blocks = -(-blocks_each // (batches_each * unit)) * unit
+    capacity = -(-blocks // shape.blocks) * shape.blocks
+    batches = packed(jobs, capacity, lambda run: shape.blocks_for(run.arms))
+    return [Plan(batch, partial(Tiles, shape=shape)) for batch in batches]
+
+
+class Tiles(Batch[np.ndarray]):
+    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them. A tally is in limbs."""
+
+    def __init__(
+        self, jobs: Sequence[Job], worker: Worker, shape: TileShape, first_arm: np.ndarray | None = None
+    ) -> None:
+        super().__init__(jobs, worker)
+        self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
+        self.books = [setup.derived(codebook.codebook) for setup in self.setups]
+        self.tables = self._tables(shape.books)
+        self.padding = np.min_scalar_type(self.books[0].padding + 1).type(self.books[0].padding)
+        self.layout = Layout(self._replications(first_arm), shape, worker.schedule.staged)
+        self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, shape.blocks))
+        self.tally = np.zeros((self.count, self.tables.per_step.shape[-1], 2), np.int64)
+        self.given_states = self.setups[0].start.states
+        if self.given_states is None:
+            size = (self.layout.filled.shape[1], shape.block_size // 2, shape.blocks)
+            self.stacks: list[Any] = [np.zeros(size, f"u{2 * self.padding.itemsize}")] * len(self.layout.segments)
+        else:
+            self.stacks = self.layout.as_stacks(self._grid_of(self.given_states))
+
+    def advance(self, phase: Phase) -> np.ndarray:
+        if phase.clock == 0 and self.given_states is not None:
+            phase = phase.after(1)
+        for chunk in phase.chunks(measures.LONGEST_CHUNK):
+            self.run(chunk)
+            self.worker.report(chunk.steps)
+        return self.collect()
+
+    def totals(self, tally: np.ndarray) -> np.ndarray:
+        books, totals = self.layout.replications.book, np.empty((self.count, 4))
+        for book, setup in enumerate(self.setups):
+            totals[books == book] = setup.derived(features).of_limbs(tally[books == book])
+        return totals
+
+    def longest_feed(self) -> int:
+        """The most steps for which `run` can take `requests`."""
+        return len(self.no_requests) // self.count
+
+    def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
+        """Runs one chunk. `requests` [steps, R or more] come from the arms before `first_arm`."""
+        feed = Feed(self.no_requests, np.int32(0), np.zeros(measures.LONGEST_CHUNK, np.int32))
+        if requests is not None:
+            feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
+            feed.incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
+        run_steps = cpu_schedule.run_steps if self.worker.schedule.staged else gpu_schedule.run_steps
+        by_segment = []
+        for number, (segments, filled) in enumerate(zip(self.layout.segments, self.layout.filled, strict=True)):
+            stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
+            done = self.worker.call(advance_tiles, stack, self.tables, feed, chunk.as_argument(), run_steps=run_steps)
+            self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
+            by_segment.append(np.asarray(done.totals)[filled])
+        self.tally = measures.carried(self.tally + self.layout.by_replication(np.concatenate(by_segment)))
+
+    def collect(self) -> np.ndarray:
+        """The tally since the last call."""
+        tally, self.tally = self.tally, np.zeros_like(self.tally)
+        return tally
+
+    def prepend(self, replications: np.ndarray, ids: np.ndarray, codes: np.ndarray) -> None:
+        """Takes in arms with IDs just below those that their replications hold."""
+        held, sizes = self.layout.as_grid(self.stacks), np.diff(self.layout.offsets)
+        first_arm = self.layout.replications.first_arm.copy()
+        np.minimum.at(first_arm, replications, ids)
+        wider = self.layout.replications._replace(first_arm=first_arm)
+        self.layout = Layout(wider, self.layout.shape, self.worker.schedule.staged)
+        # The blocks that a replication held are the last of those that it holds now.
+        shifts = np.repeat(self.layout.offsets[1:] - np.cumsum(sizes), sizes)
+        grid = self.layout.blank_grid(self.padding)
+        grid[np.arange(sizes.sum()) + shifts] = held[: sizes.sum()]
+        grid.ravel()[self.layout.position(replications, ids)] = codes
+        self.stacks = self.layout.as_stacks(grid)
+
+    def _replications(self, first_arm: np.ndarray | None) -> Replications:
+        arms, book = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))
+        key_high, key_low = subkey(self.keys(), Purpose.MOVES)
+        active_limit, passive_limit = self.each(lambda run: limits(run.setup.problem, run.arms)).T
+        requesting = np.array([each.requesting for each in self.books])[book]
+        first_arm = np.zeros_like(arms) if first_arm is None else first_arm
+        return Replications(key_high, key_low, first_arm, arms, active_limit, passive_limit, requesting, book)
+
+    def _grid_of(self, states: np.ndarray) -> np.ndarray:
+        """The codes of arms in these states, whose ideal actions take the words of clock 0."""
+        ids, grid, owners = np.arange(len(states)), self.layout.blank_grid(self.padding), self.layout.replications
+        keys = np.stack([owners.key_high, owners.key_low])[..., None]
+        even, odd = threefry(keys, (ids // 2).astype(np.uint32), np.uint32(0))
+        asks = np.where(ids % 2, odd, even) < self.setups[0].single_arm_policy[0, states, 1] * 2**32
+        places = self.layout.position(np.arange(self.count)[:, None], ids)
+        grid.ravel()[places] = self.books[0].code_of[states, asks.astype(int)]
+        return grid
+
+    def _tables(self, books: int) -> codebook.Tables:
+        """One layer for each codebook, and as many more as the shape has room for."""
+        if books == 1:
+            return self.worker.shared(self.setups[0], codebook.tables)
+        spare = [(0, books - len(self.setups)), (0, 0), (0, 0)]
+        layers = [setup.derived(codebook.tables) for setup in self.setups]
+        return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables), spare), *layers))
+
+
+def _zeros(setup: Setup, size: int) -> np.ndarray:
+    return np.zeros(size, np.int32)

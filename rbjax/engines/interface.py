@@ -1,0 +1,126 @@
+"""What an engine owes: to say what it can run and at what cost, to lay jobs out in batches, and to advance them.
+
+All engines are exact in distribution. A replication's records must not depend on its batch, its schedule or its device.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from rbjax.engines.jobs import Job, Phase, Records, Run, replications_in
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.setup import Setup
+from rbjax.engines.worker import Worker
+from rbjax.sampling.streams import replication_keys
+
+Tally = TypeVar("Tally")
+
+# Work is counted in arm-steps of the ID kernel. `python -m benchmarks auto` checks these ratios.
+WORK_OF_AN_ARM = 3
+WORK_OF_A_DRAW = 45
+WORK_OF_A_STEP_ON_COUNTS = 150
+
+
+class Batch(ABC, Generic[Tally]):
+    """Replications that advance together on one worker. All their runs have the same burn-in and steps.
+
+    A *tally* is what a batch counts during a phase: any pytree of integer arrays, so that tallies add up exactly.
+    """
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker) -> None:
+        self.jobs, self.worker, self.count = jobs, worker, replications_in(jobs)
+
+    @abstractmethod
+    def advance(self, phase: Phase) -> Tally:
+        """Runs a phase. The first begins at clock 0, whose step draws the arms from their start."""
+
+    @abstractmethod
+    def totals(self, tally: Tally) -> np.ndarray:
+        """[R, F]: the totals of the features in a tally."""
+
+    def reward_by_type(self) -> np.ndarray:
+        """[R, M], over all measured steps. Only engines that take several kinds of arm define it."""
+        raise NotImplementedError
+
+    def each(self, value: Callable[[Run], Any]) -> np.ndarray:
+        """`value` for each replication."""
+        return np.repeat([value(job.run) for job in self.jobs], [len(job.replications) for job in self.jobs], axis=0)
+
+    def keys(self) -> np.ndarray:
+        """[2, R]: each replication's root key."""
+        return np.hstack([replication_keys(job.run.seed, job.run.arms, job.replications) for job in self.jobs])
+
+    def complete(self) -> list[Records]:
+        """Runs the burn-in and the windows, and returns the records of each job."""
+        run = self.jobs[0].run
+        detailed = any(job.replications.start < run.detailed_replications for job in self.jobs)
+        tallies = self._measure(run.short_windows if detailed else [[steps] for steps in run.windows])
+        totals = np.stack([self.totals(jax.tree.map(lambda *parts: sum(parts), *each)) for each in tallies], axis=1)
+        short = np.stack([self.totals(tally) for each in tallies for tally in each], axis=1) if detailed else totals
+        by_type = self.reward_by_type() if run.setup.problem.types > 1 else totals[..., :1].sum(axis=1)
+        ends = np.cumsum([len(job.replications) for job in self.jobs])
+        return [
+            _trimmed(Records(totals, by_type, short).between(end - len(job.replications), end), job)
+            for job, end in zip(self.jobs, ends, strict=True)
+        ]
+
+    def _measure(self, windows: list[list[int]]) -> list[list[Tally]]:
+        """Runs the burn-in, and returns a tally for each part of each window."""
+        clock = 1 + self.jobs[0].run.burn_in
+        self.advance(Phase(0, clock, measuring=False))
+        tallies: list[list[Tally]] = []
+        for parts in windows:
+            tallies.append([])
+            for steps in parts:
+                tallies[-1].append(self.advance(Phase(clock, steps, measuring=True)))
+                clock += steps
+        return tallies
+
+
+def _trimmed(records: Records, job: Job) -> Records:
+    """Without the details that only a run's first replications keep."""
+    with_types = max(0, job.run.replications_by_type - job.replications.start)
+    with_windows = max(0, job.run.detailed_replications - job.replications.start)
+    return Records(records.features, records.by_type[:with_types].copy(), records.short_windows[:with_windows].copy())
+
+
+class Plan(NamedTuple):
+    """A batch that has not been made yet. `make` takes the jobs and a worker."""
+
+    jobs: list[Job]
+    make: Callable[[Sequence[Job], Worker], Batch[Any]]
+
+    @property
+    def work(self) -> int:
+        """In arm-steps of the ID kernel."""
+        return sum(job.work for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Engine(ABC):
+    """A way to simulate. It holds nothing itself. To add one, subclass this and list it in `choice.ENGINES`.
+
+    `name` is what users give as `engine`. Engines may share one: then the first that can run a case does.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def obstacle(self, setup: Setup, arms: int) -> str | None:
+        """Why it cannot run this case, with the remedy, as the end of "The NAME engine …". None if it can."""
+
+    @abstractmethod
+    def work_per_step(self, setup: Setup, arms: int) -> int:
+        """What one step of one replication costs. It must depend on no timing, since it decides what `auto` picks."""
+
+    @abstractmethod
+    def kinship(self, run: Run, schedule: Schedule) -> Hashable:
+        """Equal for runs that can share a batch, if their lengths are equal too."""
+
+    @abstractmethod
+    def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+        """Batches that cover these jobs, which are all akin."""

@@ -1,0 +1,81 @@
+"""A policy in use: states in, actions out."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import dynamics
+from rbjax.engines.per_arm.tracing import traced_code
+from rbjax.engines.worker import Worker
+from rbjax.errors import seed_number, whole_number
+from rbjax.policies.interface import Controller, build
+from rbjax.policies.names import PolicyLike, one_policy
+from rbjax.policies.step import Step
+from rbjax.problems import validation
+from rbjax.problems.model import Problem, require_problem
+
+
+class _Acted(NamedTuple):
+    actions: jax.Array
+    memory: Any
+    fault: dynamics.Fault
+
+
+class Agent:
+    """Runs a policy on real arms. Call `act` once a step: the agent keeps the policy's memory.
+
+    Arms of several kinds are listed kind by kind, as in its attribute `types`.
+
+    Args:
+        problem: The arms and their budgets.
+        policy: A policy or its name, as in `simulate`.
+        arms: N.
+        seed: Decides every random draw.
+
+    Example:
+        >>> problem = rbjax.load("three-state")
+        >>> rbjax.Agent(problem, "whittle", arms=5).act([2, 0, 2, 1, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
+
+    def __init__(
+        self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None, *, seed: int = 0
+    ) -> None:
+        self.arms = whole_number("arms", require_problem(problem).arms_or_default(arms), 1, dynamics.MAX_ARMS)
+        self.problem = problem.first(self.arms)
+        self.types = self.problem.arm_types(self.arms)
+        blank = dynamics.blank_step(self.problem, self.arms, self.arms, bits=64)
+        keys = dynamics.first_replication_keys(seed_number(seed), self.arms)
+        self._worker = Worker.on_first_device()
+        with jax.enable_x64(True):
+            self._controller = self._worker.put(build(one_policy(policy).policy, self.problem))
+            self._blank = self._worker.put(replace(blank, keys=keys, costs=cost_table(self.problem, self.arms)))
+        self._clock, self._memory = 0, None
+        self._code: Hashable = None
+
+    def act(self, states: ArrayLike) -> np.ndarray:
+        """This step's action for each arm, given each arm's state."""
+        given = (self._controller, self._blank, validation.states("states", states, self.arms, self.problem.states))
+        with jax.enable_x64(True):
+            if self._clock == 0:
+                self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key
+                self._memory = self._worker.call(_first_memory, *given, code=self._code)
+            acted = self._worker.call(_act, *given, self._memory, np.uint32(self._clock + 1), code=self._code)
+        acted.fault.raise_if_any(type(self._controller).__name__)
+        self._clock, self._memory = self._clock + 1, acted.memory
+        return np.array(acted.actions)
+
+
+def _first_memory(controller: Controller, blank: Step, states: jax.Array) -> Any:
+    return dynamics.remember(controller, states, dynamics.at(blank, 0))
+
+
+def _act(controller: Controller, blank: Step, states: jax.Array, memory: Any, clock: jax.Array) -> _Acted:
+    step = dynamics.at(blank, clock)
+    actions, memory = dynamics.decide(controller, memory, states, step)
+    return _Acted(actions, memory, dynamics.fault(states, actions, step))

@@ -1,0 +1,200 @@
+"""The `per_arm` engine for any controller and any problem.
+
+Arrays are padded to a *width*. Values of N share a program when they round up to the same one, in the series 10, 20,
+50, 100, ….
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.engines import measures
+from rbjax.engines.interface import WORK_OF_AN_ARM, Batch, Engine, Plan
+from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
+from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import dynamics, loop
+from rbjax.engines.per_arm.loop import Arms, Model, Move
+from rbjax.engines.per_arm.tracing import TracedCode, traced_code
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.worker import Worker
+from rbjax.policies.interface import Controller
+from rbjax.policies.step import Step
+from rbjax.sampling.alias import alias_table
+from rbjax.sampling.bits import MASK_SIZE
+from rbjax.sampling.fusion import lookup, stage
+
+_ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
+_CPU_SHRINK, _GPU_SHRINK = 8, 2  # Between one number of lanes and the next smaller that has its own program.
+_WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
+
+
+class PerArmEngine(Engine):
+    """Any controller on any problem, with one array entry for each arm."""
+
+    name = "per_arm"
+
+    def obstacle(self, setup: Setup, arms: int) -> str | None:
+        if arms <= dynamics.MAX_ARMS:
+            return None
+        return f"takes at most {dynamics.MAX_ARMS:,} arms with this problem and policy, not {arms:,}. Use fewer."
+
+    def work_per_step(self, setup: Setup, arms: int) -> int:
+        return WORK_OF_AN_ARM * width_for(setup, arms)
+
+    def kinship(self, run: Run, schedule: Schedule) -> Hashable:
+        return run.setup.owner(_constants), width_for(run.setup, run.arms)
+
+    def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+        lanes = max(1, schedule.arms_at_once // width_for(jobs[0].run.setup, jobs[0].run.arms))
+        share = schedule.share(replications_in(jobs))
+        while lanes > 1 and lanes >= 2 * share:
+            lanes = max(1, lanes // (_CPU_SHRINK if schedule.staged else _GPU_SHRINK))
+        return [Plan(batch, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
+
+
+def width_for(setup: Setup, arms: int) -> int:
+    """The length of the arrays that hold N arms."""
+    # Individuals have their own tables at each N, so there is no program to share.
+    top = arms if setup.problem.has_individuals else min(size for size in _WIDTHS if size >= arms)
+    return -(-top // MASK_SIZE) * MASK_SIZE
+
+
+def code_of(run: Run) -> TracedCode:
+    """The code of the run's controller, traced at the width at which it runs."""
+    return run.setup.derived(_code, width_for(run.setup, min(run.arms, dynamics.MAX_ARMS)))
+
+
+class Measured(NamedTuple):
+    """The `features`, and of those the bands of the reward alone, as `rewards` [M·S·A + 1, bands]."""
+
+    features: measures.Features
+    rewards: Any
+
+
+class Totals(NamedTuple):
+    """The `features` by block of arms or by lane and, if there are kinds of arm, the reward that each arm `earned`."""
+
+    features: jax.Array
+    earned: jax.Array | None
+
+
+def advance(arms: Arms, model: Model, measured: Measured, phase: Phase) -> tuple[Arms, Totals]:
+    """Runs the steps of `phase`, and adds up each lane's features as limbs."""
+    tables, ends = measured.features.tables, measured.features.ends
+
+    def look(move: Move) -> jax.Array:
+        return _or_padding(move.rows, move.step, len(measured.rewards))
+
+    def add(totals: Totals, rows: jax.Array) -> Totals:
+        earned = None if totals.earned is None else totals.earned + lookup(measured.rewards, stage(rows))
+        return Totals(
+            measures.tally(totals.features, tables, lambda: rows.reshape(-1, MASK_SIZE), phase.measuring), earned
+        )
+
+    first = _end_rows(arms, model, len(ends))
+    earned = (
+        None if model.steps.types is None else jnp.zeros((*arms.states.shape, measured.rewards.shape[1]), jnp.int64)
+    )
+    totals = Totals(jnp.zeros((len(first), len(measured.features.unit)), jnp.int64), earned)
+    arms, totals = loop.run_steps(
+        arms, model, phase, look, add, totals, checked=not model.controller.feasible_by_construction
+    )
+    by_block = measures.limbs(measures.with_ends(totals.features, ends, first, _end_rows(arms, model, len(ends))))
+    return arms, Totals(by_block.reshape(len(arms.states), -1, *by_block.shape[1:]).sum(axis=1), totals.earned)
+
+
+def _end_rows(arms: Arms, model: Model, size: int) -> jax.Array:
+    """[blocks, arms of a block]: each arm's row in a table over kinds and states."""
+    in_each_lane = jax.vmap(lambda step, states: _or_padding(step.flat(states), step, size))
+    return in_each_lane(model.steps, arms.states).reshape(-1, MASK_SIZE)
+
+
+def _or_padding(rows: jax.Array, step: Step, size: int) -> jax.Array:
+    """Sends the entries that hold no arm to the last row of a table of that size, which is zero."""
+    return jnp.where(step.present, rows, size - 1).astype(np.min_scalar_type(size))
+
+
+class PerArm(Batch[np.ndarray]):
+    """Replications of one controller at one width. A tally is in limbs."""
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
+        super().__init__(jobs, worker)
+        self.setup, self.code = jobs[0].run.setup, code_of(jobs[0].run).program_key
+        width, self.features = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features)
+        self.longest = _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * width)
+        steps, starts = self._lanes(lanes, width)
+        controller, moves = worker.shared(self.setup, _constants)
+        self.model = Model(controller, moves, worker.put(steps), worker.shared(self.setup, _costs, width))
+        self.measured, self.types = worker.shared(self.setup, _measured), steps.types
+        self.arms = worker.call(loop.begin, self.model, starts, code=self.code)
+        bands = self.measured.rewards.shape[1]
+        self.earned = None if self.types is None else np.zeros((lanes, width, bands, 2), np.int64)
+
+    def _lanes(self, lanes: int, width: int) -> tuple[Step, dynamics.Starts]:
+        """Each lane's blank step and its start. Spare lanes repeat the last replication."""
+        by_job = [
+            (self.setup.derived(_blank_step, job.run.arms, width), job.run.setup.derived(_starts, width))
+            for job in self.jobs
+        ]
+        replication = np.minimum(np.arange(lanes), self.count - 1)
+        job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
+        steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
+        return replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)), starts
+
+    def advance(self, phase: Phase) -> np.ndarray:
+        tally = np.zeros((self.count, len(self.features.unit), 2), np.int64)
+        for chunk in (phase.after(1) if phase.clock == 0 else phase).chunks(self.longest):
+            arguments = (self.arms, self.model, self.measured, chunk.as_argument())
+            self.arms, totals = self.worker.call(advance, *arguments, code=self.code)
+            tally = measures.carried(tally + np.asarray(totals.features)[: self.count])
+            if self.earned is not None and phase.measuring:
+                self.earned += measures.limbs(np.asarray(totals.earned))
+            self.arms.fault.raise_if_any(type(self.setup.controller).__name__)
+            self.worker.report(chunk.steps)
+        return tally
+
+    def totals(self, tally: np.ndarray) -> np.ndarray:
+        return self.features.of_limbs(tally)
+
+    def reward_by_type(self) -> np.ndarray:
+        assert self.earned is not None and self.types is not None
+        units, kinds = self.features.unit[self.features.feature_of == 0], self.setup.problem.types
+        earned = (measures.from_limbs(self.earned[: self.count]) * units).sum(axis=-1)
+        return np.array([np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)])
+
+
+@same_from_any_start
+def _code(setup: Setup, width: int) -> TracedCode:
+    problem = setup.problem
+    return traced_code(setup.controller, problem, problem.types if problem.has_individuals else width, width)
+
+
+@same_from_any_start
+def _blank_step(setup: Setup, arms: int, width: int) -> Step:
+    return dynamics.blank_step(setup.problem, arms, width, bits=64)
+
+
+@same_from_any_start
+def _constants(setup: Setup) -> tuple[Controller, np.ndarray]:
+    return setup.controller, alias_table(setup.problem.P)
+
+
+@same_from_any_start
+def _costs(setup: Setup, width: int) -> np.ndarray:
+    return cost_table(setup.problem, width)
+
+
+@same_from_any_start
+def _measured(setup: Setup) -> Measured:
+    measured = setup.derived(features)
+    return Measured(measured, np.hstack(measured.tables)[:, measured.feature_of == 0])
+
+
+def _starts(setup: Setup, width: int) -> dynamics.Starts:
+    return dynamics.Starts.of(setup.start, width)

@@ -1,0 +1,73 @@
+"""Runs one replication arm by arm, with no padding, and records more of it than a simulation does."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.engines.jobs import Phase
+from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import dynamics, loop
+from rbjax.engines.per_arm.loop import Arms, Model, Move
+from rbjax.engines.per_arm.tracing import traced_code
+from rbjax.engines.setup import Setup
+from rbjax.engines.worker import Worker
+from rbjax.policies.single_arm import ideal_actions
+from rbjax.sampling.alias import alias_table
+
+_ARM_STEPS_PER_CALL = 2**24
+
+
+class Sights(NamedTuple):
+    """Totals over the arms: `counts` [2·S] by state and by whether they follow, those `following` in each band of IDs,
+    and the `payoffs` [1 + K], which are the reward and the costs. An arm follows if it takes its ideal action.
+    """
+
+    counts: Any
+    following: Any
+    payoffs: Any
+
+
+class _Lenses(NamedTuple):
+    """The alias table of the `ideal` actions, and the `payoffs` [M·S·A, 1 + K]."""
+
+    ideal: Any
+    payoffs: Any
+
+
+def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int) -> Iterator[Sights]:
+    """The mean sights in one stretch of steps after another, with no burn-in. It needs 64-bit types on."""
+    problem, worker = setup.problem, Worker.on_first_device()
+    code = traced_code(setup.controller, problem, arms, arms).program_key
+    blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
+    steps, starts = jax.tree.map(lambda array: np.asarray(array)[None], (blank, dynamics.Starts.of(setup.start, arms)))
+    model = worker.put(Model(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
+    payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
+    lenses = worker.put(_Lenses(alias_table(setup.single_arm_policy), payoffs))
+    state, clock = worker.call(loop.begin, model, starts, code=code), 1
+    for length in lengths:
+        parts = []
+        for chunk in Phase(clock, length, measuring=True).chunks(_ARM_STEPS_PER_CALL // arms):
+            state, sights = worker.call(_watch, state, model, lenses, chunk.as_argument(), bands=bands, code=code)
+            state.fault.raise_if_any(f"{setup.label}, with N = {arms:,},")
+            parts.append(sights)
+        clock += length
+        yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
+
+
+def _watch(arms: Arms, model: Model, lenses: _Lenses, phase: Phase, *, bands: int) -> tuple[Arms, Sights]:
+    def look(move: Move) -> Sights:
+        step = move.step
+        follows = (move.actions == ideal_actions(lenses.ideal, step.flat(move.states), step)).astype(jnp.int32)
+        band = model.controller.places(move.memory, step).astype(jnp.int64) * bands // step.width
+        counts = jnp.bincount(2 * move.states + follows, length=2 * step.states)
+        return Sights(counts, jnp.bincount(band, follows, length=bands), lenses.payoffs[move.rows].sum(axis=0))
+
+    def add(totals: Sights, sights: Sights) -> Sights:
+        return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, sights)
+
+    nothing = Sights(jnp.zeros(2 * model.steps.states), jnp.zeros(bands), jnp.zeros(lenses.payoffs.shape[1]))
+    return loop.run_steps(arms, model, phase, look, add, nothing, checked=True)

@@ -1,0 +1,96 @@
+"""A count rule: a policy that looks only at how many arms are in each situation, never at which arms they are.
+
+The counts are then a Markov chain, so the `counts` engine, exact values and the mean field all run the rule, and use
+nothing but what is declared here. One step of that chain is:
+
+1. An arm's *class* is its kind and state, and a *tag* that the rule keeps. `retag` may change the tags.
+2. Each arm draws a private *wish*, such as its ideal action, by `wishing`. Its class and wish make its *group*.
+3. `allocate` says how many of each group take each action. A group and an action make a *row*.
+4. Each arm goes from its row to its next class, by `moves`.
+
+Classes are numbered by (tag, kind, state), groups by (class, wish), and rows by (group, action). Counts have a last
+axis of *lanes*, one for each replication.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from rbjax.policies.allocation import Allocation
+from rbjax.policies.interface import Controller
+from rbjax.problems.model import Problem
+
+
+class Crowd(NamedTuple):
+    """What a count rule is told beside the counts: N as `arms` [lanes], and the `limits` [K, lanes] of `Step`."""
+
+    arms: Any
+    limits: Any
+
+
+class CountRule(Controller):
+    """A controller that can also run on counts."""
+
+    retags: ClassVar[bool] = False
+
+    @property
+    def tags(self) -> int:
+        """How many different tags there are."""
+        return 1
+
+    def first_tags(self) -> np.ndarray:
+        """The chance of each tag at the start."""
+        return np.eye(1, self.tags)[0]
+
+    def retag(self, classes: jax.Array, arms: Any) -> jax.Array:
+        """If the rule `retags`: one lane's counts by class, after it has changed tags and before it acts."""
+        return classes
+
+    @abstractmethod
+    def wishing(self, problem: Problem) -> sparse.csr_array:
+        """The stochastic matrix from classes to groups."""
+
+    def count_tables(self, problem: Problem) -> Any:
+        """Any pytree that `allocate` needs, and that single arms do not. It is made once, on the host."""
+        return ()
+
+    @abstractmethod
+    def allocate_groups(self, tables: Any, groups: Any, crowd: Crowd) -> Allocation:
+        """This step's decisions, given the counts by group [groups, lanes]."""
+
+    def moves(self, problem: Problem) -> list[sparse.csr_array]:
+        """Stochastic matrices whose product takes a row to the next class. By default an arm keeps its tag."""
+        classes, groups = self.wishing(problem).shape
+        own_class, _, action = np.indices((classes, groups // classes, problem.actions))
+        forget_wish = merging(problem.actions * own_class + action, problem.actions * classes)
+        move = block_diagonal(problem.P.reshape(problem.types, -1, problem.states))
+        return [forget_wish, for_each(self.tags, move)]
+
+    def draws(self, branches: int) -> int:
+        """About how many draws `moves` needs, if P needs `branches`."""
+        return self.tags * branches
+
+    def visits(self, rows: Any, kind_states: int) -> Any:
+        """[M·S·A, lanes]: `rows` [groups, A, lanes] added up over tags and wishes, for M·S `kind_states`."""
+        return rows.reshape(self.tags, kind_states, -1, *rows.shape[1:]).sum(axis=(0, 2)).reshape(-1, rows.shape[-1])
+
+
+def merging(targets: np.ndarray, size: int) -> sparse.csr_array:
+    """The matrix that sends each index to its target."""
+    return sparse.csr_array((np.ones(targets.size), targets.ravel(), np.arange(targets.size + 1)), (targets.size, size))
+
+
+def for_each(count: int, matrix: Any) -> sparse.csr_array:
+    """`matrix` applied within each of `count` blocks."""
+    return sparse.kron(sparse.eye_array(count), sparse.csr_array(matrix), format="csr")
+
+
+def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
+    """The matrix with `blocks` [count, height, width] along its diagonal."""
+    block, row, column = np.nonzero(blocks)
+    count, height, width = blocks.shape
+    places = (block * height + row, block * width + column)
+    return sparse.csr_array((blocks[block, row, column], places), shape=(count * height, count * width))

@@ -1,0 +1,131 @@
+"""Measures cells together, and makes a `Result` of each. `simulate` and `study` both come here."""
+
+import time
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbjax import storage
+from rbjax.engines.setup import Setup
+from rbjax.errors import Failure, InputError, ResultWarning
+from rbjax.objectives.choice import objective_of
+from rbjax.objectives.interface import Measurement
+from rbjax.objectives.settings import Settings
+from rbjax.policies import names
+from rbjax.policies.interface import built_in_key
+from rbjax.relaxation.solution import Relaxation
+from rbjax.runtime.runner import Runner, Task
+from rbjax.runtime.signature import identity
+from rbjax.studies.cells import Cell
+from rbjax.studies.result import Result, environment
+
+_LARGEST_KEPT = 10**7
+
+
+class Measured(NamedTuple):
+    """A `result`, with what a paired difference needs too: its `controls` [R, p], and its least standard error."""
+
+    result: Result
+    controls: np.ndarray
+    floor: float
+
+
+def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict[Cell, Measured | Failure]:
+    """For cells of one policy. A cell that fails leaves the others alone."""
+    setups, outcomes = _Setups(settings.start, keep_last=len(cells) == 1), dict[Cell, Measured | Failure]()
+    bounds, tasks = dict[Cell, Relaxation](), dict[Cell, Task[Measurement]]()
+    for cell in cells:
+        objective = objective_of(cell.problem)
+        try:
+            objective.relax(cell.problem.first(cell.arms))  # Solved before the clock starts.
+            began = time.perf_counter()
+            run = objective.first_run(setups.of(cell), cell.arms, settings)
+            seconds, bounds[cell] = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
+            tasks[cell] = Task(objective.measure(run, bounds[cell].upper_bound, settings), run_seconds=seconds)
+        except InputError as error:
+            outcomes[cell] = error
+    runner.drive(list(tasks.values()))
+    for cell, task in tasks.items():
+        assert task.outcome is not None
+        if isinstance(task.outcome, Failure):
+            outcomes[cell] = task.outcome
+        else:
+            samples = task.outcome.samples
+            outcomes[cell] = Measured(_result(cell, task.outcome, bounds[cell], task), samples.controls, samples.unseen)
+    return outcomes
+
+
+class _Setups:
+    """Cells that differ only in N share a setup, and so their tables and batches."""
+
+    def __init__(self, start: object, keep_last: bool) -> None:
+        self._start, self._keep_last, self._made = start, keep_last, dict[tuple[str, int], Setup]()
+
+    def of(self, cell: Cell) -> Setup:
+        """Made now, or for an earlier cell."""
+        key = (cell.problem_label, cell.problem.first(cell.arms).types)
+        if key not in self._made or self._made[key].start.states is not None:
+            self._made[key] = _or_last(cell.setup(self._start)) if self._keep_last else cell.setup(self._start)
+        return self._made[key]
+
+
+def _or_last(setup: Setup) -> Setup:
+    """The problem's last setup if it is the same, so that a loop over N or seeds builds its tables once.
+
+    A user's controller always gets a new one, since its code may have changed.
+    """
+    if not built_in_key(setup.controller) or setup.problem.P.size > _LARGEST_KEPT:
+        return setup
+    return setup.problem.last_setup.get(identity(setup), lambda: setup)
+
+
+def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Measurement]) -> Result:
+    samples = measured.samples
+    by_type, by_type_se = samples.reward_by_type() or (None, None)
+    return Result(
+        problem=cell.problem_label,
+        policy=cell.policy_label,
+        arms=cell.arms,
+        upper_bound=bound.upper_bound,
+        reward=samples.reward,
+        gap=measured.gap,
+        plain_reward=samples.plain_reward,
+        convergence=measured.verdict.convergence,
+        precision=measured.precision,
+        reward_range=measured.verdict.reward_range,
+        rewards_by_start=measured.verdict.rewards_by_start,
+        budgets=(cell.problem.budgets(cell.arms) / cell.arms).tolist(),
+        budget_use=samples.budget_use(),
+        prices=bound.prices.tolist(),
+        reward_by_type=by_type,
+        reward_by_type_se=by_type_se,
+        engine=samples.run.engine.name,
+        start=samples.run.setup.start.name,
+        burn_in=samples.run.burn_in,
+        steps=samples.run.steps,
+        seed=samples.run.seed,
+        compile_seconds=task.compile_seconds,
+        run_seconds=task.run_seconds,
+        warnings=[*filter(None, [cell.problem.note]), *measured.warnings],
+        rewards=samples.rewards.copy(),
+    )
+
+
+def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:
+    """All that it takes to get the same numbers again, as plain values."""
+    problems = {cell.problem_label: cell.problem for cell in cells}
+    policies = {cell.policy_label: cell.policy for cell in cells}
+    record = {
+        "problems": {label: problem.summary() for label, problem in problems.items()},
+        "policies": {label: {"policy": names.label_of(one)} | names.options_of(one) for label, one in policies.items()},
+        "settings": vars(settings),
+    }
+    return storage.plain(record) | environment()
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Issues each as a `ResultWarning`, at the line that called `simulate` or `study`."""
+    for note in notes:
+        warnings.warn(note, ResultWarning, stacklevel=4)

@@ -1,0 +1,82 @@
+"""`simulate`: one problem, one policy and one N."""
+
+from collections.abc import Mapping
+
+from rbjax.arguments import names_its_options
+from rbjax.errors import Failure
+from rbjax.objectives.settings import Settings
+from rbjax.policies.names import PolicyLike, one_policy
+from rbjax.problems.model import Problem, require_problem, with_budget
+from rbjax.problems.start import StartLike
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.progress import progress_bar
+from rbjax.runtime.runner import Runner
+from rbjax.studies import measuring
+from rbjax.studies.cells import Cell
+from rbjax.studies.result import Result
+
+
+@names_its_options
+def simulate(
+    problem: Problem,
+    policy: PolicyLike | Mapping[str, PolicyLike] = "id",
+    arms: float | None = None,
+    *,
+    budget_fraction: float | None = None,
+    constraint: str | None = None,
+    unvisited: str | None = None,
+    steps: int | None = None,
+    burn_in: int | None = None,
+    replications: int | None = None,
+    seed: int = 0,
+    start: StartLike | None = None,
+    engine: str = "auto",
+    rel_error: float | None = None,
+    max_work: float | None = None,
+    control_variates: bool = True,
+    schedule: str | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Estimates the reward and the optimality gap of one policy with N arms.
+
+    Args:
+        problem: The arms and their budgets.
+        policy: A policy, a built-in one's name, `module:name`, or the path of a policy file.
+        arms: N. By default it is 1,000, or all the individuals that the problem lists.
+        budget_fraction: α, in place of the problem's own.
+        constraint: `at_most` or `exactly`, in place of the problem's own.
+        unvisited: For a policy given by name: `return` or `uniform`, its rule in states that the LP never visits.
+        steps: The measured steps of each replication. By default there are at least 1,000.
+        burn_in: The steps before measuring. By default it is lengthened until the convergence checks pass.
+        replications: How many independent runs to make. By default it is 32 to 1,024, by their cost.
+        seed: Decides every random draw.
+        start: `stationary`, `uniform`, a state's index, a distribution, or each arm's state. Naming one turns off
+            the check from other starts.
+        engine: `auto`, `per_arm`, `counts` or `hybrid`. All are exact.
+        rel_error: Works on until the gap's 95% interval is within this share of the gap.
+        max_work: The cap on that work and on longer runs, in arm-steps. By default it is 3·10¹⁰.
+        control_variates: Whether to cut the variance with terms of known mean.
+        schedule: `cpu` or `gpu`: how batches are laid out. It changes no result.
+        progress: Whether to show progress. By default it is shown on a terminal.
+
+    Returns:
+        The reward and the gap with their error bars, and how they were measured.
+
+    Example:
+        >>> result = rbjax.simulate(rbjax.load("three-state"), "id", arms=100, replications=64)
+        >>> round(result.ratio, 2), result.convergence
+        (0.96, 'passed')
+    """
+    settings = Settings.checked(
+        steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
+        rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
+    )  # fmt: skip
+    problem = with_budget(require_problem(problem), budget_fraction, constraint)
+    cell = Cell(problem.name, problem, *one_policy(policy, unvisited), problem.arms_or_default(arms))
+    with progress_bar(progress) as bar:
+        outcome = measuring.measure_cells([cell], settings, Runner(Hardware.local(settings.schedule), bar))[cell]
+    if isinstance(outcome, Failure):
+        raise outcome
+    outcome.result.provenance.update(measuring.provenance([cell], settings))
+    measuring.warn(outcome.result.warnings)
+    return outcome.result
