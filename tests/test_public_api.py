@@ -4,6 +4,7 @@ import ast
 import doctest
 import inspect
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -47,9 +48,9 @@ def test_the_docstring_has_the_arguments_the_result_and_an_example_that_runs(nam
 
 
 def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path):
-    script = Path(__file__).with_name("users_script.txt")
+    script = shutil.copy(Path(__file__).with_name("users_script.txt"), tmp_path / "script.py")
     command = [sys.executable, "-m", "mypy", "--cache-dir", ROOT / ".mypy_cache", "--follow-imports=silent"]
-    printed = subprocess.run([*command, "-c", script.read_text()], capture_output=True, text=True, cwd=ROOT).stdout
+    printed = subprocess.run([*command, script], capture_output=True, text=True, cwd=ROOT).stdout
     mistakes = [number for number, line in enumerate(script.read_text().splitlines(), 1) if "# Mistake" in line]
     assert sorted(set(map(int, re.findall(r":(\d+): error", printed)))) == mistakes
 

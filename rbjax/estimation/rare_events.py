@@ -64,11 +64,12 @@ def _hazards(setup: Setup) -> _Hazards:
         forced = np.array([problem.budgets_per_arm[0] < 1, problem.budgets_per_arm[0] > 0])
     losses = np.abs(worth - under(policy, worth)[..., None]) * forced * (solution.stationary > 0)[..., None]
     spans = np.ptp(solution.values, axis=1).max(axis=0)
+    ordinary_spans = np.ptp(setup.derived(poisson_solution).values[..., : len(spans)], axis=1).max(axis=0)
     jumps, rates = _transition_groups(setup, frequencies) if spans[0] > limits[0] else np.zeros((2, 0))
     severe = np.where(losses > limits[0], losses, 0)
     shares = solution.stationary[..., None] * (losses > severe)
     usual = (shares * losses).sum() / (shares.sum() or 1)
-    return _Hazards(usual, severe, np.minimum(spans, limits), jumps, rates)
+    return _Hazards(usual, severe, np.minimum(ordinary_spans, limits), jumps, rates)
 
 
 def _usual_size(payoff: np.ndarray, frequencies: np.ndarray) -> float:
