@@ -13,12 +13,18 @@ from rbjax.objectives.lengths import default_burn_in, diagnostics, longest_usefu
 from rbjax.objectives.other_starts import Comparison
 from rbjax.policies.id import IdRule
 
-# The memory score, in standard errors, that counts as too high. A user's own burn-in gets the benefit of the doubt. A
-# default one gets less, as a false alarm only costs time. After one failure, the next run must show that it is long
-# enough, or a slow system would pass sooner or later by luck.
-OWN_BURN_IN, FIRST_TRY, AFTER_FAILING = 3.7, 2.5, 0.0
 
-_RELAXATIONS_IN_BURN_IN = 4
+class Strictness(NamedTuple):
+    """The burn-in must last this many `relaxations`, unless the memory score against that is below `score`."""
+
+    relaxations: int
+    score: float
+
+
+# A user's own burn-in gets the benefit of the doubt. A default one gets less, as a false alarm only costs time. After
+# one failure, the next run must show that it is long enough, or a slow system would pass sooner or later by luck.
+OWN_BURN_IN, FIRST_TRY, AFTER_FAILING = Strictness(4, 3.7), Strictness(4, 2.5), Strictness(8, 0.0)
+
 _RELAXATIONS_IN_RUN = 50  # A memory this much shorter than the run is harmless, even with no burn-in.
 _BOUND_LEVEL = 1e-6
 _LP_ACCURACY = 1e-6
@@ -33,15 +39,15 @@ class Symptoms(NamedTuple):
     remembers: bool
 
 
-def symptoms(samples: Samples, gap: Estimate, memory_limit: float) -> Symptoms:
-    """`memory_limit` is one of the three limits above."""
+def symptoms(samples: Samples, gap: Estimate, strictness: Strictness) -> Symptoms:
+    """Those that the run shows."""
     run = samples.run
     # No long-run reward can be above the bound, so such a run still profits from its start.
     beats_bound = gap.mean < -_LP_ACCURACY * run.setup.problem.reward_size and gap.differs_from_zero(_BOUND_LEVEL)
     harmless = max(
-        min(run.burn_in, longest_useful_burn_in(run)) / _RELAXATIONS_IN_BURN_IN, run.steps / _RELAXATIONS_IN_RUN
+        min(run.burn_in, longest_useful_burn_in(run)) / strictness.relaxations, run.steps / _RELAXATIONS_IN_RUN
     )
-    return Symptoms(samples.drifts, beats_bound, samples.memory_score(harmless) > memory_limit)
+    return Symptoms(samples.drifts, beats_bound, samples.memory_score(harmless) > strictness.score)
 
 
 def has_guarantee(run: Run) -> bool:

@@ -23,18 +23,18 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     """Lengthens the run until it has settled, adds replications until it is precise, and then tries other starts."""
     count = _replications(run, settings)
     allowance = max(settings.max_work, max(4 * count, _LENGTHENING_ALLOWED * min(count, _FEWEST)) * run.work)
-    memory_limit = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
+    strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
     while True:
         [records] = yield [Job(run, range(count))]
         samples = Samples(run, records, settings.control_variates)
         gap = replace(samples.reward, mean=bound - samples.reward.mean)
-        found = convergence.symptoms(samples, gap, memory_limit)
+        found = convergence.symptoms(samples, gap, strictness)
         if settings.burn_in is None and _longer_may_help(run, found, settings):
             longer = lengthened(run, settings.steps)
             planned = _replications(longer, settings)
             if longer != run and planned * longer.work <= allowance:
                 # A few replications are often enough to show that this is still too short.
-                run, count, memory_limit = longer, min(planned, _PILOT), convergence.AFTER_FAILING
+                run, count, strictness = longer, min(planned, _PILOT), convergence.AFTER_FAILING
                 continue
         precision, wanted = _precision(samples, gap, settings)
         if (wanted := max(wanted, _replications(run, settings))) <= count:
