@@ -1,11 +1,21 @@
 """A bounded store for what is costly to work out again."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+@dataclass
+class _Entry:
+    """`made` is empty until the value is there. Whoever is making it holds the `lock`."""
+
+    made: list[Any] = field(default_factory=list)
+    lock: Any = field(default_factory=threading.Lock)
 
 
 class Memo:
@@ -16,18 +26,26 @@ class Memo:
 
     def __init__(self, capacity: int | None = None) -> None:
         self.capacity = capacity
-        self._values: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = threading.RLock()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._lock = threading.Lock()
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        """The value for `key`, made if need be. Other threads wait meanwhile."""
+    def get(self, key: Hashable, make: Callable[[], T], stalled: Callable[[float], None] = lambda seconds: None) -> T:
+        """The value for `key`, made if need be. Meanwhile, only threads that want the same key wait.
+
+        If the value was not ready, `stalled` is told how many seconds it took to come.
+        """
         with self._lock:
-            if key not in self._values:
-                self._values[key] = make()
-            self._values.move_to_end(key)
-            if self.capacity is not None and len(self._values) > self.capacity:
-                self._values.popitem(last=False)
-            return self._values[key]
+            entry = self._entries.get(key) or self._entries.setdefault(key, _Entry())
+            self._entries.move_to_end(key)
+            if self.capacity is not None and len(self._entries) > self.capacity:
+                self._entries.popitem(last=False)
+        if not entry.made:
+            began = time.perf_counter()
+            with entry.lock:
+                if not entry.made:
+                    entry.made.append(make())
+            stalled(time.perf_counter() - began)
+        return entry.made[0]
 
     def __reduce__(self) -> tuple[type["Memo"], tuple[int | None]]:
         return Memo, (self.capacity,)

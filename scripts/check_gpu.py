@@ -1,14 +1,21 @@
-"""Checks this machine's GPU: first its results against the CPU's, then its speed beside plain JAX.
+"""Checks this machine's GPU: every engine's results against the CPU's, and then its speed. It prints docs/gpu.md's
+table.
 
 The status is 1 if any result differs. With no GPU, it checks the GPU's schedule on the CPU, at a small size.
 """
 
+import os
+import subprocess
 import sys
+import tempfile
 import warnings
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT))
+# The commands below run in processes of their own, which need the card's memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import numpy as np
@@ -16,51 +23,85 @@ import numpy as np
 import rbjax
 from benchmarks.baselines import plain_jax
 from benchmarks.kernel import yardstick
-from benchmarks.rows import race
+from benchmarks.rows import race, seconds_of
 from rbjax.engines.choice import pick
 from rbjax.engines.jobs import Job, Run
 from rbjax.objectives.choice import setup_for
-from rbjax.runtime.devices import Hardware
+from rbjax.reports.tables import as_markdown
+from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 
+ON_CPU = jax.default_backend() == "cpu"
+ARMS_AT_ONCE = 2**17 if ON_CPU else 2**25
+CARD, HOST = Hardware.local("gpu"), Hardware(Pool.staged(tuple(jax.local_devices(backend="cpu"))))
+# A problem, a policy, N, an engine, and the replications that fill a card.
 CASES = [
-    ("flappy-bird", "id", 1001, "per_arm"),
-    ("three-state", "id", 10**6, "hybrid"),
-    ("three-state", "lp_index", 10**8, "counts"),
-    ("three-state", "ftva", 777, "per_arm"),
-    ("three-state", "set_expansion", 777, "per_arm"),
-    ("typed", "id", 777, "per_arm"),
+    ("flappy-bird", "id", 1000, "per_arm", ARMS_AT_ONCE // 1024),
+    ("heterogeneous", "id", 1000, "per_arm", ARMS_AT_ONCE // 4096),
+    ("flappy-bird", "lp_index", 1000, "per_arm", ARMS_AT_ONCE // 4096),
+    ("three-state", "ftva", 1000, "per_arm", ARMS_AT_ONCE // 4096),
+    ("three-state", "set_expansion", 1000, "per_arm", ARMS_AT_ONCE // 4096),
+    ("three-state", "random_tiebreak", 10**8, "counts", ARMS_AT_ONCE // 2048),
+    ("three-state", "id", 10**6, "hybrid", ARMS_AT_ONCE // 8192),
 ]
+COMMANDS = ["study flappy-bird", "study three-state --arms 1e2,1e3,1e4,1e5,1e6,1e7,1e8 --rel-error 0.01"]
+STEPS = 64 if ON_CPU else 1000
 
 
-def same_results():
-    card = Hardware.local("gpu")
-    host, agreed = replace(Hardware.local("cpu"), devices=tuple(jax.devices("cpu"))), []
-    for name, policy, arms, engine in CASES:
-        setup = setup_for(rbjax.load(name), policy, arms)
-        run = Run(setup, arms, pick(engine, setup, arms), 0, 11, 100)
-        first, second = (Runner(each).fetch([Job(run, range(100))])[0].features for each in (card, host))
-        agreed.append(np.array_equal(first, second))
-        print(f"{policy} on {name}, N = {arms:,}, {engine}: {'identical' if agreed[-1] else 'DIFFERENT'}", flush=True)
-    return all(agreed)
+def totals(hardware, run, count):
+    return Runner(hardware).fetch([Job(run, range(count))])[0].features
 
 
-def speed(arms_at_once):
-    problem, steps, plain_steps = rbjax.load("flappy-bird"), 1000, 20
-    for arms in (10**2, 10**3, 10**5):
-        count = arms_at_once // arms
-        options = {"steps": steps, "replications": count, "burn_in": 0, "start": 0, "engine": "per_arm"}
-        ours, plain = race(
-            lambda arms=arms, options=options: rbjax.simulate(problem, "id", arms, schedule="gpu", **options),
-            yardstick(plain_jax, problem, arms, plain_steps, count),
-        )
-        rate, plain_rate = arms * count * steps / ours, arms * count * plain_steps / plain
-        print(f"N = {arms:,}, {count:,} runs: {rate:.3g} arm-steps/s, {rate / plain_rate:.1f}× plain JAX", flush=True)
+def engine_row(name, policy, arms, engine, count):
+    """The host runs only the first few replications, which is enough both to compare and to time."""
+    setup = setup_for(rbjax.load(name), policy, arms)
+    run, few = Run(setup, arms, pick(engine, setup, arms), 0, 0, STEPS), min(count, 512)
+    on_card, on_host = partial(totals, CARD, run, count), partial(totals, HOST, run, few)
+    same = np.array_equal(on_card()[:few], on_host())
+    card, host = np.divide(race(on_card, on_host, repeats=2), [count * STEPS, few * STEPS])
+    rate = f"{arms / card:.3g} arm-steps/s" if engine == "per_arm" else f"{1 / card:.3g} replication-steps/s"
+    return [
+        f"{policy} on {name}, N = {arms:,}, {engine}",
+        rate,
+        f"{host / card:.3g}× the host",
+        "yes" if same else "NO",
+    ]
 
 
-warnings.simplefilter("ignore", rbjax.ResultWarning)
-on_cpu = jax.default_backend() == "cpu"
-print("There is no GPU here, so these figures are the CPU's." if on_cpu else jax.devices()[0].device_kind)
-agree = same_results()
-speed(2**18 if on_cpu else 2**25)
-sys.exit(not agree)
+def plain_row():
+    problem, arms, count, short = rbjax.load("flappy-bird"), 1000, ARMS_AT_ONCE // 1024, 20
+    options = {"steps": STEPS, "replications": count, "burn_in": 0, "start": 0, "engine": "per_arm", "schedule": "gpu"}
+    ours, plain = race(
+        partial(rbjax.simulate, problem, "id", arms, **options), yardstick(plain_jax, problem, arms, short, count)
+    )
+    rate = f"{arms * count * STEPS / ours:.3g} arm-steps/s"
+    return ["the first row, through simulate", rate, f"{plain / short / (ours / STEPS):.3g}× plain JAX", ""]
+
+
+def command_row(line):
+    def seconds(**variables):
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"XDG_CACHE_HOME": cache} | variables
+            command = [sys.executable, "-m", "rbjax", *line.split()]
+            return seconds_of(
+                partial(subprocess.run, command, cwd=ROOT, env=environment, capture_output=True, check=True)
+            )
+
+    usual, on_host = seconds(), seconds(JAX_PLATFORMS="cpu")
+    return [f"rbjax {line}, cold", f"{usual:.1f} s", f"{on_host / usual:.3g}× the host", ""]
+
+
+def main():
+    warnings.simplefilter("ignore", rbjax.ResultWarning)
+    print("There is no GPU here, so these figures are the CPU's." if ON_CPU else jax.devices()[0].device_kind)
+    rows = (
+        [engine_row(*case) for case in CASES]
+        + [plain_row()]
+        + [command_row(line) for line in COMMANDS[: 0 if ON_CPU else None]]
+    )
+    print(as_markdown([["case", "speed", "against", "same as the CPU"], *rows]))
+    return any(row[-1] == "NO" for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,15 +1,14 @@
-"""Compiles each engine for an H100, without one, and counts kernels and bytes in a step.
+"""Compiles each engine for an H100, without one, and counts the kernels, bytes and waits for the host in a step.
 
-This shows neither speed nor correctness. docs/gpu.md has the set-up. The status is 1 if the ID step misses
-its limits of 8 bytes per arm-step and three kernels that touch every arm.
+This shows neither speed nor correctness. docs/gpu.md has the set-up. The status is 1 if a step misses its limits.
 """
 
 import importlib.util
 import math
 import os
-import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 if (nvidia := importlib.util.find_spec("nvidia")) is None:
@@ -25,19 +24,55 @@ import rbjax
 from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Phase, Run
-from rbjax.engines.measures import LONGEST_CHUNK
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import setup_for
 from rbjax.reports import tables
+from rbjax.sampling.bits import SPARE_FLIPS
+from scripts.hlo import Program
 
 ARMS_AT_ONCE = 2**24
-NOT_KERNELS = {"parameter", "constant", "get-tuple-element", "tuple", "bitcast", "while", "conditional"}
-INSTRUCTION = re.compile(r"\s*(?:ROOT )?(%\S+) = (.*?) ([\w-]+)\((.*?)\)(.*)")
+ARMS, RUNS = 1000, ARMS_AT_ONCE // 1024
+# The one loop of unknown length that a step may hold is the end of a lottery, which a lane needs this seldom.
+LOTTERY_TURNS = RUNS * 2.0**-SPARE_FLIPS
+
+
+class Case(NamedTuple):
+    """A program to compile, by its function's name, and the most bytes an arm-step and waits a step that it may have."""
+
+    label: str
+    problem: object
+    policy: str
+    engine: str
+    function: str
+    most_bytes: float = math.inf
+    most_waits: float = 2
+
+
+def cases():
+    birds = rbjax.load("flappy-bird")
+    yield Case("id", birds, "id", "per_arm", "advance_tiles", most_bytes=8, most_waits=0)
+    yield Case(
+        "id, distinct arms", rbjax.load("heterogeneous"), "id", "per_arm", "advance", most_bytes=40, most_waits=0
+    )
+    yield Case("lp_index", birds, "lp_index", "per_arm", "advance", most_bytes=16)
+    for policy in ("random_tiebreak", "ftva", "set_expansion"):
+        yield Case(policy, birds, policy, "per_arm", "advance")
+    for name, problem in (
+        ("three-state", rbjax.load("three-state")),
+        ("flappy-bird", birds),
+        ("S = 100", rbjax.load("dirichlet", states=100)),
+    ):
+        # With no waits at all, it does not matter how many turns a loop of unknown length would really take.
+        yield Case(f"lp_index, {name}", problem, "lp_index", "counts", "advance", most_waits=0)
+        yield Case(f"the bulk, {name}", problem, "id", "hybrid", "advance_bulk", most_waits=0)
+    yield Case(
+        "set_expansion, three-state", rbjax.load("three-state"), "set_expansion", "counts", "advance", most_waits=0
+    )
 
 
 class Captured(Exception):
-    pass
+    """Carries a function and its arguments out of a batch."""
 
 
 class Capturing(Worker):
@@ -51,84 +86,58 @@ class Capturing(Worker):
         return super().call(function, *arguments, **static)
 
 
-def compiled_text(function, arguments):
+def compiled(function, arguments):
     config = Path(__file__).with_name("h100.txtpb").read_text()
     device = topologies.get_topology_desc("h100", "cuda", target_config=config, topology="1x1x1").devices[0]
     place = SingleDeviceSharding(device)
     specs = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=place), arguments)
     with use_abstract_mesh(AbstractMesh((), (), abstract_device=AbstractDevice("NVIDIA H100", None, "cuda"))):
-        return jax.jit(function).trace(*specs).lower().compile().as_text()
+        return Program(jax.jit(function).trace(*specs).lower().compile().as_text())
 
 
-def sizes(shapes):
-    """The elements and bytes of each array."""
-    found = re.findall(r"\b(pred|[a-z]+(\d+))\[([\d,]*)\]", shapes)
-    counts = [math.prod(map(int, filter(None, extent.split(",")))) for *_, extent in found]
-    return [(count, count * int(bits or 8) // 8) for count, (_, bits, _) in zip(counts, found, strict=True)]
-
-
-def kernels_of_the_loop(text):
-    """The arrays that each kernel reads or writes. The body of an inner loop counts once."""
-    bodies = dict(re.findall(r"^(?:ENTRY )?(%\S+) [^\n]*\{\n(.*?)^\}", text, re.MULTILINE | re.DOTALL))
-
-    def kernels(name):
-        lines = [match.groups() for line in bodies[name].splitlines() if (match := INSTRUCTION.match(line))]
-        shapes = {result: shape for result, shape, *_ in lines}
-        for result, shape, operation, operands, rest in lines:
-            if "dynamic_update_slice" in result and sizes(shape) == [(LONGEST_CHUNK, 4 * LONGEST_CHUNK)]:
-                yield []  # It notes one number for the step, from the last entries of its operands.
-            elif operation not in NOT_KERNELS:
-                yield sizes(shape + "".join(shapes[operand] for operand in set(re.findall(r"%[\w.-]+", operands))))
-            elif operation in ("while", "conditional"):
-                for inner in re.findall(r"%[\w.-]+", rest.partition("metadata")[0]):
-                    yield from kernels(inner)
-
-    entry = re.search(r"^ENTRY (%\S+)", text, re.MULTILINE).group(1)
-    return max((list(kernels(body)) for body in re.findall(r"body=(%[\w.-]+)", bodies[entry])), key=len)
-
-
-def engine_program(name, policy, engine, arms, replications, wanted):
-    schedule, setup = Schedule(staged=False, arms_at_once=ARMS_AT_ONCE), setup_for(rbjax.load(name), policy, arms)
-    run = Run(setup, arms, choice.pick(engine, setup, arms), 0, 0, 10)
-    plan, worker = choice.plan([Job(run, range(replications))], schedule)[0], Capturing(jax.devices()[0], schedule)
-    worker.wanted = wanted
+def engine_program(case):
+    arms, runs = (ARMS, RUNS) if case.engine == "per_arm" else (10**6, 1024)
+    schedule, setup = Schedule(staged=False, arms_at_once=ARMS_AT_ONCE), setup_for(case.problem, case.policy, arms)
+    run = Run(setup, arms, choice.pick(case.engine, setup, arms), 0, 0, 1000)
+    plan, worker = choice.plan([Job(run, range(runs))], schedule)[0], Capturing(jax.devices()[0], schedule)
+    worker.wanted = case.function
     with jax.enable_x64(True):
         try:
             plan.make(plan.jobs, worker).advance(Phase(1, 1, True))
         except Captured as captured:
-            return compiled_text(*captured.args)
+            return compiled(*captured.args)
 
 
-def plain_program(arms, replications):
+def plain_program():
     problem = rbjax.load("flappy-bird")
     activate = rbjax.relax(problem).single_arm_policy[:, 1]
-    run = plain_jax(problem.transitions, problem.rewards, activate, arms, 160, 10, replications)
+    run = plain_jax(problem.transitions, problem.rewards, activate, ARMS, 160, 10, RUNS)
     inside = dict(zip(run.__code__.co_freevars, (cell.cell_contents for cell in run.__closure__), strict=True))
-    return compiled_text(inside["run"], (inside["keys"],))
+    return compiled(inside["run"], (inside["keys"],))
+
+
+def measured(case, program):
+    """The table's row, and whether the step keeps to its limits."""
+    # The ID kernel takes two steps a turn, and holds two arms in an entry.
+    kernels, steps = program.kernels(program.loop), 2 if case.function == "advance_tiles" else 1
+    waits = program.waits_in_a_turn(program.loop, LOTTERY_TURNS) / steps
+    row, sound = [case.engine, case.label, f"{len(kernels) / steps:g}", f"{waits:.1f}"], waits <= case.most_waits
+    if case.engine in ("counts", "hybrid"):
+        return [*row, ""], sound
+    moved = sum(array.bytes for kernel in kernels for array in kernel) / (RUNS * ARMS * steps)
+    has_float64 = any(array.is_float64 and array.elements >= RUNS * ARMS / 2 for kernel in kernels for array in kernel)
+    return [*row, f"{moved:.1f}"], sound and moved <= case.most_bytes and not has_float64
 
 
 def main():
-    runs, rows = ARMS_AT_ONCE // 1024, {}
-    programs = {"plain JAX, id": plain_program(1000, runs)}
-    programs["per_arm, id"] = engine_program("flappy-bird", "id", "per_arm", 1000, runs, "advance_tiles")
-    for policy in ("random_tiebreak", "lp_index", "ftva", "set_expansion"):
-        programs[f"per_arm, {policy}"] = engine_program("flappy-bird", policy, "per_arm", 1000, runs, "advance")
-    programs["per_arm, id, distinct arms"] = engine_program("heterogeneous", "id", "per_arm", 1000, runs, "advance")
-    for label, text in programs.items():
-        kernels, steps = kernels_of_the_loop(text), 2 if label == "per_arm, id" else 1
-        # The ID step's loop takes two steps a turn, and holds two arms in an entry.
-        wide = sum(any(count >= runs * 500 for count, _ in arrays) for arrays in kernels)
-        moved = sum(size for arrays in kernels for _, size in arrays) / (runs * 1000)
-        rows[label] = (len(kernels) / steps, wide / steps, round(moved / steps, 1))
-    for label, policy, engine, wanted in (
-        ("counts", "lp_index", "counts", "advance"),
-        ("hybrid's bulk", "id", "hybrid", "advance_bulk"),
-    ):
-        text = engine_program("flappy-bird", policy, engine, 10**6, 1024, wanted)
-        rows[f"{label}, {policy}"] = (len(kernels_of_the_loop(text)), "", "")
-    header = ["engine and policy", "kernels a step", "that touch every arm", "bytes per arm-step"]
-    print(tables.as_markdown([header, *([label, *map(str, row)] for label, row in rows.items())]))
-    return int(rows["per_arm, id"][1] > 3 or rows["per_arm, id"][2] > 8)
+    results = [measured(Case("id", None, "id", "plain JAX", "", most_waits=math.inf), plain_program())]
+    results += [measured(case, engine_program(case)) for case in cases()]
+    header = ["engine", "policy", "kernels a step", "waits a step", "bytes an arm-step"]
+    print(tables.as_markdown([header, *(row for row, _ in results)]))
+    for row, sound in results:
+        if not sound:
+            print(f"{row[0]}, {row[1]} misses its limits.")
+    return not all(sound for _, sound in results)
 
 
 if __name__ == "__main__":

@@ -65,9 +65,10 @@ def run_of(problem, policy, arms, engine, *, steps=20, burn_in=0, start=None, se
 
 def records(problem, policy, arms, engine, *, count=8, schedule=None, threads=None, **options):
     """Raw totals [R, windows, F]."""
-    hardware = Hardware.local(schedule)
-    if threads:
-        hardware = replace(hardware, threads=threads, schedule=replace(hardware.schedule, processors=threads))
+    pool = Hardware.local(schedule).main
+    hardware = Hardware(
+        replace(pool, threads=threads, schedule=replace(pool.schedule, processors=threads)) if threads else pool
+    )
     return Runner(hardware).fetch([Job(run_of(problem, policy, arms, engine, **options), range(count))])[0].features
 
 

@@ -7,7 +7,7 @@ from rbjax.engines.counts.engine import CountsEngine
 from rbjax.engines.hybrid import HybridEngine
 from rbjax.engines.id_kernel.engine import IdKernelEngine
 from rbjax.engines.interface import Engine, Plan
-from rbjax.engines.jobs import Job
+from rbjax.engines.jobs import Job, Run
 from rbjax.engines.per_arm.engine import PerArmEngine
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
@@ -27,10 +27,20 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
     raise InputError(f"The {most_general.name} engine {most_general.obstacle(setup, arms)}")
 
 
-def plan(jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
-    """Batches that cover the jobs."""
-    families: dict[Hashable, list[Job]] = defaultdict(list)
+def family_of(run: Run, schedule: Schedule) -> Hashable:
+    """Equal for runs that can share a batch."""
+    return run.engine, run.engine.kinship(run, schedule), run.burn_in, run.steps
+
+
+def families(jobs: Sequence[Job], schedule: Schedule) -> list[list[Job]]:
+    """The jobs, sorted into those that can share batches."""
+    found: dict[Hashable, list[Job]] = defaultdict(list)
     for job in jobs:
-        run = job.run
-        families[run.engine, run.engine.kinship(run, schedule), run.burn_in, run.steps].append(job)
-    return [batch for family in families.values() for batch in family[0].run.engine.plan(family, schedule)]
+        found[family_of(job.run, schedule)].append(job)
+    return list(found.values())
+
+
+def plan(jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+    """Batches that cover the jobs. Each family's first comes early, so that their programs compile side by side."""
+    by_family = [family[0].run.engine.plan(family, schedule) for family in families(jobs, schedule)]
+    return [plans[0] for plans in by_family] + [plan for plans in by_family for plan in plans[1:]]

@@ -18,14 +18,15 @@ from jax import lax
 
 from rbjax.engines import measures
 from rbjax.engines.counts import engine as counts
-from rbjax.engines.counts.chain import Chain, Lanes, evolve
+from rbjax.engines.counts.chain import Chain, Fixed, Lanes, evolve
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape, choose_shape
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import limits
-from rbjax.engines.schedule import Schedule
+from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CORE, Schedule
 from rbjax.engines.setup import Setup, features
+from rbjax.engines.stepping import keeping_unless
 from rbjax.engines.worker import Worker
 from rbjax.policies.allocation import two_actions
 from rbjax.policies.ranked import RankedRule
@@ -54,6 +55,9 @@ class HybridEngine(Engine):
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
         return tail_width(setup, arms) + WORK_OF_A_DRAW * setup.derived(_draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
+
+    def kernels_per_step(self, setup: Setup) -> int:
+        return IdKernelEngine().kernels_per_step(setup)
 
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         return run.setup, run.arms
@@ -120,19 +124,24 @@ def _longest_chunk(lanes: int) -> int:
     return max(1, min(measures.LONGEST_CHUNK, _REQUESTS_PER_CALL // lanes))
 
 
-def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase) -> Bulk:
+def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *, fixed: Fixed | None) -> Bulk:
     """Runs the steps of `phase`, or as many as there are before a bulk overflows."""
     asks = jnp.arange(len(groups))[:, None] % 2
 
     def step(bulk: Bulk) -> Bulk:
         active = bulk.groups * asks
-        following = evolve(two_actions(bulk.groups, active), chain, lanes, phase.clock + bulk.done)
+        following = evolve(two_actions(bulk.groups, active), chain, lanes, phase.clock + bulk.done, fixed)
         requests = bulk.requests.at[bulk.done].set(active.sum(axis=0).astype(jnp.int32))
         return Bulk(following, bulk.visits + bulk.groups, requests, bulk.done + 1)
 
-    no_requests = jnp.zeros((_longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
+    def goes_on(bulk: Bulk) -> jax.Array:
+        return (bulk.done < phase.steps) & ~_overflows(bulk.groups, lanes).any()
+
+    no_requests = jnp.zeros((fixed.length if fixed else _longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
     start = Bulk(groups, jnp.zeros_like(groups), no_requests, jnp.int32(0))
-    return lax.while_loop(lambda bulk: (bulk.done < phase.steps) & ~_overflows(bulk.groups, lanes).any(), step, start)
+    if not fixed:
+        return lax.while_loop(goes_on, step, start)
+    return lax.fori_loop(0, fixed.length, lambda _, bulk: keeping_unless(goes_on(bulk), step(bulk), bulk), start)
 
 
 class HybridTally(NamedTuple):
@@ -150,19 +159,26 @@ class Hybrid(Batch[HybridTally]):
         self.setup = jobs[0].run.setup
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
         self.tail = Tiles(jobs, worker, shape, first_arm=bulk)
-        self.chain = worker.shared(self.setup, _bulk_chain)
-        self.lanes = counts.lanes_of(self, lanes, bulk[None])
+        draws = self.setup.derived(_draws_per_step)
+        on_a_core = lanes * draws * WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
+        if worker.host_device is not None and on_a_core < counts.kernels_per_step(self.setup) * SECONDS_PER_KERNEL:
+            worker = worker.on_host()
+        self.chain, self.lanes = worker.shared(self.setup, _bulk_chain), counts.lanes_of(self, lanes, bulk[None])
+        self.driver = counts.Driver(worker, jobs[0].run, self.chain, self.lanes, draws)
         self.groups = np.zeros((self.chain.groups, lanes))
-        on_counts = counts.longest_chunk(self.setup.derived(_draws_per_step), lanes, worker.schedule)
-        self.longest = min(_longest_chunk(lanes), on_counts, self.tail.longest_feed())
+        self.longest = min(_longest_chunk(lanes), self.driver.longest, self.tail.longest_feed())
 
     def advance(self, phase: Phase) -> HybridTally:
         visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
+        self.groups, rest = self.driver.begin(self.groups, phase)
+        if rest != phase:
+            self.tail.run(phase._replace(steps=1))
+        phase = rest
         while phase.steps:
             if _overflows(self.groups, self.lanes).any():
                 self._widen(phase.clock)
             chunk = next(phase.chunks(self.longest))
-            output = self.worker.call(advance_bulk, self.groups, self.chain, self.lanes, chunk.as_argument())
+            output = self.driver.call(advance_bulk, self.groups, chunk)
             bulk, done = Bulk(*map(np.array, output)), int(output.done)
             leaving, self.groups = leaving + self.groups - bulk.groups, bulk.groups
             visits += bulk.visits.T[: self.count].astype(np.int64)

@@ -118,6 +118,10 @@ class Engine(ABC):
         """What one step of one replication costs. It must depend on no timing, since it decides what `auto` picks."""
 
     @abstractmethod
+    def kernels_per_step(self, setup: Setup) -> int:
+        """About how many kernels a GPU launches for a step. It decides only where the work is placed."""
+
+    @abstractmethod
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         """Equal for runs that can share a batch, if their lengths are equal too."""
 

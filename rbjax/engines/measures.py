@@ -128,7 +128,7 @@ def tally(totals: jax.Array, tables: Any, rows: Callable[[], jax.Array], measuri
 
     def added() -> jax.Array:
         index = stage(rows())
-        sums = [_block_sums(table, index) for table in tables]
+        sums = [_block_sums(table, index) for table in (tables if is_staging() else [jnp.hstack(tables)])]
         return totals + (jnp.hstack(stage(sums)) if len(sums) > 1 else sums[0])
 
     # A branch would stall a GPU.

@@ -5,6 +5,11 @@ from dataclasses import dataclass
 SCHEDULES = ("cpu", "gpu")
 ARMS_IN_CACHE = 2**14
 
+# Rough figures, which decide only where work is placed. Those for a card are guesses from its data sheet.
+SECONDS_PER_WORK_ON_A_CORE = 1.3e-9
+SECONDS_PER_WORK_ON_A_CARD = 2e-11
+SECONDS_PER_KERNEL = 5e-6
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -1,9 +1,8 @@
 """Compiles and runs the programs of one batch on one device."""
 
 import threading
-import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -26,19 +25,35 @@ class Stopped(Exception):
     """Raised inside a batch once the run has been called off."""
 
 
+class TooLarge(Exception):
+    """Raised inside a batch that must be made smaller by `factor` to fit in memory."""
+
+    def __init__(self, factor: int) -> None:
+        self.factor = factor
+
+
+@dataclass
+class Stopwatch:
+    """The `seconds` that a batch has spent compiling, or waiting for a program that another batch was compiling."""
+
+    seconds: float = 0.0
+
+
 @dataclass
 class Worker:
     """A device with its schedule, as one batch sees it. It must be used with 64-bit types on.
 
-    A batch calls `report` with the steps that it has just done. The two times are for the caller to read afterwards.
+    A batch calls `report` with the steps that it has just done. No program may need over `most_bytes`, if that is set.
+    Beside a card, `host_device` is the CPU.
     """
 
     device: Any
     schedule: Schedule
     stop: threading.Event = field(default_factory=threading.Event)
     report: Callable[[int], None] = lambda steps: None
-    compile_seconds: float = 0.0
-    waiting_seconds: float = 0.0
+    most_bytes: int | None = None
+    host_device: Any = None
+    compiling: Stopwatch = field(default_factory=Stopwatch)
 
     @classmethod
     def on_first_device(cls) -> "Worker":
@@ -46,24 +61,32 @@ class Worker:
         device = jax.local_devices()[0]
         return cls(device, Schedule(staged=device.platform == "cpu"))
 
+    def staged(self) -> "Worker":
+        """The same device with the CPU's schedule, whose loops run for as long as it takes."""
+        return replace(self, schedule=Schedule(staged=True))
+
+    def on_host(self) -> "Worker":
+        """The CPU beside this card, for a part of the batch's work."""
+        return replace(self.staged(), device=self.host_device, most_bytes=None)
+
     def call(self, function: Callable[..., Any], *arguments: Any, code: Hashable = None, **static: Hashable) -> Any:
         """Runs `function`, compiled. If it calls a user's controller, `code` is that one's `program_key`."""
         if self.stop.is_set():
             raise Stopped
         key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.schedule.staged)
-        arrived, compiled_before = time.perf_counter(), self.compile_seconds
-        # All work pauses during a compilation, so that the two times can be told apart.
-        program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static))
-        self.waiting_seconds += time.perf_counter() - arrived - (self.compile_seconds - compiled_before)
+        program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
+        if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
+            raise TooLarge(1 << (needed // self.most_bytes).bit_length())
         return program(*arguments)
 
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The program for arguments of these shapes."""
-        began, named = time.perf_counter(), update_wrapper(partial(function, **static), function, updated=())
+        named = update_wrapper(partial(function, **static), function, updated=())
         with staging(self.schedule.staged), jax.default_device(self.device):
-            program = jax.jit(named).lower(*arguments).compile(_CPU_OPTIONS if self.device.platform == "cpu" else None)
-        self.compile_seconds += time.perf_counter() - began
-        return program
+            return jax.jit(named).lower(*arguments).compile(_CPU_OPTIONS if self.device.platform == "cpu" else None)
+
+    def _stalled(self, seconds: float) -> None:
+        self.compiling.seconds += seconds
 
     def put(self, arrays: Any) -> Any:
         """A pytree of arrays, copied to this device."""
@@ -72,6 +95,12 @@ class Worker:
     def shared(self, setup: Setup, make: Callable[..., Any], *arguments: Hashable) -> Any:
         """`setup.derived(make, *arguments)`, copied to this device once."""
         return setup.owner(make).derived(_copied, make, arguments, self.device)
+
+
+def _bytes_needed(program: Any) -> int:
+    """What a call adds to its device. The batch's state is held twice over, as an argument and as a result."""
+    usage = program.memory_analysis()
+    return 0 if usage is None else usage.temp_size_in_bytes + 2 * usage.output_size_in_bytes
 
 
 def _copied(setup: Setup, make: Callable[..., Any], arguments: tuple[Hashable, ...], device: Any) -> Any:

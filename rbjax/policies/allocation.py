@@ -16,6 +16,7 @@ from jax import lax
 from scipy import special
 
 from rbjax.sampling import discrete, enumeration
+from rbjax.sampling.fusion import is_staging
 
 
 class Outcomes(NamedTuple):
@@ -84,11 +85,13 @@ class Tie(Allocation):
     def draw(self, source: discrete.Source) -> jax.Array:
         def deal(urn: _Urn, group: tuple[jax.Array, jax.Array]) -> tuple[_Urn, jax.Array]:
             number, here = group
-            drawn = lax.cond(
-                ((here > 0) & (here < urn.left)).any(),
-                lambda: discrete.hypergeometric(source._replace(first_row=number), here, urn.left - here, urn.wanted),
-                lambda: jnp.minimum(here, urn.wanted),
-            )
+
+            def draw() -> jax.Array:
+                return discrete.hypergeometric(source._replace(first_row=number), here, urn.left - here, urn.wanted)
+
+            # Most groups need no draw, but a branch would stall a GPU.
+            contested = ((here > 0) & (here < urn.left)).any()
+            drawn = lax.cond(contested, draw, lambda: jnp.minimum(here, urn.wanted)) if is_staging() else draw()
             return _Urn(urn.wanted - drawn, urn.left - here), drawn
 
         _, drawn = lax.scan(deal, _Urn(self.winners, self.tied.sum(axis=0)), (jnp.arange(len(self.tied)), self.tied))

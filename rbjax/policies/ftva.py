@@ -70,7 +70,7 @@ class TwinRule(RankedRule):
         return _Twins(jnp.full(step.width, 2 * step.states, jnp.int16), jnp.zeros(step.width, bool))
 
     def act(self, memory: _Twins, states: jax.Array, step: Step) -> tuple[jax.Array, _Twins]:
-        apart = alias.draw(self.twin_moves, memory.rows, step.words(1)).astype(jnp.int32)
+        apart = alias.draw_each(self.twin_moves, memory.rows, step.stream(1), step.clock).astype(jnp.int32)
         twins = stage(jnp.where(memory.together, states, apart))
         actions, ideal = self.decide(states, bits.marked(self.protected(states, twins)), step, twins)
         return actions, _Twins((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))

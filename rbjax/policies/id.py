@@ -98,13 +98,16 @@ class IdRule(_PrefixRule):
             return ()
         places = jnp.arange(step.width, dtype=jnp.int32)
         order = lax.sort((jnp.where(step.present, step.words(1), jnp.uint32(2**32 - 1)), places))[1]
-        return _Order(order, jnp.zeros_like(order).at[order].set(places))
+        narrow = np.min_scalar_type(step.width)
+        return _Order(order.astype(narrow), jnp.zeros_like(order).at[order].set(places).astype(narrow))
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
-        ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)
+        # Written out in one byte, since it is used twice and is costly to draw.
+        ideal = ideal_actions(self.table, step.flat(states), step).astype(np.min_scalar_type(step.actions))
+        ideal = lax.optimization_barrier(ideal).astype(jnp.int32)
         rows = stage(step.rows(states, ideal))
         if self.shuffle:
-            rows = stage(lookup(rows, memory.arms))
+            rows = stage(lookup(rows, memory.arms.astype(jnp.int32)))
         blocks = jnp.pad(rows, (0, -step.width % bits.MASK_SIZE)).reshape(-1, bits.MASK_SIZE)
         block, room, _ = _first_overflow(lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits)
         offset, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
@@ -113,7 +116,7 @@ class IdRule(_PrefixRule):
         return jnp.where(self.places(memory, step) < cut, ideal, refusal), memory
 
     def places(self, memory: Any, step: Step) -> jax.Array:
-        return memory.places if self.shuffle else super().places(memory, step)
+        return memory.places.astype(jnp.int32) if self.shuffle else super().places(memory, step)
 
 
 def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

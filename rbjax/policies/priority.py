@@ -6,6 +6,8 @@ Under `at_most`, a state whose score is below zero is never activated.
 from abc import abstractmethod
 from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,9 +15,12 @@ from rbjax import indices
 from rbjax.errors import InputError, real_number
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.ranked import RankedRule
+from rbjax.policies.step import Step
 from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_bandit
 from rbjax.relaxation.bellman import expected
+from rbjax.sampling import alias
+from rbjax.sampling.fusion import lookup
 
 _ROUNDING = 1e-11
 
@@ -27,6 +32,10 @@ class PriorityRule(RankedRule):
 
     def followed(self) -> None:
         return None
+
+    def asks(self, askers: jax.Array, step: Step) -> jax.Array:
+        # Each wish is certain, so any word draws it.
+        return lookup(alias.draw(self.table, jnp.arange(len(self.table)), jnp.uint32(0)) > 0, askers)
 
 
 class Scoring(Policy):

@@ -87,9 +87,13 @@ class RankedRule(CountRule):
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         return self.decide(step.flat(states), None, step).actions, memory
 
+    def asks(self, askers: jax.Array, step: Step) -> jax.Array:
+        """Whether each arm's ideal action is the active one."""
+        return ideal_actions(self.table, askers, step) > 0
+
     def decide(self, state: jax.Array, protected: jax.Array | None, step: Step, tag: Any = None) -> Decision:
         """One step, given the masks of the `protected` arms."""
-        asks = stage((ideal_actions(self.table, self.asker(state, tag), step) > 0) & step.present)
+        asks = stage(self.asks(self.asker(state, tag), step) & step.present)
         masks = self.preferences(bits.marked(asks), protected)
         if self.merit_bits:
             masks += list(bits.planes(lookup(self.merit, state), self.merit_bits))

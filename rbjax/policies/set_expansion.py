@@ -21,7 +21,7 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import anywhere, stage
+from rbjax.sampling.fusion import anywhere, is_staging, stage
 
 _TOLERANCE = 1e-6  # In arms: a slack of exactly zero must not depend on rounding.
 _PAIRWISE_STATES = 64
@@ -100,8 +100,8 @@ class FocusRule(RankedRule):
         focus = self.focus(inside, inside + outside, arms)
         return jnp.concatenate([inside + outside - focus, focus])
 
-    def focus(self, inside: jax.Array, everyone: jax.Array, arms: jax.Array) -> jax.Array:
-        """The new set's state counts, from the old set's and those of all arms."""
+    def focus(self, inside: jax.Array, everyone: jax.Array, arms: jax.Array, most_halvings: int = 41) -> jax.Array:
+        """The new set's state counts, from the old set's and those of all arms, which are under 2^`most_halvings`."""
 
         def fits(low: jax.Array, high: jax.Array, size: jax.Array) -> jax.Array:
             distance = jnp.maximum(
@@ -118,9 +118,11 @@ class FocusRule(RankedRule):
 
         grow = fits(inside, inside, inside.sum())
         low, high = stage((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
-        size = lax.while_loop(
-            lambda sizes: anywhere(sizes.fits < sizes.largest), bisect, _Sizes(low.sum(), high.sum())
-        ).fits
+        sizes = _Sizes(low.sum(), high.sum())
+        if is_staging():
+            size = lax.while_loop(lambda sizes: anywhere(sizes.fits < sizes.largest), bisect, sizes).fits
+        else:
+            size = lax.fori_loop(0, most_halvings, lambda _, sizes: bisect(sizes), sizes).fits
         nearest = jnp.clip(size * self.mu, low, high)
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)
@@ -134,7 +136,7 @@ class FocusRule(RankedRule):
     def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
         by_state = bits.classify(states, step.states, bits.marked(step.present))
         inside, everyone = (bits.size(masks).astype(float) for masks in (by_state & memory, by_state))
-        change = stage((self.focus(inside, everyone, step.arms) - inside).astype(jnp.int32))
+        change = stage((self.focus(inside, everyone, step.arms, step.width.bit_length()) - inside).astype(jnp.int32))
         # Arms in one state are alike, so it does not matter which of them join or leave.
         growing = stage(change.sum() > 0)
         memory = stage(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))

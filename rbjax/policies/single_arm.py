@@ -45,4 +45,4 @@ class Following(Policy):
 
 def ideal_actions(table: np.ndarray, flat_states: jax.Array, step: Step) -> jax.Array:
     """Draws from the alias table of a single-arm policy. Every policy uses the same words for this."""
-    return alias.draw(table, flat_states, step.words(0))
+    return alias.draw_each(table, flat_states, step.stream(0), step.clock)

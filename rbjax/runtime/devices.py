@@ -1,44 +1,99 @@
 """The devices of this machine, and how many batches they run at once."""
 
+import functools
+import math
 import os
+import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 
-from rbjax.engines.schedule import Schedule
+from rbjax.engines.schedule import ARMS_IN_CACHE, Schedule
+from rbjax.errors import ResultWarning
+from rbjax.runtime import cards
 
+CGROUP = Path("/sys/fs/cgroup")
 _MEMORY_WHERE_UNKNOWN = 2**30
-_BYTES_PER_ARM = 256  # Far above any engine's need, since users' policies add their own.
-_FEWEST_ARMS, _FULL_CARD = 2**14, 2**25
+_BYTES_PER_ARM = 128  # A first guess. A batch whose compiled program needs more than its share is cut down.
+_FULL_CARD = 2**25
+# One runs while the others prepare their batches on the host, or compile.
+_THREADS_PER_CARD = 3
 
 
 @dataclass(frozen=True)
-class Hardware:
-    """The local `devices` and their `schedule`. `threads` batches run at once."""
+class Pool:
+    """Like `devices` with one `schedule`.
+
+    `threads` batches run at once, each in at most `batch_bytes` if that is set.
+    """
 
     devices: tuple[Any, ...]
     schedule: Schedule
     threads: int
+    batch_bytes: int | None = None
+
+    @classmethod
+    def staged(cls, devices: tuple[Any, ...]) -> "Pool":
+        """With the schedule for a CPU: a thread for each core."""
+        threads = max(usable_cores() if devices[0].platform == "cpu" else 1, len(devices))
+        return cls(devices, Schedule(staged=True, processors=threads), threads)
+
+    @classmethod
+    def fused(cls, devices: tuple[Any, ...]) -> "Pool":
+        """With the schedule for a GPU: batches as large as memory allows."""
+        batch_bytes = min(map(_free_memory, devices)) // _THREADS_PER_CARD
+        arms = min(_FULL_CARD, 1 << max(batch_bytes // _BYTES_PER_ARM, ARMS_IN_CACHE).bit_length() - 1)
+        schedule = Schedule(staged=False, arms_at_once=arms, processors=len(devices))
+        is_card = devices[0].platform != "cpu"
+        return cls(devices, schedule, _THREADS_PER_CARD * len(devices), batch_bytes if is_card else None)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The `main` pool and, if that is of cards, the `host`, whose cores take what they can finish sooner."""
+
+    main: Pool
+    host: Pool | None = None
 
     @classmethod
     def local(cls, schedule: str | None = None) -> "Hardware":
-        """All local devices, with the schedule of that name or else the one that suits them."""
+        """This machine's. Naming a `schedule` puts all work on JAX's default devices, with that schedule."""
         devices = tuple(jax.local_devices())
         on_cpu = devices[0].platform == "cpu"
-        if on_cpu if schedule is None else schedule == "cpu":
-            threads = max(_cores() if on_cpu else 1, len(devices))
-            return cls(devices, Schedule(staged=True, processors=threads), threads)
-        # Two threads to a card: one prepares a batch on the host while the other's runs.
-        room = min(map(_free_memory, devices)) // (2 * _BYTES_PER_ARM)
-        arms = min(_FULL_CARD, 1 << max(room, _FEWEST_ARMS).bit_length() - 1)
-        return cls(devices, Schedule(staged=False, arms_at_once=arms, processors=len(devices)), 2 * len(devices))
+        if on_cpu and (warning := _unused_card_warning()):
+            warnings.warn(warning, ResultWarning, stacklevel=4)
+        if schedule is None and not on_cpu:
+            return cls(Pool.fused(devices), _host())
+        return cls(Pool.fused(devices) if schedule == "gpu" else Pool.staged(devices))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if its container has a smaller CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # The files of cgroup versions 2 and 1. With no quota, they hold "max" or −1.
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(word) for name in names for word in (CGROUP / name).read_text().split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return min(cores, math.ceil(quota / period))
+    return cores
+
+
+def _host() -> Pool | None:
+    try:
+        return Pool.staged(tuple(jax.local_devices(backend="cpu")))
+    except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
+        return None
 
 
 def _free_memory(device: Any) -> int:
     stats = device.memory_stats() or {}
     return stats.get("bytes_limit", _MEMORY_WHERE_UNKNOWN) - stats.get("bytes_in_use", 0)
+
+
+# Asking the driver can take a second.
+_unused_card_warning = functools.cache(cards.unused_card_warning)

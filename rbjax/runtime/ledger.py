@@ -8,14 +8,19 @@ import numpy as np
 
 from rbjax.engines.jobs import Records
 
+_UNKNOWN_DEVICE = "unknown"  # The first release saved none.
+
 
 class Piece(NamedTuple):
-    """The records of consecutive replications, from number `first` on, and the `seconds` that they took to run."""
+    """The records of consecutive replications, from number `first` on, with the `seconds` that they took and the
+    `device` that ran them.
+    """
 
     signature: str
     first: int
     records: Records
     seconds: float = 0.0
+    device: str = _UNKNOWN_DEVICE
 
     @property
     def stop(self) -> int:
@@ -26,7 +31,9 @@ class Piece(NamedTuple):
         """The part that lies between these replication numbers."""
         first, stop = max(first, self.first), min(stop, self.stop)
         records = self.records.between(first - self.first, stop - self.first)
-        return Piece(self.signature, first, records, self.seconds * (stop - first) / (self.stop - self.first))
+        return Piece(
+            self.signature, first, records, self.seconds * (stop - first) / (self.stop - self.first), self.device
+        )
 
 
 class Extent(NamedTuple):
@@ -66,6 +73,10 @@ class Ledger:
         """The time spent on those of these replications that are here."""
         return sum(piece.seconds for piece in self._cover(signature, extent))
 
+    def devices(self, signature: str, extent: Extent) -> set[str]:
+        """Those that ran these replications."""
+        return {piece.device for piece in self._cover(signature, extent)}
+
     def _cover(self, signature: str, extent: Extent) -> Iterator[Piece]:
         """Pieces in order, none of which overlap."""
         count, detailed = extent
@@ -85,7 +96,8 @@ def to_arrays(pieces: Iterable[Piece]) -> dict[str, np.ndarray]:
     """Named SIGNATURE.FIRST.FIELD, with neighbouring pieces joined."""
     stretches: list[list[Piece]] = []
     for piece in sorted(pieces, key=lambda piece: (piece.signature, piece.first)):
-        if stretches and (stretches[-1][-1].signature, stretches[-1][-1].stop) == (piece.signature, piece.first):
+        last = stretches[-1][-1] if stretches else None
+        if last and (last.signature, last.stop, last.device) == (piece.signature, piece.first, piece.device):
             stretches[-1].append(piece)
         else:
             stretches.append([piece])
@@ -93,6 +105,7 @@ def to_arrays(pieces: Iterable[Piece]) -> dict[str, np.ndarray]:
     for stretch in stretches:
         fields = Records.joined([piece.records for piece in stretch])._asdict()
         fields["seconds"] = np.float64(sum(piece.seconds for piece in stretch))
+        fields["device"] = np.str_(stretch[0].device)
         arrays |= {f"{stretch[0].signature}.{stretch[0].first}.{name}": array for name, array in fields.items()}
     return arrays
 
@@ -106,5 +119,6 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
         records = Records(arrays[f"{stem}.features"], arrays[f"{stem}.by_type"], short_windows)
         if [part.ndim for part in records] != [3, 2, 3] or any(part.dtype != float for part in records):
             raise ValueError(f"{stem} does not hold records")
-        pieces.append(Piece(signature, int(first), records, float(arrays.get(f"{stem}.seconds", 0.0))))
+        seconds, device = float(arrays.get(f"{stem}.seconds", 0.0)), str(arrays.get(f"{stem}.device", _UNKNOWN_DEVICE))
+        pieces.append(Piece(signature, int(first), records, seconds, device))
     return pieces

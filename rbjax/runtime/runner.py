@@ -17,6 +17,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.execution import executing
 from rbjax.runtime.ledger import Extent, Ledger, Piece
 from rbjax.runtime.parts import Parts
+from rbjax.runtime.placement import Placement
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.signature import is_opaque, signature, with_replay
 
@@ -41,6 +42,8 @@ class Task(Generic[T]):
     run_seconds: float = 0.0
     compile_seconds: float = 0.0
     outcome: T | Failure | None = None
+    # Those that ran any of its replications.
+    devices: set[str] = field(default_factory=set)
     # The time that saved replications once took, by signature.
     reused_seconds: dict[str, float] = field(default_factory=dict)
 
@@ -53,8 +56,7 @@ class Runner:
         saved = list(parts.pieces()) if parts else []
         self._ledger, self._saved = Ledger(saved), Ledger(saved)
         self._peers, self._names = cluster.current(), dict[Run, str]()
-        self._busy: dict[str, float] = defaultdict(float)
-        self._compiling: dict[str, float] = defaultdict(float)
+        self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
     def drive(self, tasks: Sequence[Task[T]]) -> None:
         """Runs all tasks to their ends in rounds, so that what they ask for in one round can share batches."""
@@ -64,6 +66,8 @@ class Runner:
             asked = {task: self._next_requests(task, answer) for task, answer in answers.items()}
             failures = self._fill(list(itertools.chain(*asked.values())))
             self._charge(time.perf_counter() - began, asked)
+            for task, requests in asked.items():
+                task.devices.update(*(self._ledger.devices(each.name, each.extent) for each in requests))
             answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}
         for task in tasks:
             task.run_seconds += sum(task.reused_seconds.values())
@@ -105,7 +109,7 @@ class Runner:
         return self._names[run]
 
     def _replay(self, run: Run) -> np.ndarray:
-        with executing([Job(run, range(_REPLAYED))], self.hardware, self.progress) as results:
+        with executing(self._placement.split([Job(run, range(_REPLAYED))]), self.progress) as results:
             pieces = sorted(itertools.chain(*results), key=lambda finished: finished.job.replications.start)
         totals = []
         for piece in pieces:
@@ -119,12 +123,15 @@ class Runner:
         return failure or [self._ledger.first(each.name, each.extent) for each in requests]
 
     def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
-        """Shares a round's wall time among the tasks by how busy each kept the devices."""
-        running = wall_seconds - sum(self._compiling.values())
-        busy = {task: sum(self._busy.pop(each.name, 0.0) for each in asked[task]) + 1e-9 for task in asked}
-        for task, requests in asked.items():
-            task.run_seconds += running * busy[task] / sum(busy.values())
-            task.compile_seconds += sum(self._compiling.pop(each.name, 0.0) for each in requests)
+        """Shares a round's wall time among the tasks, and between running and compiling, as the threads spent theirs."""
+        spent = {
+            task: sum((self._spent.pop(each.name, np.zeros(2)) for each in asked[task]), np.array([1e-9, 0]))
+            for task in asked
+        }
+        scale = wall_seconds / np.sum(list(spent.values()))
+        for task, (busy, compiling) in spent.items():
+            task.run_seconds += float(scale * busy)
+            task.compile_seconds += float(scale * compiling)
 
     def _fill(self, requests: Sequence[_Request]) -> dict[str, Failure]:
         """Puts all that is asked for in the ledger. Returns the failures by signature."""
@@ -133,17 +140,17 @@ class Runner:
         missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, extents[name])]
         exchange, failures = cluster.Exchange(self._peers, extents), dict[str, Failure]()
         jobs = [Job(runs[name], replications) for name, replications in exchange.share(missing)]
-        with executing(jobs, self.hardware, self.progress) as results:
+        with executing(self._placement.split(jobs), self.progress, self.hardware.host) as results:
             for finished in results:
                 pieces = []
-                for job, outcome, busy, compiling in finished:
-                    name = self._names[job.run]
-                    self._busy[name] += busy
-                    self._compiling[name] += compiling
-                    if isinstance(outcome, Failure):
-                        failures[name] = outcome
+                for each in finished:
+                    name, seconds = self._names[each.job.run], each.seconds
+                    self._spent[name] += seconds
+                    if isinstance(each.outcome, Failure):
+                        failures[name] = each.outcome
                     else:
-                        pieces.append(Piece(name, job.replications.start, outcome, busy / self.hardware.threads))
+                        first, wall_seconds = each.job.replications.start, seconds.busy / each.threads
+                        pieces.append(Piece(name, first, each.outcome, wall_seconds, each.device))
                 self._keep(exchange.pass_on(pieces))
         for pieces in exchange.finish(failures, self._ledger):
             self._keep(pieces)

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbjax.sampling.fusion import Table, lookup, stage
+from rbjax.sampling import streams
+from rbjax.sampling.fusion import Table, is_staging, lookup, stage
 
 _ENTRIES_AT_ONCE = 2**17
 
@@ -36,6 +37,12 @@ def draw(table: Table, rows: jax.Array, words: jax.Array, same_words: jax.Array 
     entry = stage(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
     # The column if the word is below the threshold, and otherwise the alias, with one use of the entry.
     return (jnp.minimum(words | (columns - 1), entry) ^ ~words) & (columns - 1)
+
+
+def draw_each(table: Table, rows: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
+    """An outcome (uint32) from each of `rows` [count], with the words of the stream `key` at a step."""
+    words = streams.words(key, len(rows), step)
+    return draw(table, rows, words, words if is_staging() else streams.words(key, len(rows), step, copy=1))
 
 
 def _entries(rows: np.ndarray, columns: int) -> np.ndarray:

@@ -3,23 +3,30 @@
 Both laws are odds^k / Π (offset ± k)!, so one sampler serves them: inversion where the mean is small,
 and elsewhere the ratio of uniforms with Stadlober's table-mountain hat (J. Comput. Appl. Math. 31, 1990).
 Factorials enter only as ratios, in a form that does not cancel.
+
+Under a staged schedule, each method goes on for as long as it takes. Otherwise the code is straight-line, so that a GPU
+never waits for the host: it makes a fixed number of attempts side by side, and gives the very same draws. If all of a
+draw's attempts fail, which happens less than once in 10⁸, the draw is NaN, and the caller must redo its work staged.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import stage
+from rbjax.sampling.fusion import is_staging, stage
 from rbjax.sampling.streams import word_pairs
 
 _SMALL_MEAN = 12
 _LONGEST_INVERSION = 80  # Past this, less than 1e-35 of the mass is left.
 _ATTEMPTS = 256
+STRAIGHT_ATTEMPTS = 24
+_UNROLLED = 20
+_ABOVE_ANY_COUNT = 2.0**40
 MAX_ROWS = 2**32 // _ATTEMPTS
 _TABULATED = 8
 _SIGNS = (1, -1, -1, 1)
@@ -98,6 +105,8 @@ def _sample(source: Source, law: _Law) -> jax.Array:
         return [(word.astype(jnp.float64) + 0.5) * 2.0**-32 for word in pair]
 
     small, large = (law.mean > 0) & (law.mean < _SMALL_MEAN), law.mean >= _SMALL_MEAN
+    if not is_staging():
+        return jnp.where(large, _first_accepted(law, uniforms), _invert(law, small, *uniforms(0)))
     drawn = lax.cond(small.any(), lambda: _invert(law, small, *uniforms(0)), lambda: jnp.zeros_like(law.top))
     return lax.cond(large.any(), lambda: _reject(law, jnp.where(large, -1, drawn), uniforms), lambda: drawn)
 
@@ -122,11 +131,18 @@ def _invert(law: _Law, wanted: jax.Array, coarse: jax.Array, fine: jax.Array) ->
         for sign, offset in zip(_SIGNS, law.offsets, strict=False):
             above, below = (above, below * (offset + walk.k + 1)) if sign > 0 else (above * (offset - walk.k), below)
         mass = walk.mass * above / below
-        return _Inversion(walk.k + 1, walk.drawn + (walk.left > 0), mass, walk.left - mass)
+        # Past the top of the law the mass means nothing, so a walk that has ended is left as it is.
+        return _Inversion(
+            walk.k + 1, walk.drawn + (walk.left > 0), mass, jnp.where(walk.left > 0, walk.left - mass, -1)
+        )
 
     mass = jnp.exp(law.log_zero())
     left = jnp.where(wanted, coarse + (fine - 0.5) * 2.0**-32 - mass, -1)
-    walk = lax.while_loop(is_open, advance, _Inversion(jnp.float64(0), jnp.zeros_like(mass), mass, left))
+    walk = _Inversion(jnp.float64(0), jnp.zeros_like(mass), mass, left)
+    if is_staging():
+        walk = lax.while_loop(is_open, advance, walk)
+    else:
+        walk = lax.fori_loop(0, _LONGEST_INVERSION, lambda _, walk: advance(walk), walk, unroll=_UNROLLED)
     return jnp.minimum(walk.drawn, law.top)
 
 
@@ -137,23 +153,44 @@ class _Rejection(NamedTuple):
     drawn: jax.Array
 
 
-def _reject(law: _Law, drawn: jax.Array, uniforms: Callable[[jax.Array], list[jax.Array]]) -> jax.Array:
+def _reject(law: _Law, drawn: jax.Array, uniforms: Callable[[Any], list[jax.Array]]) -> jax.Array:
     """Fills in the entries of `drawn` that are negative."""
-    signs = np.reshape(_SIGNS[: len(law.offsets)], (-1, *[1] * drawn.ndim)).astype(float)
-    ratios = _log_factorial_ratio(stage(jnp.stack(law.offsets) + signs * law.mode))
-    log_odds, width = _log(jnp.asarray(law.good / law.bad)), hat_width(law.variance)
+    propose = _proposer(law)
 
     def is_open(so_far: _Rejection) -> jax.Array:
         return (so_far.drawn < 0).any() & (so_far.attempt < _ATTEMPTS)
 
     def attempt(so_far: _Rejection) -> _Rejection:
-        height, across = uniforms(so_far.attempt)
-        k = stage(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
-        log_mass = (k - law.mode) * log_odds + sum(stage(ratios(signs * (k - law.mode))))
-        accepted = (k >= 0) & (k <= law.top) & (2 * _log(height) <= log_mass)
+        k, accepted = propose(*uniforms(so_far.attempt))
         return _Rejection(so_far.attempt + 1, jnp.where((so_far.drawn < 0) & accepted, k, so_far.drawn))
 
     return lax.while_loop(is_open, attempt, _Rejection(jnp.uint32(0), drawn)).drawn
+
+
+def _first_accepted(law: _Law, uniforms: Callable[[Any], list[jax.Array]]) -> jax.Array:
+    """What `_reject` would give, or NaN if that takes more attempts."""
+    propose, numbers = _proposer(law), jnp.arange(STRAIGHT_ATTEMPTS, dtype=jnp.uint32)
+
+    def ranked(number: jax.Array) -> jax.Array:
+        k, accepted = propose(*uniforms(number))
+        return jnp.where(accepted, number * _ABOVE_ANY_COUNT + k, jnp.inf)
+
+    first = jax.vmap(ranked)(numbers).min(axis=0)
+    return first - jnp.floor(first / _ABOVE_ANY_COUNT) * _ABOVE_ANY_COUNT
+
+
+def _proposer(law: _Law) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
+    """The function from two uniforms to a value, and whether it is accepted."""
+    signs = np.reshape(_SIGNS[: len(law.offsets)], (-1, *[1] * law.top.ndim)).astype(float)
+    ratios = _log_factorial_ratio(stage(jnp.stack(law.offsets) + signs * law.mode))
+    log_odds, width = _log(jnp.asarray(law.good / law.bad)), hat_width(law.variance)
+
+    def propose(height: jax.Array, across: jax.Array) -> tuple[jax.Array, jax.Array]:
+        k = stage(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
+        log_mass = (k - law.mode) * log_odds + sum(stage(ratios(signs * (k - law.mode))))
+        return k, (k >= 0) & (k <= law.top) & (2 * _log(height) <= log_mass)
+
+    return propose
 
 
 def _log_factorial_ratio(base: jax.Array) -> Callable[[jax.Array], jax.Array]:

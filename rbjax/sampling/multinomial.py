@@ -6,7 +6,7 @@ zeros cost nothing and one compiled sampler serves every matrix.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class Splits(NamedTuple):
     `last` [matrices, size] is each row's last outcome. All matrices are padded to `size` rows and columns.
     """
 
-    bounds: np.ndarray
+    bounds: Any
     rounds: _Rounds
     last: np.ndarray
 
@@ -61,8 +61,8 @@ class Splits(NamedTuple):
         """The rows and columns to which every matrix is padded."""
         return self.last.shape[1]
 
-    def apply(self, index: jax.Array, counts: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
-        """Sends `counts` [size, lanes] through one matrix."""
+    def apply(self, index: jax.Array | int, counts: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
+        """Sends `counts` [size, lanes] through one matrix. If its bounds are Python's, the loop has a known length."""
 
         def one_round(turn: jax.Array, sending: _Sending) -> _Sending:
             rows, chances, outcomes = (table[turn] for table in self.rounds)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import is_staging, stage
+from rbjax.sampling.fusion import disguised, is_staging, stage
 
 GENERATOR = "threefry2x32-13"
 POLICY_STREAMS = 8
@@ -68,7 +68,16 @@ def word_pairs(key: jax.Array, counters: jax.Array, step: jax.Array) -> tuple[ja
     return lax.bitcast_convert_type(packed.real, jnp.uint32), lax.bitcast_convert_type(packed.imag, jnp.uint32)
 
 
-def words(key: jax.Array, count: int, step: jax.Array) -> jax.Array:
-    """[count] words at a step."""
-    first, second = word_pairs(key, jnp.arange((count + 1) // 2, dtype=jnp.uint32), step)
-    return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
+def words(key: jax.Array, count: int, step: jax.Array, copy: int = 0) -> jax.Array:
+    """[count] words at a step: the first words of half as many counters, and then their second ones.
+
+    Where the code is fused, each `copy` is the same words from a generator of its own: see `fusion.disguised`.
+    """
+    half = (count + 1) // 2
+    if is_staging():
+        first, second = word_pairs(key, jnp.arange(half, dtype=jnp.uint32), step)
+        return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
+    # Each word runs the generator for itself, so that none needs to reach memory.
+    place = jnp.arange(count, dtype=jnp.uint32)
+    pair = word_pairs(disguised(key[:, None], place + copy), jnp.where(place < half, place, place - half), step)
+    return jnp.where(place < half, *pair)

@@ -102,6 +102,7 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         reward_by_type=by_type,
         reward_by_type_se=by_type_se,
         engine=samples.run.engine.name,
+        device=" and ".join(sorted(task.devices)),
         start=samples.run.setup.start.name,
         burn_in=samples.run.burn_in,
         steps=samples.run.steps,

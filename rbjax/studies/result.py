@@ -37,6 +37,7 @@ class Result:
         reward_by_type: With a population: the reward per arm of each kind.
         reward_by_type_se: Its standard error.
         engine: The engine that ran it.
+        device: What it ran on, such as `cpu` or a card's name.
         start: Where the arms started.
         burn_in: The steps before measuring.
         steps: The measured steps.
@@ -71,6 +72,7 @@ class Result:
     reward_by_type: np.ndarray | None
     reward_by_type_se: np.ndarray | None
     engine: str
+    device: str
     start: str
     burn_in: int
     steps: int
@@ -130,7 +132,9 @@ class Result:
         lines["run"] = (
             f"{self.replications:,} × ({self.burn_in:,} + {self.steps:,} steps) from {self.start}, seed {self.seed}"
         )
-        lines["engine"] = f"{self.engine}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
+        lines["engine"] = (
+            f"{self.engine} on {self.device}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
+        )
         title = f"{self.policy} on {self.problem}, N = {self.arms:,} (± is a 95% interval)"
         return "\n".join([title, *(f"  {name:<13} {text}" for name, text in lines.items())])
 

@@ -1,5 +1,6 @@
 """The result of a study: rows over problems, policies and N."""
 
+import html
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,10 +132,11 @@ class Study:
 
     def _repr_html_(self) -> str:
         sections = self._sections(1) | ({"": [["Notes"], *([note] for note in self.notes())]} if self.notes() else {})
-        return "".join(f"<p>{title}</p>{tables.as_html(grid)}" for title, grid in sections.items())
+        return "".join(f"<p>{html.escape(title)}</p>{tables.as_html(grid)}" for title, grid in sections.items())
 
     def _sections(self, min_arms: int) -> dict[str, tables.Grid]:
-        sections = {"Results (± is a 95% interval)": tables.results(self.rows)}
+        devices = ", ".join(dict.fromkeys(str(row["device"]) for row in self.rows if row.get("device")))
+        sections = {f"Results{devices and f' on {devices}'} (± is a 95% interval)": tables.results(self.rows)}
         if len({row["arms"] for row in self.rows}) > 1:
             sections["Fits of gap ≈ constant·N^exponent"] = tables.fits(fits.fit(self.rows, min_arms))
         return sections | ({"Paired differences": tables.differences(self.pairs)} if self.pairs else {})

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from rbjax import storage
 from rbjax.errors import ResultWarning
 from rbjax.problems.model import Problem
 from rbjax.reports import tables
-from rbjax.studies.result import environment
 from rbjax.studies.simulation import simulate
 
 _SECONDS = 0.5
@@ -51,10 +52,12 @@ def measure(
     **options: Any,
 ) -> Throughput:
     """Times every N with every number of replications. `options` go to `simulate`."""
+    # The point is to time the card, so nothing is left to the host.
+    options.setdefault("schedule", "cpu" if jax.default_backend() == "cpu" else "gpu")
     rows = [
         timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
     ]
-    return Throughput(problem.name, environment()["device"], rows)
+    return Throughput(problem.name, " and ".join(dict.fromkeys(row["device"] for row in rows)), rows)
 
 
 def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_STEPS, **options: Any) -> dict[str, Any]:
@@ -78,6 +81,12 @@ def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_S
             break
         steps = min(int(steps * _SECONDS / result.run_seconds), _MOST_STEPS)
     each = result.run_seconds / (result.replications * steps)
-    row = {"arms": result.arms, "replications": result.replications, "engine": result.engine, "steps": steps}
+    row = {
+        "arms": result.arms,
+        "replications": result.replications,
+        "engine": result.engine,
+        "device": result.device,
+        "steps": steps,
+    }
     rate = result.arms / each if result.engine == "per_arm" else None
     return row | {"seconds_per_step": each, "arm_steps_per_second": rate, "compile_seconds": compiling}

@@ -55,7 +55,7 @@ def by_hand(setup, arms, replication, steps):
 def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, block_size, states):
     setup = setup_for(bandit(1, states, constraint=constraint), "id", 1, "uniform")
     jobs = [Job(Run(setup, arms, IdKernelEngine(), 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
-    hardware = Hardware.local(schedule)
+    hardware = Hardware.local(schedule).main
     with jax.enable_x64(True):
         # Tiles of four blocks, so that replications both share tiles and span them.
         tiles = Tiles(jobs, Worker(hardware.devices[0], hardware.schedule), TileShape(block_size, 4))

@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse, stats
 
 from rbjax.sampling import discrete
+from rbjax.sampling.fusion import staging
 from rbjax.sampling.multinomial import Splits
 from rbjax.sampling.streams import replication_keys
 from tests.support import SIGMAS, assert_follows
@@ -75,3 +76,19 @@ def test_multinomial_has_the_right_covariance_and_skips_zeros():
     covariance = sum(n * (np.diag(row) - np.outer(row, row)) for n, row in zip(counts, matrix, strict=True))
     for weights in [*np.eye(4), np.array([1.0, 0, -1, 2])]:
         assert_moments(weights @ drawn, weights @ (counts @ matrix), weights @ covariance @ weights)
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"), [(discrete.binomial, (1e6, 1)), (discrete.hypergeometric, (300, 300, 300))]
+)
+def test_straight_line_draws_are_those_of_the_loops(function, sizes):
+    rng = np.random.default_rng(0)
+    parameters = [rng.random((1, DRAWS)) ** 4 * size for size in sizes]
+    parameters = [each if size == 1 else each.round() for each, size in zip(parameters, sizes, strict=True)]
+    if len(sizes) == 3:
+        parameters[2] = np.minimum(parameters[2], parameters[0] + parameters[1])
+    draws = []
+    for staged in (False, True):
+        with jax.enable_x64(True), staging(staged):
+            draws.append(jax.jit(lambda *given: function(*given))(discrete.Source(KEYS, np.int32(1)), *parameters))
+    assert np.array_equal(*draws)

@@ -31,9 +31,9 @@ def simulated(monkeypatch):
     """The (N, replications) of each job that is really run."""
     seen, executing = [], runner.executing
 
-    def watching(jobs, *rest):
-        seen.extend((job.run.arms, job.replications) for job in jobs)
-        return executing(jobs, *rest)
+    def watching(placed, *rest):
+        seen.extend((job.run.arms, job.replications) for jobs in placed.values() for job in jobs)
+        return executing(placed, *rest)
 
     monkeypatch.setattr(runner, "executing", watching)
     return seen

@@ -3,6 +3,7 @@
 Counts are float64, which is exact.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jax import lax
 from rbjax.engines.counts import model
 from rbjax.engines.jobs import Phase
 from rbjax.engines.setup import Setup
+from rbjax.engines.stepping import for_steps
 from rbjax.policies.count_rule import CountRule, Crowd
 from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits
@@ -55,6 +57,15 @@ class Advanced(NamedTuple):
     visits: jax.Array
 
 
+class Fixed(NamedTuple):
+    """What a program for a GPU must know, so that all its loops have known lengths: its `length`, and the splits'
+    `bounds`.
+    """
+
+    length: int
+    bounds: tuple[int, ...]
+
+
 class _Passage(NamedTuple):
     """Counts on their way through a step, and the number of the next matrix that they meet."""
 
@@ -62,28 +73,34 @@ class _Passage(NamedTuple):
     counts: jax.Array
 
 
-def advance(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase) -> Advanced:
+def begin(chain: Chain, lanes: Lanes, *, bounds: tuple[int, ...]) -> jax.Array:
+    """The counts by group after the step at clock 0, in straight-line code. `bounds` are those of the splits."""
+    return _straight_through([len(bounds) - 3], lanes.first, chain, lanes, jnp.int32(0), bounds)
+
+
+def advance(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *, fixed: Fixed | None) -> Advanced:
     """Runs the steps of `phase`. The visits are to each kind, state and action."""
 
     def step(index: jax.Array, done: Advanced) -> Advanced:
         clock = phase.clock + index
         allocation = chain.rule.allocate_groups(chain.tables, done.groups, lanes.crowd)
         rows = allocation.draw(discrete.Source(lanes.tie_keys, clock))
-        return Advanced(evolve(rows, chain, lanes, clock), done.visits + rows)
+        return Advanced(evolve(rows, chain, lanes, clock, fixed), done.visits + rows)
 
     no_visits = jnp.zeros((chain.groups, chain.actions, groups.shape[1]))
-    done = lax.fori_loop(jnp.int32(0), phase.steps, step, Advanced(groups, no_visits))
+    done = for_steps(phase.steps, fixed and fixed.length, step, Advanced(groups, no_visits))
     return Advanced(done.groups, chain.rule.visits(done.visits, chain.kind_states))
 
 
-def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax.Array:
-    """The next counts by group, from the counts by row; at clock 0, from the start.
-
-    One loop serves all the matrices, so that the sampler is compiled once.
-    """
+def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, fixed: Fixed | None) -> jax.Array:
+    """The next counts by group, from the counts by row. Unless the program is `fixed`, clock 0 draws from the start."""
+    rows = rows.reshape(-1, rows.shape[-1])
+    if fixed:
+        return _straight_through(range(len(fixed.bounds) - 3), rows, chain, lanes, clock, fixed.bounds)
     wishing = len(chain.splits.last) - 1
     start = wishing - 1
 
+    # One loop serves all the matrices, so that the sampler is compiled once.
     def through_matrix(passage: _Passage) -> _Passage:
         counts = passage.counts
         if chain.rule.retags:
@@ -93,9 +110,22 @@ def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax
         following = jnp.where(passage.matrix == start - 1, wishing, passage.matrix + 1)
         return _Passage(following, chain.splits.apply(passage.matrix, counts, lanes.split_keys, clock))
 
-    counts = jnp.where(clock == 0, _padded(lanes.first, chain), _padded(rows.reshape(-1, rows.shape[-1]), chain))
+    counts = jnp.where(clock == 0, _padded(lanes.first, chain), _padded(rows, chain))
     passage = _Passage(jnp.where(clock == 0, start, 0), counts)
     return lax.while_loop(lambda passage: passage.matrix <= wishing, through_matrix, passage).counts[: chain.groups]
+
+
+def _straight_through(
+    matrices: Iterable[int], counts: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, bounds: tuple[int, ...]
+) -> jax.Array:
+    """Sends the counts through these matrices and then the wishing, in loops of known length."""
+    splits, counts = chain.splits._replace(bounds=bounds), _padded(counts, chain)
+    for matrix in matrices:
+        counts = splits.apply(matrix, counts, lanes.split_keys, clock)
+    if chain.rule.retags:
+        # A draw that was missed must not be lost from sight.
+        counts = _retagged(counts, chain, lanes) + 0 * counts
+    return splits.apply(len(bounds) - 2, counts, lanes.split_keys, clock)[: chain.groups]
 
 
 def _retagged(counts: jax.Array, chain: Chain, lanes: Lanes) -> jax.Array:

@@ -1,6 +1,6 @@
 """The `counts` engine: plans batches of lanes, and drives the chain on counts."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from rbjax.engines.counts import chain, model
-from rbjax.engines.counts.chain import Chain, Lanes
+from rbjax.engines.counts.chain import Chain, Fixed, Lanes
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import limits
 from rbjax.engines.schedule import Schedule, power_of_four
 from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.count_rule import Crowd
 from rbjax.sampling.streams import Purpose, subkey
@@ -34,6 +35,9 @@ class CountsEngine(Engine):
     def work_per_step(self, setup: Setup, arms: int) -> int:
         return WORK_OF_A_DRAW * setup.derived(model.draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
 
+    def kernels_per_step(self, setup: Setup) -> int:
+        return kernels_per_step(setup)
+
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         return run.setup.owner(_chain)
 
@@ -49,9 +53,38 @@ def lane_count(draws: int, replications: int, schedule: Schedule) -> int:
     return power_of_four(max(4, min(replications, most)))
 
 
-def longest_chunk(draws: int, lanes: int, schedule: Schedule) -> int:
-    """The steps of one call, few enough that Ctrl-C is answered soon."""
-    return _DRAWS_PER_CALL * schedule.arms_at_once // (lanes * draws)
+def kernels_per_step(setup: Setup) -> int:
+    """Each round of draws takes about ten, and there are about as many rounds as a row of P has entries."""
+    return 10 * (1 + int(np.count_nonzero(setup.problem.P, axis=-1).max()))
+
+
+class Driver:
+    """Calls the programs on counts of one batch, and sees to it that every draw is made."""
+
+    def __init__(self, worker: Worker, run: Run, model: Chain, lanes: Lanes, draws: int) -> None:
+        self.worker, self.chain, self.lanes = worker, model, worker.put(lanes)
+        # Few enough that Ctrl-C is answered soon.
+        self.longest = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (len(lanes.crowd.arms) * draws)
+        length = program_length(run, worker.schedule, self.longest)
+        self._fixed = None if length is None else Fixed(length, tuple(np.asarray(model.splits.bounds).tolist()))
+        self.longest = length or self.longest
+
+    def call(self, program: Callable[..., Any], groups: Any, chunk: Phase) -> Any:
+        """`program` for the steps of `chunk`. Its result begins with the counts by group."""
+        arguments = (groups, self.chain, self.lanes, chunk.as_argument())
+        if self._fixed and not np.isnan((result := self.worker.call(program, *arguments, fixed=self._fixed))[0]).any():
+            return result
+        return self.worker.staged().call(program, *arguments, fixed=None)
+
+    def begin(self, groups: Any, phase: Phase) -> tuple[Any, Phase]:
+        """Takes the step at clock 0, if the phase has it and the program for the other steps cannot."""
+        if self._fixed and phase.clock == 0:
+            drawn = np.array(self.worker.call(chain.begin, self.chain, self.lanes, bounds=self._fixed.bounds))
+            if np.isnan(drawn).any():
+                first = (groups, self.chain, self.lanes, phase._replace(steps=1).as_argument())
+                drawn = np.array(self.worker.staged().call(chain.advance, *first, fixed=None).groups)
+            return drawn, phase.after(1)
+        return groups, phase
 
 
 def lanes_of(batch: Batch[Any], lanes: int, first: np.ndarray) -> Lanes:
@@ -85,17 +118,16 @@ class Counts(Batch[CountTally]):
         self.setup = jobs[0].run.setup
         self.chain, problem = worker.shared(self.setup, _chain), self.setup.problem
         first = self.each(lambda run: model.first_counts(problem, run.setup.start, run.arms))
-        self.lanes = worker.put(lanes_of(self, lanes, first.T))
+        draws = self.setup.derived(model.draws_per_step)
+        self.driver = Driver(worker, jobs[0].run, self.chain, lanes_of(self, lanes, first.T), draws)
         self.groups = np.zeros((self.chain.groups, lanes))
-        self.longest = longest_chunk(self.setup.derived(model.draws_per_step), lanes, worker.schedule)
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
     def advance(self, phase: Phase) -> CountTally:
         visits, before = np.zeros_like(self.measured), by_state(self.groups, self.chain, self.count)
-        for chunk in phase.chunks(self.longest):
-            self.groups, more = self.worker.call(
-                chain.advance, self.groups, self.chain, self.lanes, chunk.as_argument()
-            )
+        self.groups, rest = self.driver.begin(self.groups, phase)
+        for chunk in rest.chunks(self.driver.longest):
+            self.groups, more = self.driver.call(chain.advance, self.groups, chunk)
             visits += np.asarray(more).T[: self.count].astype(np.int64)
             self.worker.report(chunk.steps)
         self.measured += visits * phase.measuring

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rbjax.engines import measures
-from rbjax.engines.id_kernel import codebook, cpu_schedule, gpu_schedule, layout
+from rbjax.engines.id_kernel import codebook, layout
 from rbjax.engines.id_kernel.layout import Layout, Replications, TileShape
 from rbjax.engines.id_kernel.parts import Feed
 from rbjax.engines.id_kernel.program import Stack, advance_tiles
@@ -17,6 +17,7 @@ from rbjax.engines.jobs import Job, Phase, Run, packed
 from rbjax.engines.limits import limits
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup, features
+from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import IdRule
 from rbjax.sampling.streams import Purpose, subkey, threefry
@@ -40,6 +41,9 @@ class IdKernelEngine(Engine):
     def work_per_step(self, setup: Setup, arms: int) -> int:
         return max(arms, _LEAST_WORK)
 
+    def kernels_per_step(self, setup: Setup) -> int:
+        return 12
+
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         # A card is filled with several problems at once, if their tables have one shape.
         alone = schedule.staged or run.setup.start.states is not None or run.setup.derived(features).is_banded
@@ -48,7 +52,7 @@ class IdKernelEngine(Engine):
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
         setups = list(dict.fromkeys(job.run.setup for job in jobs))
         fitting = _BOOK_BYTES // (8 * codebook.code_count(setups[0]) ** 2)
-        books = 1 if schedule.staged else min(_MOST_BOOKS, max(1, fitting))
+        books = 1 if schedule.staged or len(setups) == 1 else min(_MOST_BOOKS, max(1, fitting))
         plans = []
         for first in range(0, len(setups), books):
             together = set(setups[first : first + books])
@@ -84,9 +88,10 @@ class Tiles(Batch[np.ndarray]):
         self.books = [setup.derived(codebook.codebook) for setup in self.setups]
         self.tables = self._tables(shape.books)
         self.padding = np.min_scalar_type(self.books[0].padding + 1).type(self.books[0].padding)
-        self.layout = Layout(self._replications(first_arm), shape, worker.schedule.staged)
-        self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, shape.blocks))
+        self._lay_out(self._replications(first_arm), shape)
+        self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, 4 * shape.blocks))
         self.tally = np.zeros((self.count, self.tables.per_step.shape[-1], 2), np.int64)
+        self.length = program_length(jobs[0].run, worker.schedule)
         self.given_states = self.setups[0].start.states
         if self.given_states is None:
             size = (self.layout.filled.shape[1], shape.block_size // 2, shape.blocks)
@@ -97,7 +102,7 @@ class Tiles(Batch[np.ndarray]):
     def advance(self, phase: Phase) -> np.ndarray:
         if phase.clock == 0 and self.given_states is not None:
             phase = phase.after(1)
-        for chunk in phase.chunks(measures.LONGEST_CHUNK):
+        for chunk in phase.chunks(self.length or measures.LONGEST_CHUNK):
             self.run(chunk)
             self.worker.report(chunk.steps)
         return self.collect()
@@ -110,7 +115,7 @@ class Tiles(Batch[np.ndarray]):
 
     def longest_feed(self) -> int:
         """The most steps for which `run` can take `requests`."""
-        return len(self.no_requests) // self.count
+        return min(len(self.no_requests) // self.count, self.length or measures.LONGEST_CHUNK)
 
     def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
         """Runs one chunk. `requests` [steps, R or more] come from the arms before `first_arm`."""
@@ -118,11 +123,10 @@ class Tiles(Batch[np.ndarray]):
         if requests is not None:
             feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
             feed.incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
-        run_steps = cpu_schedule.run_steps if self.worker.schedule.staged else gpu_schedule.run_steps
         by_segment = []
-        for number, (segments, filled) in enumerate(zip(self.layout.segments, self.layout.filled, strict=True)):
+        for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
             stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
-            done = self.worker.call(advance_tiles, stack, self.tables, feed, chunk.as_argument(), run_steps=run_steps)
+            done = self.worker.call(advance_tiles, stack, self.tables, feed, chunk.as_argument(), length=self.length)
             self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
             by_segment.append(np.asarray(done.totals)[filled])
         self.tally = measures.carried(self.tally + self.layout.by_replication(np.concatenate(by_segment)))
@@ -138,13 +142,18 @@ class Tiles(Batch[np.ndarray]):
         first_arm = self.layout.replications.first_arm.copy()
         np.minimum.at(first_arm, replications, ids)
         wider = self.layout.replications._replace(first_arm=first_arm)
-        self.layout = Layout(wider, self.layout.shape, self.worker.schedule.staged)
+        self._lay_out(wider, self.layout.shape)
         # The blocks that a replication held are the last of those that it holds now.
         shifts = np.repeat(self.layout.offsets[1:] - np.cumsum(sizes), sizes)
         grid = self.layout.blank_grid(self.padding)
         grid[np.arange(sizes.sum()) + shifts] = held[: sizes.sum()]
         grid.ravel()[self.layout.position(replications, ids)] = codes
         self.stacks = self.layout.as_stacks(grid)
+
+    def _lay_out(self, replications: Replications, shape: TileShape) -> None:
+        staged = self.worker.schedule.staged
+        self.layout = Layout(replications, shape, staged)
+        self.segments = self.layout.segments if staged else self.worker.put(list(self.layout.segments))
 
     def _replications(self, first_arm: np.ndarray | None) -> Replications:
         arms, book = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))

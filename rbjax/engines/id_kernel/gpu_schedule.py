@@ -9,44 +9,43 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from rbjax.engines import measures
 from rbjax.engines.id_kernel import parts
 from rbjax.engines.id_kernel.parts import Progress, Tile
 from rbjax.engines.jobs import Phase
 from rbjax.sampling.fusion import disguised, lookup
 
 
-def run_steps(tile: Tile, phase: Phase, progress: Progress) -> Progress:
-    """Runs all the steps of `phase`."""
-    progress = lax.fori_loop(jnp.int32(0), phase.steps // 2, partial(_two_steps, tile, phase), progress)
-    return lax.fori_loop(phase.steps - phase.steps % 2, phase.steps, partial(_one_step, tile, phase), progress)
+def run_steps(tile: Tile, phase: Phase, progress: Progress, *, length: int) -> Progress:
+    """Runs all the steps of `phase`, in a loop of the fixed `length`, which is even."""
+    return lax.fori_loop(0, length // 2, partial(_two_steps, tile, phase), progress)
 
 
 def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: Progress) -> Progress:
-    index, pairs = 2 * turn, progress.pairs
+    index, pairs = 2 * turn.astype(jnp.int32), progress.pairs
     first = parts.grant(tile, pairs, index)
-    later = lax.optimization_barrier(_moved(tile, pairs, first.active, phase.clock + index))
+    later = lax.optimization_barrier(_moved(tile, pairs, first.active, phase, index))
     second = parts.grant(tile, later, index + 1)
-    rows = parts.table_rows(tile, disguised(pairs, 1), disguised(first.active, 1))
-    rows += parts.table_rows(tile, later, second.active)
+    by_step = (
+        parts.table_rows(tile, disguised(pairs, 1), disguised(first.active, 1)),
+        parts.table_rows(tile, later, second.active),
+    )
+    # The steps past the end look up the last row, which is zero.
+    rows = [
+        jnp.where(index + step < phase.steps, half, tile.rows_per_book - 1)
+        for step, both in enumerate(by_step)
+        for half in both
+    ]
     totals = progress.totals + jnp.sum(sum(lookup(tile.per_step, half) for half in rows), axis=0)
     later, active, totals = lax.optimization_barrier((later, second.active, totals))
     spill = progress.spill.at[index].set(first.requests).at[index + 1].set(second.requests)
-    return Progress(_moved(tile, later, active, phase.clock + index + 1), totals, spill)
+    return Progress(_moved(tile, later, active, phase, index + 1), totals, spill)
 
 
-def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: Progress) -> Progress:
-    granted = parts.grant(tile, progress.pairs, index)
-    rows = parts.table_rows(tile, progress.pairs, granted.active)
-    totals = measures.tally(progress.totals, [tile.per_step], lambda: jnp.concatenate(rows).T, phase.measuring)
-    moved = _moved(tile, progress.pairs, granted.active, phase.clock + index)
-    return Progress(moved, totals, progress.spill.at[index].set(granted.requests))
-
-
-def _moved(tile: Tile, pairs: jax.Array, active: jax.Array, clock: jax.Array) -> jax.Array:
+def _moved(tile: Tile, pairs: jax.Array, active: jax.Array, phase: Phase, index: jax.Array) -> jax.Array:
     """Gives each use of the words its own copy of the generator, or XLA would write them to memory."""
     both, for_even, for_odd = (
-        parts.words(tile, disguised(tile.key[:, None], tile.offsets(copy).astype(jnp.uint32)), clock)
+        parts.words(tile, disguised(tile.key[:, None], tile.offsets(copy).astype(jnp.uint32)), phase.clock + index)
         for copy in range(3)
     )
-    return parts.moved(tile, parts.table_rows(tile, pairs, active), both, (for_even[0], for_odd[1]))
+    moved = parts.moved(tile, parts.table_rows(tile, pairs, active), both, (for_even[0], for_odd[1]))
+    return jnp.where(index < phase.steps, moved, pairs)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbjax.engines.schedule import Schedule, power_of_four
+from rbjax.engines.schedule import Schedule
 
 TILES_PER_STACK = 16
 
@@ -37,10 +37,22 @@ def choose_shape(arms: Sequence[int], counts: Sequence[int], schedule: Schedule)
     def blocks_each(shape: TileShape) -> int:
         return schedule.share(sum(shape.blocks_for(size) * count for size, count in zip(arms, counts, strict=True)))
 
-    if schedule.staged:
-        return min(_CPU_SHAPES, key=lambda shape: -(-blocks_each(shape) // shape.blocks) * _CPU_SHAPES[shape])
-    enough = max(32, 1 << (blocks_each(TileShape(32, 1)) - 1).bit_length())
-    return TileShape(32, min(schedule.arms_at_once // 32, enough))
+    costs = _CPU_SHAPES if schedule.staged else _gpu_shapes(schedule)
+    return min(costs, key=lambda shape: -(-blocks_each(shape) // shape.blocks) * costs[shape])
+
+
+def _gpu_shapes(schedule: Schedule) -> dict[TileShape, float]:
+    """Only three, since each takes seconds to compile. A step costs its launches, and then so much a block."""
+    largest = schedule.arms_at_once // 32
+    return {TileShape(32, blocks): 1 + 4 * blocks / largest for blocks in (largest >> 8, largest >> 4, largest)}
+
+
+def _gpu_capacity(shape: TileShape, segments: int) -> int:
+    """Room for the segments of a tile.
+
+    Only a tile full of replications of under 256 arms needs a program of its own.
+    """
+    return shape.blocks // 8 if segments <= shape.blocks // 8 else shape.blocks
 
 
 class Replications(NamedTuple):
@@ -90,7 +102,7 @@ class Layout:
         tops = np.arange(stacks * height).reshape(stacks, height, 1) * shape.blocks
         firsts = np.searchsorted(self.offsets, tops, side="right") - 1
         sizes = np.searchsorted(self.offsets[:-1], tops + shape.blocks) - firsts
-        capacity = shape.blocks if staged else min(shape.blocks, power_of_four(int(sizes.max())))
+        capacity = shape.blocks if staged else _gpu_capacity(shape, int(sizes.max()))
         self.filled = np.arange(capacity) < sizes
         stack, tile, segment = np.unravel_index(np.flatnonzero(self.filled), self.filled.shape)
         owner = firsts[stack, tile, 0] + segment

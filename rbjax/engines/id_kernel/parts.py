@@ -98,7 +98,10 @@ def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
 
 def _requests_from_outside(tile: Tile, index: jax.Array) -> jax.Array:
     feed, column = tile.feed, tile.place.feed
-    fed = lookup(feed.incoming, index * feed.stride + jnp.clip(column, 0, feed.stride))
+    fed = lookup(
+        feed.incoming,
+        jnp.minimum(index * feed.stride + jnp.maximum(column, 0) * (feed.stride > 0), len(feed.incoming) - 1),
+    )
     return jnp.where(column < 0, lookup(feed.spill, index), fed)
 
 

@@ -1,6 +1,6 @@
 """The compiled program: some steps of a stack of tiles, under either schedule."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from rbjax.engines import measures
-from rbjax.engines.id_kernel import parts
+from rbjax.engines.id_kernel import cpu_schedule, gpu_schedule, parts
 from rbjax.engines.id_kernel.codebook import Tables
 from rbjax.engines.id_kernel.parts import Feed, Progress, Tile
 from rbjax.engines.jobs import Phase
-
-RunSteps = Callable[[Tile, Phase, Progress], Progress]
 
 
 class Stack(NamedTuple):
@@ -32,12 +30,12 @@ class Advanced(NamedTuple):
     spill: jax.Array
 
 
-def advance_tiles(stack: Stack, tables: Tables, feed: Feed, phase: Phase, *, run_steps: RunSteps) -> Advanced:
-    """Runs the whole phase on each tile in turn, so that it stays in cache."""
+def advance_tiles(stack: Stack, tables: Tables, feed: Feed, phase: Phase, *, length: int | None) -> Advanced:
+    """Runs the whole phase on each tile in turn, so that it stays in cache. A fixed `length` is for a GPU."""
 
     def one_tile(number: jax.Array | int, done: Advanced) -> Advanced:
         pairs, segments = done.pairs[number], stack.segments[number]
-        tile = _advance_tile(pairs, segments, tables, feed._replace(spill=done.spill), phase, run_steps)
+        tile = _advance_tile(pairs, segments, tables, feed._replace(spill=done.spill), phase, length)
         return Advanced(done.pairs.at[number].set(tile.pairs), done.totals.at[number].set(tile.totals), tile.spill)
 
     tiles, _, capacity = stack.segments.shape
@@ -46,11 +44,12 @@ def advance_tiles(stack: Stack, tables: Tables, feed: Feed, phase: Phase, *, run
 
 
 def _advance_tile(
-    pairs: jax.Array, segments: jax.Array, tables: Tables, feed: Feed, phase: Phase, run_steps: RunSteps
+    pairs: jax.Array, segments: jax.Array, tables: Tables, feed: Feed, phase: Phase, length: int | None
 ) -> Advanced:
     tile, columns, capacity = Tile(pairs, segments, tables, feed), tables.per_step.shape[-1], segments.shape[-1]
     first = jnp.where(phase.clock == 0, parts.unstarted(tile), pairs)
     no_totals = jnp.zeros((pairs.shape[1], columns), jnp.int64)
+    run_steps = cpu_schedule.run_steps if length is None else partial(gpu_schedule.run_steps, length=length)
     last = run_steps(tile, phase, Progress(first, no_totals, jnp.zeros_like(feed.spill)))
 
     def by_segment() -> jax.Array:
@@ -58,5 +57,7 @@ def _advance_tile(
         completed = measures.limbs(measures.with_ends(last.totals, tile.ends, before, after))
         return jax.ops.segment_sum(completed, tile.segment, capacity, indices_are_sorted=True)
 
+    if length is not None:  # A branch would stall a GPU.
+        return Advanced(last.pairs, by_segment(), last.spill)
     totals = lax.cond(phase.measuring, by_segment, lambda: jnp.zeros((capacity, columns, 2), jnp.int64))
     return Advanced(last.pairs, totals, last.spill)

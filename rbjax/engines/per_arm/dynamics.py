@@ -49,29 +49,39 @@ class Fault(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """An alias table with a row for each kind of arm, and each arm's `given` state or −1."""
+    """One replication's start: each arm's `given` state or −1, and whether the others' is the uniform one.
 
-    table: np.ndarray
+    If it is not, they draw from the usual start of a `start_table`, which all replications share.
+    """
+
     given: np.ndarray
+    is_uniform: np.bool_
 
     @classmethod
     def of(cls, start: Start, width: int) -> "Starts":
         """The start of arrays of that width."""
-        given = np.full(width, -1, np.int16)
+        given = np.full(width, -1 if start.state is None else start.state, np.int16)
         if start.states is not None:
             given[: len(start.states)] = start.states
-        return cls(alias.alias_table(start.distribution), given)
+        return cls(given, np.bool_(start.is_uniform))
 
-    def draw(self, step: Step) -> jax.Array:
+    def draw(self, table: Any, step: Step) -> jax.Array:
         """Each arm's first state."""
         kinds = jnp.zeros(step.width, jnp.int32) if step.types is None else step.types
-        return jnp.where(self.given < 0, draw(self.table, kinds, step), self.given)
+        return jnp.where(
+            self.given < 0, draw(table, jnp.where(self.is_uniform, len(table) - 1, kinds), step), self.given
+        )
+
+
+def start_table(usual: Start) -> np.ndarray:
+    """The alias table of the usual start, with a row for each kind of arm, and then a row for the uniform start."""
+    states = usual.distribution.shape[1]
+    return alias.alias_table(np.vstack([usual.distribution, np.full(states, 1 / states)]))
 
 
 def draw(table: Any, rows: jax.Array, step: Step) -> jax.Array:
     """Each arm's next state, from its row of an alias table."""
-    words = streams.words(step.keys[:, Purpose.MOVES], step.width, step.clock)
-    return alias.draw(table, rows, words).astype(jnp.int32)
+    return alias.draw_each(table, rows, step.keys[:, Purpose.MOVES], step.clock).astype(jnp.int32)
 
 
 def blank_step(problem: Problem, arms: int, width: int, bits: int) -> Step:

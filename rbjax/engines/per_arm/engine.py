@@ -22,6 +22,7 @@ from rbjax.engines.per_arm.loop import Arms, Model, Move
 from rbjax.engines.per_arm.tracing import TracedCode, traced_code
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
@@ -46,6 +47,9 @@ class PerArmEngine(Engine):
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
         return WORK_OF_AN_ARM * width_for(setup, arms)
+
+    def kernels_per_step(self, setup: Setup) -> int:
+        return 50
 
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         return run.setup.owner(_constants), width_for(run.setup, run.arms)
@@ -84,35 +88,36 @@ class Totals(NamedTuple):
     earned: jax.Array | None
 
 
-def advance(arms: Arms, model: Model, measured: Measured, phase: Phase) -> tuple[Arms, Totals]:
-    """Runs the steps of `phase`, and adds up each lane's features as limbs."""
+def advance(
+    arms: Arms, model: Model, measured: Measured, phase: Phase, *, earners: int, length: int | None
+) -> tuple[Arms, Totals]:
+    """Runs the steps of `phase`, and adds up each lane's features as limbs. The first `earners` lanes keep `earned`."""
     tables, ends = measured.features.tables, measured.features.ends
 
     def look(move: Move) -> jax.Array:
         return _or_padding(move.rows, move.step, len(measured.rewards))
 
     def add(totals: Totals, rows: jax.Array) -> Totals:
-        earned = None if totals.earned is None else totals.earned + lookup(measured.rewards, stage(rows))
+        earned = None if totals.earned is None else totals.earned + lookup(measured.rewards, stage(rows[:earners]))
         return Totals(
             measures.tally(totals.features, tables, lambda: rows.reshape(-1, MASK_SIZE), phase.measuring), earned
         )
 
     first = _end_rows(arms, model, len(ends))
-    earned = (
-        None if model.steps.types is None else jnp.zeros((*arms.states.shape, measured.rewards.shape[1]), jnp.int64)
-    )
+    earned = jnp.zeros((earners, model.steps.width, measured.rewards.shape[1]), jnp.int64) if earners else None
     totals = Totals(jnp.zeros((len(first), len(measured.features.unit)), jnp.int64), earned)
-    arms, totals = loop.run_steps(
-        arms, model, phase, look, add, totals, checked=not model.controller.feasible_by_construction
-    )
+    checked = not model.controller.feasible_by_construction
+    arms, totals = loop.run_steps(arms, model, phase, look, add, totals, checked=checked, length=length)
     by_block = measures.limbs(measures.with_ends(totals.features, ends, first, _end_rows(arms, model, len(ends))))
     return arms, Totals(by_block.reshape(len(arms.states), -1, *by_block.shape[1:]).sum(axis=1), totals.earned)
 
 
 def _end_rows(arms: Arms, model: Model, size: int) -> jax.Array:
     """[blocks, arms of a block]: each arm's row in a table over kinds and states."""
-    in_each_lane = jax.vmap(lambda step, states: _or_padding(step.flat(states), step, size))
-    return in_each_lane(model.steps, arms.states).reshape(-1, MASK_SIZE)
+    rows = loop.in_each_lane(
+        lambda step, states: _or_padding(step.flat(states), step, size), model, jnp.int32(0), arms.states
+    )
+    return rows.reshape(-1, MASK_SIZE)
 
 
 def _or_padding(rows: jax.Array, step: Step, size: int) -> jax.Array:
@@ -128,32 +133,39 @@ class PerArm(Batch[np.ndarray]):
         self.setup, self.code = jobs[0].run.setup, code_of(jobs[0].run).program_key
         width, self.features = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features)
         self.longest = _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * width)
-        steps, starts = self._lanes(lanes, width)
+        self.length = program_length(jobs[0].run, worker.schedule, self.longest)
+        steps, starts, shared_types = self._lanes(lanes, width)
         controller, moves = worker.shared(self.setup, _constants)
-        self.model = Model(controller, moves, worker.put(steps), worker.shared(self.setup, _costs, width))
-        self.measured, self.types = worker.shared(self.setup, _measured), steps.types
-        self.arms = worker.call(loop.begin, self.model, starts, code=self.code)
-        bands = self.measured.rewards.shape[1]
-        self.earned = None if self.types is None else np.zeros((lanes, width, bands, 2), np.int64)
+        costs, self.measured = worker.shared(self.setup, _costs, width), worker.shared(self.setup, _measured)
+        self.model = Model(controller, moves, worker.put(steps), costs, worker.put(shared_types))
+        self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, width))
+        self.arms = worker.call(loop.begin, self.model, starts, worker.shared(self.setup, _start_table), code=self.code)
+        # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
+        kept = lanes if len(jobs) > 1 else min(lanes, jobs[0].run.replications_by_type)
+        self.earned = np.zeros((0 if self.types is None else kept, width, self.measured.rewards.shape[1], 2), np.int64)
 
-    def _lanes(self, lanes: int, width: int) -> tuple[Step, dynamics.Starts]:
-        """Each lane's blank step and its start. Spare lanes repeat the last replication."""
-        by_job = [
-            (self.setup.derived(_blank_step, job.run.arms, width), job.run.setup.derived(_starts, width))
-            for job in self.jobs
-        ]
+    def _lanes(self, lanes: int, width: int) -> tuple[Step, dynamics.Starts, Any]:
+        """Each lane's blank step and its start, and the kinds that they all share. Spare lanes repeat the last."""
+        blanks = [self.setup.derived(_blank_step, job.run.arms, width) for job in self.jobs]
+        shared_types = blanks[0].types if self.setup.problem.has_individuals else None
+        if shared_types is not None:
+            blanks = [replace(blank, types=None) for blank in blanks]
+        by_job = [(blank, job.run.setup.derived(_starts, width)) for blank, job in zip(blanks, self.jobs, strict=True)]
         replication = np.minimum(np.arange(lanes), self.count - 1)
         job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
         steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
-        return replace(steps, keys=np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)), starts
+        keys = np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)
+        return replace(steps, keys=keys), starts, shared_types
 
     def advance(self, phase: Phase) -> np.ndarray:
         tally = np.zeros((self.count, len(self.features.unit), 2), np.int64)
-        for chunk in (phase.after(1) if phase.clock == 0 else phase).chunks(self.longest):
+        for chunk in (phase.after(1) if phase.clock == 0 else phase).chunks(self.length or self.longest):
             arguments = (self.arms, self.model, self.measured, chunk.as_argument())
-            self.arms, totals = self.worker.call(advance, *arguments, code=self.code)
+            self.arms, totals = self.worker.call(
+                advance, *arguments, earners=len(self.earned), length=self.length, code=self.code
+            )
             tally = measures.carried(tally + np.asarray(totals.features)[: self.count])
-            if self.earned is not None and phase.measuring:
+            if len(self.earned) and phase.measuring:
                 self.earned += measures.limbs(np.asarray(totals.earned))
             self.arms.fault.raise_if_any(type(self.setup.controller).__name__)
             self.worker.report(chunk.steps)
@@ -163,7 +175,7 @@ class PerArm(Batch[np.ndarray]):
         return self.features.of_limbs(tally)
 
     def reward_by_type(self) -> np.ndarray:
-        assert self.earned is not None and self.types is not None
+        assert self.types is not None
         units, kinds = self.features.unit[self.features.feature_of == 0], self.setup.problem.types
         earned = (measures.from_limbs(self.earned[: self.count]) * units).sum(axis=-1)
         return np.array([np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)])
@@ -194,6 +206,11 @@ def _costs(setup: Setup, width: int) -> np.ndarray:
 def _measured(setup: Setup) -> Measured:
     measured = setup.derived(features)
     return Measured(measured, np.hstack(measured.tables)[:, measured.feature_of == 0])
+
+
+@same_from_any_start
+def _start_table(setup: Setup) -> np.ndarray:
+    return dynamics.start_table(setup.start)
 
 
 def _starts(setup: Setup, width: int) -> dynamics.Starts:

@@ -30,6 +30,7 @@ class State(NamedTuple):
 class _Tables:
     moves: Any
     starts: dynamics.Starts
+    start_table: Any
     rewards: Any
     blank: Step
     # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
@@ -58,15 +59,18 @@ class Environment:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
-        starts = dynamics.Starts.of(start_of(start, problem, arms), arms)
+        parsed = start_of(start, problem, arms)
+        starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed))
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
-        tables = _Tables(alias_table(problem.P), starts, problem.r.ravel(), blank, *budgets)
+        tables = _Tables(alias_table(problem.P), *starts, problem.r.ravel(), blank, *budgets)
         self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
         keys = dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32))
-        first = self._tables.starts.draw(dynamics.at(replace(self._tables.blank, keys=keys), 0))
+        first = self._tables.starts.draw(
+            self._tables.start_table, dynamics.at(replace(self._tables.blank, keys=keys), 0)
+        )
         return State(first, keys, jnp.uint32(1))
 
     def step(self, state: State, actions: jax.Array) -> tuple[State, jax.Array]:

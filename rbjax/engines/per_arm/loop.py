@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.dynamics import Fault, Starts
+from rbjax.engines.stepping import for_steps
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.fusion import stage
@@ -30,6 +30,8 @@ class Model(NamedTuple):
     moves: Any
     steps: Step
     costs: Any
+    # Where all lanes have the same kinds of arm, those are here once, and not in `steps`.
+    types: Any = None
 
 
 class Arms(NamedTuple):
@@ -54,16 +56,17 @@ def in_each_lane(function: Callable[..., Any], model: Model, clock: jax.Array, *
     """Calls `function` with each lane's `Step` at `clock`, and with that lane's part of the arguments."""
 
     def in_one_lane(blank: Step, *own: Any) -> Any:
-        return function(dynamics.at(replace(blank, costs=model.costs), clock), *own)
+        types = blank.types if model.types is None else model.types
+        return function(dynamics.at(replace(blank, costs=model.costs, types=types), clock), *own)
 
     return jax.vmap(in_one_lane)(model.steps, *arguments)
 
 
-def begin(model: Model, starts: Starts) -> Arms:
+def begin(model: Model, starts: Starts, start_table: Any) -> Arms:
     """Draws the arms from each lane's start."""
 
     def draw(step: Step, start: Starts) -> Arms:
-        states = start.draw(step)
+        states = start.draw(start_table, step)
         memory = dynamics.remember(model.controller, states, step)
         return Arms(states.astype(np.min_scalar_type(step.states - 1)), memory, Fault.none())
 
@@ -79,11 +82,12 @@ def run_steps(
     seen: Seen,
     *,
     checked: bool,
+    length: int | None = None,
 ) -> tuple[Arms, Seen]:
     """Runs `phase`. At each step, `look` is shown each lane's move, and `add` puts what it saw in all lanes into
     `seen`.
 
-    Only if the steps are `checked` is a fault noticed.
+    Only if the steps are `checked` is a fault noticed. A fixed `length` is for a GPU.
     """
 
     def in_one_lane(step: Step, arms: Arms) -> tuple[Arms, Any]:
@@ -96,7 +100,7 @@ def run_steps(
         arms, sights = in_each_lane(in_one_lane, model, phase.clock + index, arms)
         return arms, add(seen, sights)
 
-    return lax.fori_loop(jnp.int32(0), phase.steps, one_step, (arms, seen))
+    return for_steps(phase.steps, length, one_step, (arms, seen))
 
 
 def _decide(controller: Controller, arms: Arms, step: Step, checked: bool) -> tuple[Move, Fault]:

@@ -22,8 +22,9 @@ _ARM_STEPS_PER_CALL = 2**24
 
 
 class Sights(NamedTuple):
-    """Totals over the arms: `counts` [2·S] by state and by whether they follow, those `following` in each band of IDs,
-    and the `payoffs` [1 + K], which are the reward and the costs. An arm follows if it takes its ideal action.
+    """Means over steps: `counts` [2·S] by state and by whether they follow, and those `following` in each band of IDs.
+
+    `payoffs` [1 + K] are the totals of the reward and the costs. An arm follows if it takes its ideal action.
     """
 
     counts: Any
@@ -31,11 +32,12 @@ class Sights(NamedTuple):
     payoffs: Any
 
 
-class _Lenses(NamedTuple):
-    """The alias table of the `ideal` actions, and the `payoffs` [M·S·A, 1 + K]."""
+class _Counted(NamedTuple):
+    """The same as totals in integers, with the `visits` to each kind, state and action in place of the payoffs."""
 
-    ideal: Any
-    payoffs: Any
+    counts: jax.Array
+    following: jax.Array
+    visits: jax.Array
 
 
 def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int) -> Iterator[Sights]:
@@ -46,28 +48,32 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int
     steps, starts = jax.tree.map(lambda array: np.asarray(array)[None], (blank, dynamics.Starts.of(setup.start, arms)))
     model = worker.put(Model(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
-    lenses = worker.put(_Lenses(alias_table(setup.single_arm_policy), payoffs))
-    state, clock = worker.call(loop.begin, model, starts, code=code), 1
+    ideal = worker.put(alias_table(setup.single_arm_policy))
+    state, clock = worker.call(loop.begin, model, starts, dynamics.start_table(setup.start), code=code), 1
     for length in lengths:
         parts = []
         for chunk in Phase(clock, length, measuring=True).chunks(_ARM_STEPS_PER_CALL // arms):
-            state, sights = worker.call(_watch, state, model, lenses, chunk.as_argument(), bands=bands, code=code)
+            state, counted = worker.call(_watch, state, model, ideal, chunk.as_argument(), bands=bands, code=code)
             state.fault.raise_if_any(f"{setup.label}, with N = {arms:,},")
-            parts.append(sights)
+            parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
         clock += length
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
 
 
-def _watch(arms: Arms, model: Model, lenses: _Lenses, phase: Phase, *, bands: int) -> tuple[Arms, Sights]:
-    def look(move: Move) -> Sights:
+def _watch(arms: Arms, model: Model, ideal: Any, phase: Phase, *, bands: int) -> tuple[Arms, _Counted]:
+
+    def look(move: Move) -> _Counted:
         step = move.step
-        follows = (move.actions == ideal_actions(lenses.ideal, step.flat(move.states), step)).astype(jnp.int32)
+        follows = (move.actions == ideal_actions(ideal, step.flat(move.states), step)).astype(jnp.int32)
         band = model.controller.places(move.memory, step).astype(jnp.int64) * bands // step.width
-        counts = jnp.bincount(2 * move.states + follows, length=2 * step.states)
-        return Sights(counts, jnp.bincount(band, follows, length=bands), lenses.payoffs[move.rows].sum(axis=0))
+        return _Counted(
+            jnp.bincount(2 * move.states + follows, length=2 * step.states),
+            jnp.bincount(band, follows, length=bands),
+            jnp.bincount(move.rows, length=len(model.moves)),
+        )
 
-    def add(totals: Sights, sights: Sights) -> Sights:
-        return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, sights)
+    def add(totals: _Counted, seen: _Counted) -> _Counted:
+        return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, seen)
 
-    nothing = Sights(jnp.zeros(2 * model.steps.states), jnp.zeros(bands), jnp.zeros(lenses.payoffs.shape[1]))
+    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in (2 * model.steps.states, bands, len(model.moves))))
     return loop.run_steps(arms, model, phase, look, add, nothing, checked=True)

@@ -1,0 +1,48 @@
+"""The loop over the steps of one call.
+
+A GPU stops and asks the host at every turn of a loop whose length XLA does not know. So on its schedule a program has a
+fixed *length*, and the turns past the steps that were asked for change nothing.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rbjax.engines.jobs import Run
+from rbjax.engines.schedule import Schedule
+
+Carried = TypeVar("Carried")
+
+_SHORTEST, _LONGEST = 8, 128
+
+
+def program_length(run: Run, schedule: Schedule, most: int = _LONGEST) -> int | None:
+    """An even length that wastes few turns on the run's windows, or None if the schedule needs no fixed length."""
+    if schedule.staged:
+        return None
+    window, most = max(run.short_windows[0]), min(most, _LONGEST)
+    # Long windows waste little at any length, so they all share one program.
+    calls = -(-window // max(most, 1))
+    length = most if calls > 4 else max(-(-window // calls), min(_SHORTEST, most))
+    return max(length + length % 2, 2)
+
+
+def for_steps(
+    steps: jax.Array, length: int | None, step: Callable[[jax.Array, Carried], Carried], carried: Carried
+) -> Carried:
+    """Calls `step` with each index up to `steps`, in a loop of that many turns or else of `length`."""
+    if length is None:
+        return lax.fori_loop(jnp.int32(0), steps, step, carried)
+
+    def turn(before: Carried, index: jax.Array) -> tuple[Carried, None]:
+        return keeping_unless(index < steps, step(index, before), before), None
+
+    return lax.scan(turn, carried, jnp.arange(length, dtype=jnp.int32))[0]
+
+
+def keeping_unless(wanted: jax.Array, new: Carried, old: Carried) -> Carried:
+    """The `new` pytree if it is `wanted`, and otherwise the `old`."""
+    return jax.tree.map(lambda first, second: first if first is second else jnp.where(wanted, first, second), new, old)

@@ -1,0 +1,53 @@
+"""Which work goes to the cards, and which to the host's cores. It changes no result.
+
+A card needs seconds to compile a program, and microseconds to launch each kernel of each step however few replications
+there are. So the host is sooner done with small jobs, and with small batches of counts. The figures here are rough
+guesses, not measurements: they need only tell the cases that differ by a wide margin.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from rbjax.engines import choice
+from rbjax.engines.jobs import Job, replications_in
+from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
+from rbjax.runtime.devices import Hardware, Pool
+
+_COMPILE_SECONDS = 6.0
+
+
+class Placement:
+    """Places the jobs of one round after another.
+
+    A kind of program goes to the cards once it has earned its compiling.
+    """
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        self._savings: dict[Hashable, float] = defaultdict(float)
+
+    def split(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
+        """The jobs for each pool."""
+        cards, host = self._hardware.main, self._hardware.host
+        if host is None:
+            return {cards: list(jobs)}
+        savings = [(family, _seconds_saved(family, cards, host)) for family in choice.families(jobs, cards.schedule)]
+        for family, saved in savings:
+            self._savings[_program(family[0])] += max(saved, 0)
+        placed: dict[Pool, list[Job]] = {cards: [], host: []}
+        for family, saved in savings:
+            placed[cards if saved > 0 and self._savings[_program(family[0])] > _COMPILE_SECONDS else host] += family
+        return placed
+
+
+def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:
+    """By running these jobs on the cards, if their program is compiled."""
+    run, work = family[0].run, sum(job.work for job in family)
+    on_host = work * SECONDS_PER_WORK_ON_A_CORE / min(host.threads, replications_in(family))
+    launches = (run.burn_in + run.steps) * run.engine.kernels_per_step(run.setup) * SECONDS_PER_KERNEL
+    return on_host - launches - work * SECONDS_PER_WORK_ON_A_CARD / len(cards.devices)
+
+
+def _program(job: Job) -> Hashable:
+    """Roughly, what jobs have in common if they use the same programs."""
+    return job.run.engine, type(job.run.setup.controller), job.run.setup.problem.P.shape
