@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from rbjax.theory.analysis import analyze as analyze
     from rbjax.theory.exact import exact_optimum as exact_optimum
     from rbjax.theory.exact import exact_reward as exact_reward
+    from rbjax.theory.limit import Limit as Limit
+    from rbjax.theory.limit import limit as limit
     from rbjax.theory.mean_field import MeanField as MeanField
     from rbjax.theory.mean_field import mean_field as mean_field
 else:
@@ -70,6 +72,7 @@ else:
         "studies.tuning": ["Tuning", "tune"],
         "theory.analysis": ["Analysis", "analyze"],
         "theory.exact": ["exact_optimum", "exact_reward"],
+        "theory.limit": ["Limit", "limit"],
         "theory.mean_field": ["MeanField", "mean_field"],
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -18,7 +18,7 @@ _SETTINGS = ("steps", "burn_in", "replications", "seed", "start", "engine", "rel
 def run(options: Namespace) -> None:
     """Runs the command that `options` names."""
     action = COMMANDS[options.command]
-    if options.command in ("study", "simulate", "tune", "trace", "bench"):
+    if options.command in ("study", "simulate", "limit", "tune", "trace", "bench"):
         cache.keep_compilations()
     if options.command not in ("study", "simulate") or not _join(options):
         return action(options)
@@ -129,6 +129,13 @@ def analyze(options: Namespace) -> None:
     _show(options, result.to_dict(), repr(result))
 
 
+def limit(options: Namespace) -> None:
+    """`rbjax limit`."""
+    keywords = given(**{name: getattr(options, name) for name in ("rel_error", "unvisited", "seed", "max_work")})
+    result = rbjax.limit(_problem(options), **keywords)
+    _show(options, result.to_dict(), repr(result))
+
+
 def index(options: Namespace) -> None:
     """`rbjax index`."""
     from rbjax.cli import index_tables
@@ -223,5 +230,5 @@ def bench(options: Namespace) -> None:
         measured.export(Path(options.out).expanduser())
 
 
-COMMANDS = {action.__name__: action for action in (simulate, study, analyze, index, tune, trace, plot, bench)}
+COMMANDS = {action.__name__: action for action in (simulate, study, analyze, limit, index, tune, trace, plot, bench)}
 COMMANDS["instances"] = list_instances

@@ -27,8 +27,8 @@ _HELP = {
     "--seed": "default: 0",
     "--start": "stationary (default), uniform or a state's index; naming one turns off the check from others",
     "--engine": "auto (default), per_arm, counts or hybrid",
-    "--rel-error": "add replications until the 95%% interval is within this share of the gap, such as 0.01",
-    "--max-work": "the cap on each row's work for --rel-error and for longer runs, in arm-steps (default: 3e10)",
+    "--rel-error": "add or lengthen replications until the 95%% interval is within this share of the gap, such as 0.01",
+    "--max-work": "the cap on each row's work for --rel-error and for longer runs, in arm-steps (default: 1e11, 3e10)",
     "--no-control-variates": "report the plain mean",
     "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
     "--min-arms": "fit only N from this on",
@@ -86,6 +86,14 @@ def parser() -> argparse.ArgumentParser:
         f"{_OF_PROBLEM} --unvisited --json",
         {},
         arms="also find the exact optimum for this small N",
+    )
+    command(
+        "limit",
+        "Compute the constant in the ID policy's gap, lim √N·gap.",
+        f"{_OF_PROBLEM} --unvisited --seed --json",
+        {},
+        rel_error="the share of the constant that its 95%% interval may span on each side (default: 0.005)",
+        max_work="the cap on the work of one attempt, in arm-steps (default: 1e11)",
     )
     command(
         "index",

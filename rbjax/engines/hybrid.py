@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines import measures
+from rbjax.engines import bulk_controls, measures
 from rbjax.engines.counts import engine as counts
 from rbjax.engines.counts.chain import Chain, Fixed, Lanes, evolve
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
@@ -145,14 +145,20 @@ def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *,
 
 
 class HybridTally(NamedTuple):
-    """The tallies of both parts."""
+    """The tallies of both parts, and the sums of the bulk's `hinges` over so many `steps`."""
 
     tail: np.ndarray
     bulk: counts.CountTally
+    hinges: np.ndarray
+    steps: int
 
 
 class Hybrid(Batch[HybridTally]):
-    """Replications of one setup and one N."""
+    """Replications of one setup and one N.
+
+    Each arm that widening takes from a bulk leaves a *shadow*, which goes on as if it were never refused. A bulk with
+    its shadows then keeps the law that the first bulk would have had, so the hinges keep their known means.
+    """
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, shape: TileShape) -> None:
         super().__init__(jobs, worker)
@@ -166,31 +172,46 @@ class Hybrid(Batch[HybridTally]):
         self.chain, self.lanes = worker.shared(self.setup, _bulk_chain), counts.lanes_of(self, lanes, bulk[None])
         self.driver = counts.Driver(worker, jobs[0].run, self.chain, self.lanes, draws)
         self.groups = np.zeros((self.chain.groups, lanes))
+        self.hinges, self.shadows = self.setup.derived(bulk_controls.hinges, int(bulk[0])), np.zeros_like(self.groups)
+        boundless = self.lanes.crowd._replace(limits=self.lanes.crowd.limits + np.inf)
+        shadow_lanes = self.lanes._replace(split_keys=subkey(self.lanes.split_keys, Purpose.SHADOWS), crowd=boundless)
+        self.shadow_driver = counts.Driver(worker, jobs[0].run, self.chain, shadow_lanes, draws)
         self.longest = min(_longest_chunk(lanes), self.driver.longest, self.tail.longest_feed())
 
     def advance(self, phase: Phase) -> HybridTally:
         visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
+        hinges = np.zeros((self.count, len(self.hinges.knots)), np.int64)
         self.groups, rest = self.driver.begin(self.groups, phase)
         if rest != phase:
             self.tail.run(phase._replace(steps=1))
-        phase = rest
-        while phase.steps:
+        while rest.steps:
             if _overflows(self.groups, self.lanes).any():
-                self._widen(phase.clock)
-            chunk = next(phase.chunks(self.longest))
-            output = self.driver.call(advance_bulk, self.groups, chunk)
-            bulk, done = Bulk(*map(np.array, output)), int(output.done)
+                self._widen(rest.clock)
+            chunk = next(rest.chunks(self.longest))
+            bulk = Bulk(*map(np.array, self.driver.call(advance_bulk, self.groups, chunk)))
+            chunk, requests = chunk._replace(steps=int(bulk.done)), bulk.requests[: bulk.done, : self.count]
             leaving, self.groups = leaving + self.groups - bulk.groups, bulk.groups
             visits += bulk.visits.T[: self.count].astype(np.int64)
-            self.tail.run(chunk._replace(steps=done), bulk.requests[:done])
-            self.worker.report(done)
-            phase = phase.after(done)
-        return HybridTally(
-            self.tail.collect(), counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
-        )
+            self.tail.run(chunk, requests)
+            requests = requests + self._shadow_requests(chunk)
+            hinges += self.hinges.sums(requests) if phase.measuring else 0
+            self.worker.report(chunk.steps)
+            rest = rest.after(chunk.steps)
+        on_counts = counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
+        return HybridTally(self.tail.collect(), on_counts, hinges, phase.steps)
 
-    def totals(self, tally: HybridTally) -> np.ndarray:
-        return self.tail.totals(tally.tail) + self.setup.derived(features).of_counts(*tally.bulk)
+    def totals(self, tally: HybridTally) -> measures.Totals:
+        tail, bulk = self.tail.totals(tally.tail), self.setup.derived(features).of_counts(*tally.bulk)
+        controls = tally.hinges - tally.steps * self.hinges.means
+        return measures.Totals(tail.features + bulk.features, np.hstack([tail.extras + bulk.extras, controls]))
+
+    def _shadow_requests(self, chunk: Phase) -> np.ndarray | int:
+        """Moves the shadows on, and returns their requests [steps, R]."""
+        if not self.shadows.any():
+            return 0
+        moved = Bulk(*map(np.array, self.shadow_driver.call(advance_bulk, self.shadows, chunk)))
+        self.shadows = moved.groups
+        return moved.requests[: chunk.steps, : self.count]
 
     def _widen(self, clock: int) -> None:
         """Reveals the last arm of each bulk that overflows, again and again until none does."""
@@ -202,5 +223,6 @@ class Hybrid(Batch[HybridTally]):
             chosen = np.minimum((high + low * 2.0**-32) * 2.0**-32 * edges[-1], ids)
             group = (edges <= chosen).sum(axis=0)
             self.groups[group, crowded] -= 1
+            self.shadows[group, crowded] += 1
             taken.append((crowded, ids, self.tail.books[0].code_of.ravel()[group]))
         self.tail.prepend(*map(np.concatenate, zip(*taken, strict=True)))

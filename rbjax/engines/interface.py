@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from rbjax.engines.jobs import Job, Phase, Records, Run, replications_in
+from rbjax.engines.measures import Totals
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
@@ -39,8 +40,8 @@ class Batch(ABC, Generic[Tally]):
         """Runs a phase. The first begins at clock 0, whose step draws the arms from their start."""
 
     @abstractmethod
-    def totals(self, tally: Tally) -> np.ndarray:
-        """[R, F]: the totals of the features in a tally."""
+    def totals(self, tally: Tally) -> Totals:
+        """What a tally amounts to."""
 
     def reward_by_type(self) -> np.ndarray:
         """[R, M], over all measured steps. Only engines that take several kinds of arm define it."""
@@ -59,12 +60,15 @@ class Batch(ABC, Generic[Tally]):
         run = self.jobs[0].run
         detailed = any(job.replications.start < run.detailed_replications for job in self.jobs)
         tallies = self._measure(run.short_windows if detailed else [[steps] for steps in run.windows])
-        totals = np.stack([self.totals(jax.tree.map(lambda *parts: sum(parts), *each)) for each in tallies], axis=1)
-        short = np.stack([self.totals(tally) for each in tallies for tally in each], axis=1) if detailed else totals
+        by_window = [self.totals(jax.tree.map(lambda *parts: sum(parts), *each)) for each in tallies]
+        totals, extras = (np.stack(each, axis=1) for each in zip(*by_window, strict=True))
+        short = (
+            np.stack([self.totals(one).features for each in tallies for one in each], axis=1) if detailed else totals
+        )
         by_type = self.reward_by_type() if run.setup.problem.types > 1 else totals[..., :1].sum(axis=1)
         ends = np.cumsum([len(job.replications) for job in self.jobs])
         return [
-            _trimmed(Records(totals, by_type, short).between(end - len(job.replications), end), job)
+            _trimmed(Records(totals, by_type, short, extras.sum(axis=1)).between(end - len(job.replications), end), job)
             for job, end in zip(self.jobs, ends, strict=True)
         ]
 
@@ -85,7 +89,9 @@ def _trimmed(records: Records, job: Job) -> Records:
     """Without the details that only a run's first replications keep."""
     with_types = max(0, job.run.replications_by_type - job.replications.start)
     with_windows = max(0, job.run.detailed_replications - job.replications.start)
-    return Records(records.features, records.by_type[:with_types].copy(), records.short_windows[:with_windows].copy())
+    return records._replace(
+        by_type=records.by_type[:with_types].copy(), short_windows=records.short_windows[:with_windows].copy()
+    )
 
 
 class Plan(NamedTuple):

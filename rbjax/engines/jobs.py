@@ -98,12 +98,15 @@ class Job:
 class Records(NamedTuple):
     """Totals over arms and steps: `features` [R, windows, F], and two details that only the first replications keep.
 
-    Those are `by_type` [R or fewer, M] of reward, and the features in `short_windows` [R or fewer, 8, F].
+    Those are `by_type` [R or fewer, M] of reward, and the features in `short_windows` [R or fewer, 8, F]. `extras`
+    [R, X] are the `Totals` of that name. Replications that the first release saved have none, so there may be fewer
+    than R.
     """
 
     features: np.ndarray
     by_type: np.ndarray
     short_windows: np.ndarray
+    extras: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence["Records"]) -> "Records":

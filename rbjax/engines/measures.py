@@ -64,6 +64,16 @@ def fold(banded: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.stack([banded[..., targets == target].sum(axis=-1) for target in range(targets.max() + 1)], axis=-1)
 
 
+class Totals(NamedTuple):
+    """Over the arms and the steps of a phase: the `features` [R, F], and the `extras` [R, X].
+
+    Those are the end terms h(first state) − h(last state) of each payoff, and then any controls of the engine's own.
+    """
+
+    features: np.ndarray
+    extras: np.ndarray
+
+
 class Features(NamedTuple):
     """The columns that engines add up: the B bands of the payoffs, and then a control for each. They count in `unit`.
 
@@ -100,21 +110,34 @@ class Features(NamedTuple):
         """[F]: the unit of each feature's ordinary band."""
         return self.unit[np.unique(self.feature_of, return_index=True)[1]]
 
-    def of_counts(self, visits: np.ndarray, leaving: np.ndarray) -> np.ndarray:
-        """[R, F], from `visits` [R, M·S·A] and the first less the last counts by state."""
+    @property
+    def tally_columns(self) -> int:
+        """The columns of the tables, and then the end terms."""
+        return len(self.unit) + self.ends.shape[1]
+
+    def of_counts(self, visits: np.ndarray, leaving: np.ndarray) -> Totals:
+        """From `visits` [R, M·S·A] and the first less the last counts by state."""
 
         def product(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
             # A matrix product's rounding would depend on R.
             counts = np.ascontiguousarray(counts, float)
             return np.stack([(counts * column).sum(axis=1) for column in table[:-1].T], axis=1)
 
-        totals = product(visits, np.hstack(self.tables))
-        totals[:, self.ends.shape[1] :] += product(leaving, self.ends)
-        return fold(totals * self.unit, self.feature_of)
+        totals, ends = product(visits, np.hstack(self.tables)), product(leaving, self.ends)
+        totals[:, ends.shape[1] :] += ends
+        return self._folded(totals, ends)
 
-    def of_limbs(self, totals: np.ndarray) -> np.ndarray:
-        """[R, F], from the sums [R, 2B, 2] of the columns."""
-        return fold(from_limbs(totals) * self.unit, self.feature_of)
+    def of_limbs(self, tally: np.ndarray) -> Totals:
+        """From the sums [R, `tally_columns`, 2]."""
+        totals, ends = tally[:, : len(self.unit)].copy(), tally[:, len(self.unit) :]
+        totals[:, ends.shape[1] :] += ends
+        return self._folded(from_limbs(totals), from_limbs(ends))
+
+    def _folded(self, totals: np.ndarray, ends: np.ndarray) -> Totals:
+        count = ends.shape[1]
+        return Totals(
+            fold(totals * self.unit, self.feature_of), fold(ends * self.unit[count:], self.feature_of[:count])
+        )
 
 
 def _counted(real: np.ndarray, unit: np.ndarray) -> np.ndarray:
@@ -136,9 +159,9 @@ def tally(totals: jax.Array, tables: Any, rows: Callable[[], jax.Array], measuri
 
 
 def with_ends(totals: jax.Array, ends: Table, first: jax.Array, last: jax.Array) -> jax.Array:
-    """Completes the controls in `totals`, given the states [blocks, arms of a block] before and after."""
+    """`totals` with the end terms as further columns, given the states [blocks, arms of a block] before and after."""
     change = _block_sums(ends, stage(first)) - _block_sums(ends, stage(last))
-    return totals + jnp.pad(change, [(0, 0), (ends.shape[1], 0)])
+    return jnp.hstack([totals, change])
 
 
 def _block_sums(table: Table, index: jax.Array) -> jax.Array:

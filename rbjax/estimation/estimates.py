@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-REPLICATIONS_PER_CONTROL = 16
+_FEWEST_FOR_CONTROLS, _REPLICATIONS_PER_CONTROL = 32, 8
 _COLLINEAR = 1e-7
 
 
@@ -84,18 +84,19 @@ def regress(values: np.ndarray, controls: np.ndarray) -> Regression:
     """Corrects the mean of `values` [R] by `controls` [R, p], whose true means are zero.
 
     The corrected mean is the intercept of a least-squares fit. Its error includes that of the fitted weights and does
-    not assume equal variances (HC2).
+    not assume equal variances (HC2). With few replications only the first controls are used, and the rest weigh 0.
     """
     count, centred = len(values), values - values.mean()
     basis, influence, weights = np.empty((count, 0)), np.full(count, 1 / count), np.zeros(controls.shape[1])
-    if controls.size and count >= REPLICATIONS_PER_CONTROL * controls.shape[1]:
+    controls = controls[:, : count // _REPLICATIONS_PER_CONTROL if count >= _FEWEST_FOR_CONTROLS else 0]
+    if controls.size:
         centre, spread = controls.mean(axis=0), controls.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
         basis, sizes, axes = np.linalg.svd((controls - centre) / spread, full_matrices=False)
         kept = sizes > _COLLINEAR * math.sqrt(count)
         basis = basis[:, kept]
         influence = influence - basis @ (axes[kept] @ (centre / spread) / sizes[kept])
-        weights = (centred @ basis / sizes[kept]) @ axes[kept] / spread
+        weights[: len(spread)] = (centred @ basis / sizes[kept]) @ axes[kept] / spread
     mean, dof = float(values.mean() + influence @ centred), count - 1 - basis.shape[1]
     if not dof:
         return Regression(Estimate(mean, math.nan, 0), weights)

@@ -1,4 +1,4 @@
-"""The power law gap ≈ C·N^exponent, fitted by weighted least squares on logarithms."""
+"""Fits a study's rows: for each problem and policy, the law that its gap follows, with its constant and exponent."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,12 @@ import numpy as np
 from scipy import special
 
 from rbjax.errors import whole_number
+from rbjax.estimation import laws
 
 Row = Mapping[str, Any]
 
-_POOR_FIT = 0.01
+_NUMBERS = ("exponent", "exponent_se", "constant", "constant_se", "lack_of_fit", "fit_p_value")
+_NEAR_ZERO = "the gap cannot be told from zero"
 
 
 def curves(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
@@ -23,47 +25,60 @@ def curves(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
 
 
 def why_left_out(row: Row) -> str | None:
+    """Why a row is no point of a fit, if it is none."""
     if row["status"] != "ok":
         return "no result"
     if row["convergence"] == "failed":
         return "convergence failed"
-    if math.isnan(row["gap_se"]):
+    if not row["gap_se"] > 0:
         return "no error bar"
-    if row["gap_low"] <= 0:
-        return "the gap cannot be told from zero"
+    if not (row["gap_low"] > 0 and row["gap"] > 0):
+        return _NEAR_ZERO
     return "rel_error was not reached" if row["precision"] == "capped" else None
 
 
 def checked_min_arms(min_arms: object) -> int:
+    """The least N of a fit, as the user gave it."""
     return whole_number("min_arms", min_arms, 0, 10**18)
 
 
 def fit(rows: Sequence[Row], min_arms: int = 1) -> list[dict[str, Any]]:
+    """One fit for each curve, with the `limit` of √N·gap if the study found it."""
     min_arms = checked_min_arms(min_arms)
     return [
-        {"problem": problem, "policy": policy} | _fit([row for row in curve if row["arms"] >= min_arms])
+        {"problem": problem, "policy": policy} | _fit([row for row in curve if row["arms"] >= min_arms]) | _limit(curve)
         for (problem, policy), curve in curves(rows).items()
     ]
+
+
+def _limit(curve: list[Row]) -> dict[str, float]:
+    found = {name: curve[0].get(name) for name in ("limit", "limit_se")}
+    return {name: value if isinstance(value, float) else math.nan for name, value in found.items()}
 
 
 def _fit(rows: list[Row]) -> dict[str, Any]:
     used = [row for row in rows if not why_left_out(row)]
     notes = [f"N = {row['arms']:,} is left out: {reason}." for row in rows if (reason := why_left_out(row))]
-    result = dict.fromkeys(("exponent", "exponent_se", "constant", "lack_of_fit", "fit_p_value"), math.nan)
+    result: dict[str, Any] = {"law": laws.UNCLEAR} | dict.fromkeys(_NUMBERS, math.nan)
     if len(used) < 2:
         notes.append("A fit needs two values of N.")
     else:
+        below = [row for row in rows if why_left_out(row) == _NEAR_ZERO]
+        ceilings = [max(row["gap"], 0) + 2 * row["gap_se"] for row in below]
         arms, gaps, errors = np.array([(row["arms"], row["gap"], row["gap_se"]) for row in used], float).T
-        weights, x, y = (gaps / errors) ** 2, np.log(arms), np.log(gaps)
-        x_mean, y_mean = np.average(x, weights=weights), np.average(y, weights=weights)
-        spread = weights @ (x - x_mean) ** 2
-        slope = weights @ ((x - x_mean) * (y - y_mean)) / spread
-        misfit, dof = weights @ (y - y_mean - slope * (x - x_mean)) ** 2, len(used) - 2
-        if dof:
-            result |= {"lack_of_fit": misfit / dof, "fit_p_value": special.chdtrc(dof, misfit)}
-        # Points that scatter more than their error bars make the exponent that much less certain.
-        se = math.sqrt(max(1, misfit / dof if dof else 1) / spread)
-        result |= {"exponent": slope, "exponent_se": se, "constant": math.exp(min(y_mean - slope * x_mean, 700))}
-        if result["fit_p_value"] < _POOR_FIT:
-            notes.append("The points bend away from a power law; try a larger min_arms.")
-    return {name: float(value) for name, value in result.items()} | {"points": len(used), "note": " ".join(notes)}
+        found = laws.find_law(
+            laws.Points(arms, gaps, errors, np.array([row["arms"] for row in below]), np.array(ceilings))
+        )
+        numbers = (*found.exponent, *found.constant, *_misfit_of_a_straight_line(arms, gaps, errors))
+        result = {"law": found.law} | dict(zip(_NUMBERS, numbers, strict=True))
+    return result | {"points": len(used), "note": " ".join(notes)}
+
+
+def _misfit_of_a_straight_line(arms: np.ndarray, gaps: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
+    """χ² for each degree of freedom, and its p-value, for a power law with no bend."""
+    if not (dof := len(arms) - 2):
+        return math.nan, math.nan
+    weights = gaps / errors
+    design, values = np.vander(np.log(arms), 2) * weights[:, None], np.log(gaps) * weights
+    misfit = float(np.sum((values - design @ np.linalg.lstsq(design, values)[0]) ** 2))
+    return misfit / dof, float(special.chdtrc(dof, misfit))

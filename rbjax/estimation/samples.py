@@ -20,11 +20,15 @@ _ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
 
 @dataclass(frozen=True)
 class Samples:
-    """The first replications of a run. All estimates are per arm and per step."""
+    """The first replications of a run. All estimates are per arm and per step.
+
+    If the run `is_stationary` after its burn-in, the end terms have mean zero, and so serve as controls too.
+    """
 
     run: Run
     records: Records
     control_variates: bool
+    is_stationary: bool = False
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -61,10 +65,27 @@ class Samples:
     def _usable(self) -> np.ndarray:
         return self._informative if self.control_variates else self._informative[:0]
 
-    @property
+    @cached_property
     def controls(self) -> np.ndarray:
-        """[R, p]: the means of the controls that are in use."""
-        return self.means[:, self._usable]
+        """[R, p]: the means of the controls that are in use, the most useful first."""
+        return np.hstack([self.means[:, self._usable], self._extra_controls()])
+
+    def _extra_controls(self) -> np.ndarray:
+        """The engine's first two, the end terms, and then the engine's others.
+
+        The martingale terms less the end terms are the reduced costs, from which only the steps that lose anything
+        differ.
+        """
+        extras, payoffs = self.records.extras / (self.run.arms * self.run.steps), self.means.shape[1] // 2
+        if not self.control_variates or len(extras) < len(self.means):
+            return self.means[:, :0]
+        own = list(range(payoffs, extras.shape[1]))
+        columns = [*own[:2], *range(payoffs * self.is_stationary), *own[2:]]
+        rounding = np.r_[self.resolution[payoffs:], np.full(len(own), _ROUNDING)]
+        varying = [column for column in columns if extras[:, column].std() > 16 * rounding[column]]
+        return extras[
+            :, [each for each in varying if not estimate(extras[:, each]).differs_from_zero(_RARE_EVENT_LEVEL)]
+        ]
 
     @cached_property
     def _regression(self) -> Regression:
@@ -75,7 +96,7 @@ class Samples:
         """The least standard error of `reward`, for rounding and for events too rare to have been seen."""
         half = self.means.shape[1] // 2
         weights = np.zeros(half)
-        weights[self._usable - half] = self._regression.weights
+        weights[self._usable - half] = self._regression.weights[: len(self._usable)]
         return self._unseen(weights)
 
     @cached_property
@@ -153,6 +174,13 @@ class Samples:
             memory.score(series + dither, windows, relaxation_time, offsets_allowed=bound_for_ever)
             for series in (rewards, rewards - controls @ weights)
         )
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether the replications are too skewed for their number, by Cochran's rule that R be over 25·skewness²."""
+        residuals = self.rewards - self.controls @ self._regression.weights
+        residuals = (residuals - residuals.mean()) / max(residuals.std(), 16 * self.resolution[0])
+        return bool(25 * np.mean(residuals**3) ** 2 > len(residuals))
 
     @property
     def window_rewards(self) -> list[float]:

@@ -15,15 +15,20 @@ from rbjax.policies.id import IdRule
 
 
 class Strictness(NamedTuple):
-    """The burn-in must last this many `relaxations`, unless the memory score against that is below `score`."""
+    """The burn-in must last this many `relaxations`, unless the memory score against that is below `score`.
+
+    A system that is known to be slow must also be `well_sampled`. If it has visited some attractor only a few times,
+    the replications are lopsided, and their mean is likely to be off.
+    """
 
     relaxations: int
     score: float
+    well_sampled: bool = False
 
 
 # A user's own burn-in gets the benefit of the doubt. A default one gets less, as a false alarm only costs time. After
 # one failure, the next run must show that it is long enough, or a slow system would pass sooner or later by luck.
-OWN_BURN_IN, FIRST_TRY, AFTER_FAILING = Strictness(4, 3.7), Strictness(4, 2.5), Strictness(8, 0.0)
+OWN_BURN_IN, FIRST_TRY, AFTER_FAILING = Strictness(4, 3.7), Strictness(4, 2.5), Strictness(8, 0.0, well_sampled=True)
 
 _RELAXATIONS_IN_RUN = 50  # A memory this much shorter than the run is harmless, even with no burn-in.
 _BOUND_LEVEL = 1e-6
@@ -47,7 +52,8 @@ def symptoms(samples: Samples, gap: Estimate, strictness: Strictness) -> Symptom
     harmless = max(
         min(run.burn_in, longest_useful_burn_in(run)) / strictness.relaxations, run.steps / _RELAXATIONS_IN_RUN
     )
-    return Symptoms(samples.drifts, beats_bound, samples.memory_score(harmless) > strictness.score)
+    remembers = samples.memory_score(harmless) > strictness.score or (strictness.well_sampled and samples.is_lopsided)
+    return Symptoms(samples.drifts, beats_bound, remembers)
 
 
 def has_guarantee(run: Run) -> bool:

@@ -44,9 +44,19 @@ class Settings:
     start: Any = None
     engine: str = choice.AUTO
     rel_error: float | None = None
-    max_work: float = 3e10
+    max_work: float | None = None
     control_variates: bool = True
     schedule: str | None = None
+
+    @property
+    def most_for_precision(self) -> float:
+        """The work that `rel_error` may spend on one row."""
+        return self.max_work or 1e11
+
+    @property
+    def most_for_convergence(self) -> float:
+        """The work that a lengthened run may take. It is less, since a system that never settles uses it all."""
+        return self.max_work or 3e10
 
     @classmethod
     def checked(cls, **options: Any) -> "Settings":

@@ -10,6 +10,7 @@ from rbjax import storage
 from rbjax.errors import choose
 from rbjax.estimation.fits import Row, curves, why_left_out
 from rbjax.reports import style
+from rbjax.reports.tables import law_text
 
 KINDS = {"gap": "optimality gap", "ratio": "reward / LP bound", "scaled": "√N · gap"}
 _MOST_PANELS = 12
@@ -21,16 +22,17 @@ def against_arms(rows: Sequence[Row], fits: Sequence[Row], kind: str, path: stor
     problems, policies = (list(dict.fromkeys(key[i] for key in grouped)) for i in (0, 1))
     together = len(problems) > 1 and (len(policies) == 1 or len(problems) > _MOST_PANELS)
     titles = [", ".join(policies)] if together else problems or ["no results"]
-    exponents = {(fit["problem"], fit["policy"]): fit["exponent"] for fit in fits}
+    fitted = {(fit["problem"], fit["policy"]): fit for fit in fits}
     figure, panels = style.panels(len(titles), size=(5.4, 4.0))
     for axes, heading in zip(panels, titles, strict=True):
         keys, entries, notes = [key for key in grouped if together or key[0] == heading], {}, dict[str, Any]()
         for key in keys:
             number = problems.index(key[0]) if together and len(policies) == 1 else policies.index(key[1])
             label = key[0] if together and len(policies) == 1 else key[1]
-            if kind == "gap" and np.isfinite(exponents[key]) and len(problems) <= _MOST_PANELS:
-                label += f" (slope {exponents[key]:.2f})".replace("-", "−")
+            if kind == "gap" and np.isfinite(fitted[key]["exponent"]) and len(problems) <= _MOST_PANELS:
+                label += f" ({law_text(fitted[key])})"
             entries[label] = _curve(axes, grouped[key], kind, number, notes)
+            notes |= _limit(axes, grouped[key], fitted[key]["limit"], kind, number)
         axes.set(xscale="log", xlabel="number of arms N", ylabel=KINDS[kind])
         if kind == "gap":
             notes = _guide(axes, [row for key in keys for row in grouped[key]]) | notes
@@ -68,11 +70,21 @@ def _curve(axes: Any, rows: list[Row], kind: str, number: int, notes: dict[str, 
     return line
 
 
+def _limit(axes: Any, rows: list[Row], limit: float, kind: str, number: int) -> dict[str, Any]:
+    """Draws the line that √N·gap tends to, if it is known, and returns its entry for the legend."""
+    if kind == "ratio" or not limit > 0:
+        return {}
+    arms = np.array([rows[0]["arms"], rows[-1]["arms"]], float)
+    heights, label = (limit / np.sqrt(arms), "/√N") if kind == "gap" else (limit + 0 * arms, "")
+    [line] = axes.plot(arms, heights, color=style.line(number)["color"], linestyle=":", linewidth=1.2)
+    return {f"limit at N = ∞: {limit:.3g}{label}": line}
+
+
 def _guide(axes: Any, rows: list[Row]) -> dict[str, Any]:
     if any(row["gap_high"] > 0 or row["gap"] > 0 for row in rows):
         axes.set_yscale("log")
     usable = [row for row in rows if not why_left_out(row)] or [row for row in rows if row["gap"] > 0]
-    if not usable:
+    if not usable or any(row.get("limit") for row in rows):
         return {}
     arms = np.array([min(row["arms"] for row in rows), max(row["arms"] for row in rows)], float)
     height = 0.6 * min(

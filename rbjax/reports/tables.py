@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rbjax import storage
+from rbjax.estimation import laws
 from rbjax.estimation.estimates import with_error
 from rbjax.estimation.fits import Row
 
@@ -18,9 +19,17 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {"±": r"$\pm$", "α": r"$\alpha$", "√": r"$\surd$", "·": r"$\cdot$", "−": "$-$"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+_LAWS = {
+    laws.INVERSE_SQRT: "constant/√N",
+    laws.POWER: "constant·N^exponent",
+    laws.EXPONENTIAL: "exp(−constant·N)",
+    laws.LEVELS_OFF: "levels off at constant",
+    laws.UNCLEAR: "unclear",
+}
 
 
 def results(rows: Sequence[Row]) -> Grid:
+    """The table of results, with a line for each row."""
     header = ["problem", "policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
     return [header, *([row["problem"], row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)]
 
@@ -42,19 +51,30 @@ def _measured(row: Row) -> list[str]:
     return [*numbers, f"{row['replications']:,}", row["engine"], row["convergence"] + precision]
 
 
+def law_text(fit: Row) -> str:
+    """The law that a curve follows, with its constant."""
+    constant, exponent = f"{fit['constant']:.3g}", f"{fit['exponent']:.2f}".replace("-", "−")
+    return {
+        laws.INVERSE_SQRT: f"{constant}/√N",
+        laws.POWER: f"{constant}·N^{exponent}",
+        laws.EXPONENTIAL: f"∝ exp(−{constant}·N)",
+        laws.LEVELS_OFF: f"levels off at {constant}",
+        laws.UNCLEAR: "law unclear",
+    }[fit["law"]]
+
+
 def fits(fitted: Sequence[Row]) -> Grid:
-    grid = [["problem", "policy", "exponent ± s.e.", "constant", "lack of fit", "note"]]
+    """The table of fits. Its errors are standard errors."""
+    numbers = ["constant", "exponent", *["limit"] * any(math.isfinite(fit["limit"]) for fit in fitted)]
+    grid = [["problem", "policy", "law", *numbers, "note"]]
     for fit in fitted:
-        numbers = [
-            with_error(fit["exponent"], fit["exponent_se"]),
-            f"{fit['constant']:.4g}",
-            f"{fit['lack_of_fit']:.3g}",
-        ]
-        grid.append([fit["problem"], fit["policy"], *(text.replace("nan", "") for text in numbers), fit["note"]])
+        texts = (with_error(fit[name], fit[f"{name}_se"]).replace("nan", "") for name in numbers)
+        grid.append([fit["problem"], fit["policy"], _LAWS[fit["law"]], *texts, fit["note"]])
     return grid
 
 
 def differences(pairs: Sequence[Row]) -> Grid:
+    """The table of paired differences."""
     grid = [["problem", "N", "policy", "less", "reward difference"]]
     for pair in pairs:
         text = with_error(pair["difference"], pair["high"] - pair["difference"])
@@ -64,17 +84,20 @@ def differences(pairs: Sequence[Row]) -> Grid:
 
 
 def as_text(grid: Grid) -> str:
+    """In aligned columns."""
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
 
 
 def as_markdown(grid: Grid) -> str:
+    """As a Markdown table."""
     lines = [[re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", _one_line(cell)) for cell in line] for line in grid]
     lines.insert(1, ["---"] * len(grid[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def as_latex(grid: Grid) -> str:
+    """As a LaTeX tabular."""
     header, *body = (
         " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in grid
     )
@@ -83,6 +106,7 @@ def as_latex(grid: Grid) -> str:
 
 
 def as_html(grid: Grid) -> str:
+    """As an HTML table that notebooks do not typeset."""
     lines = (
         "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in line)
         for tag, line in zip(["th"] + ["td"] * (len(grid) - 1), grid, strict=True)
@@ -91,6 +115,7 @@ def as_html(grid: Grid) -> str:
 
 
 def as_csv(rows: Sequence[Row]) -> str:
+    """With every column, and numbers in full."""
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
     writer.writeheader()

@@ -116,8 +116,13 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
     for stem in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
         signature, first = stem.split(".")
         short_windows = arrays.get(f"{stem}.short_windows", np.empty((0, 0, 0)))
-        records = Records(arrays[f"{stem}.features"], arrays[f"{stem}.by_type"], short_windows)
-        if [part.ndim for part in records] != [3, 2, 3] or any(part.dtype != float for part in records):
+        records = Records(
+            arrays[f"{stem}.features"],
+            arrays[f"{stem}.by_type"],
+            short_windows,
+            arrays.get(f"{stem}.extras", np.empty((0, 0))),
+        )
+        if [part.ndim for part in records] != [3, 2, 3, 2] or any(part.dtype != float for part in records):
             raise ValueError(f"{stem} does not hold records")
         seconds, device = float(arrays.get(f"{stem}.seconds", 0.0)), str(arrays.get(f"{stem}.device", _UNKNOWN_DEVICE))
         pieces.append(Piece(signature, int(first), records, seconds, device))

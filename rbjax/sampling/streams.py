@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     SPLITS = POLICY + POLICY_STREAMS
     TIES = SPLITS + 1
     WIDENING = SPLITS + 2
+    SHADOWS = SPLITS + 3
 
 
 def threefry(key: Any, first: Any, second: Any, rounds: int = 13) -> tuple[Any, Any]:

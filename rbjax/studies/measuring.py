@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbjax import storage
+from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup
 from rbjax.errors import Failure, InputError, ResultWarning
 from rbjax.objectives.choice import objective_of
@@ -25,11 +26,12 @@ _LARGEST_KEPT = 10**7
 
 
 class Measured(NamedTuple):
-    """A `result`, with what a paired difference needs too: its `controls` [R, p], and its least standard error."""
+    """A `result`, with what a paired difference needs too: its `controls` [R, p] and its least standard error."""
 
     result: Result
     controls: np.ndarray
     floor: float
+    run: Run
 
 
 def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict[Cell, Measured | Failure]:
@@ -53,7 +55,9 @@ def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict
             outcomes[cell] = task.outcome
         else:
             samples = task.outcome.samples
-            outcomes[cell] = Measured(_result(cell, task.outcome, bounds[cell], task), samples.controls, samples.unseen)
+            outcomes[cell] = Measured(
+                _result(cell, task.outcome, bounds[cell], task), samples.controls, samples.unseen, samples.run
+            )
     return outcomes
 
 

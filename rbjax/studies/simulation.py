@@ -54,7 +54,7 @@ def simulate(
             the check from other starts.
         engine: `auto`, `per_arm`, `counts` or `hybrid`. All are exact.
         rel_error: Works on until the gap's 95% interval is within this share of the gap.
-        max_work: The cap on that work and on longer runs, in arm-steps. By default it is 3·10¹⁰.
+        max_work: The cap on that work and on lengthened runs, in arm-steps. By default it is 10¹¹ and 3·10¹⁰.
         control_variates: Whether to cut the variance with terms of known mean.
         schedule: `cpu` or `gpu`: how batches are laid out. It changes no result.
         progress: Whether to show progress. By default it is shown on a terminal.

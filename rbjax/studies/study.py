@@ -11,7 +11,7 @@ from rbjax import storage
 from rbjax.arguments import names_its_options
 from rbjax.errors import Failure
 from rbjax.estimation import fits
-from rbjax.estimation.estimates import estimate
+from rbjax.estimation.estimates import Estimate, estimate
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
@@ -22,6 +22,7 @@ from rbjax.runtime.progress import Progress, progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
 from rbjax.studies.cells import Cell, all_cells, labelled_problems, require_one_meaning, with_budgets
+from rbjax.studies.limits import limits_of
 from rbjax.studies.measuring import Measured
 from rbjax.studies.study_result import Study, empty_row
 
@@ -103,12 +104,14 @@ def study(
 def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folder.Folder | None) -> Study:
     runner = Runner(Hardware.local(settings.schedule), progress, saved.parts if saved else None)
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
+    limits: dict[Cell, Estimate] = {}
     for group in _groups(cells):
         if saved:
-            saved.save(Study(*_rows(cells, outcomes), [], provenance))
+            saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
         progress.describe(f"{group[0].policy_label} ({len(outcomes)} of {len(cells)} rows done)")
-        outcomes |= measuring.measure_cells(group, settings, runner)
-    return Study(*_rows(cells, outcomes), _differences(cells, outcomes), provenance)
+        measured = measuring.measure_cells(group, settings, runner)
+        outcomes, limits = outcomes | measured, limits | limits_of(measured, settings.seed)
+    return Study(*_rows(cells, outcomes, limits), _differences(cells, outcomes), provenance)
 
 
 def _groups(cells: list[Cell]) -> Iterator[list[Cell]]:
@@ -121,7 +124,7 @@ def _groups(cells: list[Cell]) -> Iterator[list[Cell]]:
 
 
 def _rows(
-    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]
+    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure], limits: Mapping[Cell, Estimate]
 ) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
     """Each cell's row, and its replications' rewards."""
     rows, rewards = [], []
@@ -132,6 +135,8 @@ def _rows(
         else:
             row = empty_row(*labels, "unfinished") if outcome is None else empty_row(*labels, "error", str(outcome))
             rows.append(row | cell.budget())
+        if cell in limits:
+            rows[-1] |= {"limit": limits[cell].mean, "limit_se": limits[cell].se}
         rewards.append(outcome.result.rewards if isinstance(outcome, Measured) else np.empty(0))
     return rows, rewards
 
@@ -147,7 +152,9 @@ def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure])
 def _difference(first: Measured, second: Measured) -> dict[str, Any]:
     one, other = first.result, second.result
     count = min(one.replications, other.replications)
-    controls = np.hstack([first.controls[:count], second.controls[:count]])
+    # In turn, since each has its most useful controls first.
+    columns = itertools.chain(*itertools.zip_longest(first.controls[:count].T, second.controls[:count].T))
+    controls = np.reshape([column for column in columns if column is not None], (-1, count)).T
     change = estimate(one.rewards[:count] - other.rewards[:count], controls, max(first.floor, second.floor))
     labels = {"problem": one.problem, "arms": one.arms, "policy": one.policy, "other": other.policy}
     numbers = {"difference": change.mean, "se": change.se, "low": change.ci[0], "high": change.ci[1]}

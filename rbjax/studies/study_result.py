@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-EXPORTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex", "gap.png")
+EXPORTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex", "gap.png", "scaled.png")
 _LABELS = {"problem": str, "policy": str, "arms": int, "status": str, "warnings": list}
 _NUMBERS = "upper_bound reward reward_se gap gap_se gap_low gap_high ratio reward_min reward_max"
 _MEASURED = dict.fromkeys(_NUMBERS.split(), float) | {"convergence": str, "engine": str, "replications": int}
@@ -77,7 +77,7 @@ class Study:
         return _frame(self.pairs)
 
     def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
-        """gap ≈ constant·N^exponent for each problem and policy, over N ≥ `min_arms`."""
+        """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent."""
         return _frame(fits.fit(self.rows, min_arms))
 
     def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
@@ -104,14 +104,16 @@ class Study:
         }
 
     def export(self, folder: storage.PathLike, min_arms: int = 1) -> None:
-        """Writes the files named in EXPORTS."""
+        """Writes the tables and the figure of the gap and, if a curve has its limit, the scaled figure too."""
         record, folder = self.to_dict(min_arms), Path(folder).expanduser()
         sheets = (tables.as_csv(record[name]) for name in ("rows", "fits", "differences"))
         for name, text in zip(
             EXPORTS, [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()], strict=False
         ):
             storage.write_text(folder / name, text)
-        self.plot(min_arms=min_arms, path=folder / EXPORTS[-1])
+        self.plot(min_arms=min_arms, path=folder / "gap.png")
+        if any("limit" in row for row in self.rows):
+            self.plot("scaled", min_arms=min_arms, path=folder / "scaled.png")
 
     def notes(self) -> list[str]:
         """Each error and warning once, with the rows that it concerns."""
@@ -138,7 +140,7 @@ class Study:
         devices = ", ".join(dict.fromkeys(str(row["device"]) for row in self.rows if row.get("device")))
         sections = {f"Results{devices and f' on {devices}'} (± is a 95% interval)": tables.results(self.rows)}
         if len({row["arms"] for row in self.rows}) > 1:
-            sections["Fits of gap ≈ constant·N^exponent"] = tables.fits(fits.fit(self.rows, min_arms))
+            sections["Fits (± is a standard error)"] = tables.fits(fits.fit(self.rows, min_arms))
         return sections | ({"Paired differences": tables.differences(self.pairs)} if self.pairs else {})
 
     def to_record(self) -> dict[str, Any]:

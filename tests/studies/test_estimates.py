@@ -23,7 +23,7 @@ def test_intervals_cover_the_exact_gap(problem):
 
     def measured(own, **options):
         asking, answer = measuring.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
-        no_details = np.empty((0, 1)), np.empty((0, 0, 0))
+        no_details = np.empty((0, 1)), np.empty((0, 0, 0)), np.empty((0, 0))
         try:
             while True:
                 answer = [Records(own[: job.replications.stop], *no_details) for job in asking.send(answer)]

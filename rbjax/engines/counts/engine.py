@@ -12,6 +12,7 @@ from rbjax.engines.counts.chain import Chain, Fixed, Lanes
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import limits
+from rbjax.engines.measures import Totals
 from rbjax.engines.schedule import Schedule, power_of_four
 from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.engines.stepping import program_length
@@ -133,7 +134,7 @@ class Counts(Batch[CountTally]):
         self.measured += visits * phase.measuring
         return CountTally(visits, before - by_state(self.groups, self.chain, self.count))
 
-    def totals(self, tally: CountTally) -> np.ndarray:
+    def totals(self, tally: CountTally) -> Totals:
         return self.setup.derived(features).of_counts(*tally)
 
     def reward_by_type(self) -> np.ndarray:

@@ -90,7 +90,7 @@ class Tiles(Batch[np.ndarray]):
         self.padding = np.min_scalar_type(self.books[0].padding + 1).type(self.books[0].padding)
         self._lay_out(self._replications(first_arm), shape)
         self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, 4 * shape.blocks))
-        self.tally = np.zeros((self.count, self.tables.per_step.shape[-1], 2), np.int64)
+        self.tally = np.zeros((self.count, self.setups[0].derived(features).tally_columns, 2), np.int64)
         self.length = program_length(jobs[0].run, worker.schedule)
         self.given_states = self.setups[0].start.states
         if self.given_states is None:
@@ -107,10 +107,15 @@ class Tiles(Batch[np.ndarray]):
             self.worker.report(chunk.steps)
         return self.collect()
 
-    def totals(self, tally: np.ndarray) -> np.ndarray:
-        books, totals = self.layout.replications.book, np.empty((self.count, 4))
+    def totals(self, tally: np.ndarray) -> measures.Totals:
+        books, totals = (
+            self.layout.replications.book,
+            measures.Totals(np.empty((self.count, 4)), np.empty((self.count, 2))),
+        )
         for book, setup in enumerate(self.setups):
-            totals[books == book] = setup.derived(features).of_limbs(tally[books == book])
+            totals.features[books == book], totals.extras[books == book] = setup.derived(features).of_limbs(
+                tally[books == book]
+            )
         return totals
 
     def longest_feed(self) -> int:

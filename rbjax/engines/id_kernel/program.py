@@ -39,7 +39,7 @@ def advance_tiles(stack: Stack, tables: Tables, feed: Feed, phase: Phase, *, len
         return Advanced(done.pairs.at[number].set(tile.pairs), done.totals.at[number].set(tile.totals), tile.spill)
 
     tiles, _, capacity = stack.segments.shape
-    start = Advanced(stack.pairs, jnp.zeros((tiles, capacity, tables.per_step.shape[-1], 2), jnp.int64), feed.spill)
+    start = Advanced(stack.pairs, jnp.zeros((tiles, capacity, _tally_columns(tables), 2), jnp.int64), feed.spill)
     return lax.fori_loop(jnp.int32(0), stack.used, one_tile, start) if tiles > 1 else one_tile(0, start)
 
 
@@ -59,5 +59,9 @@ def _advance_tile(
 
     if length is not None:  # A branch would stall a GPU.
         return Advanced(last.pairs, by_segment(), last.spill)
-    totals = lax.cond(phase.measuring, by_segment, lambda: jnp.zeros((capacity, columns, 2), jnp.int64))
+    totals = lax.cond(phase.measuring, by_segment, lambda: jnp.zeros((capacity, _tally_columns(tables), 2), jnp.int64))
     return Advanced(last.pairs, totals, last.spill)
+
+
+def _tally_columns(tables: Tables) -> int:
+    return tables.per_step.shape[-1] + tables.ends.shape[-1]

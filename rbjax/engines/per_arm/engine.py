@@ -81,7 +81,7 @@ class Measured(NamedTuple):
     rewards: Any
 
 
-class Totals(NamedTuple):
+class Sums(NamedTuple):
     """The `features` by block of arms or by lane and, if there are kinds of arm, the reward that each arm `earned`."""
 
     features: jax.Array
@@ -90,26 +90,26 @@ class Totals(NamedTuple):
 
 def advance(
     arms: Arms, model: Model, measured: Measured, phase: Phase, *, earners: int, length: int | None
-) -> tuple[Arms, Totals]:
+) -> tuple[Arms, Sums]:
     """Runs the steps of `phase`, and adds up each lane's features as limbs. The first `earners` lanes keep `earned`."""
     tables, ends = measured.features.tables, measured.features.ends
 
     def look(move: Move) -> jax.Array:
         return _or_padding(move.rows, move.step, len(measured.rewards))
 
-    def add(totals: Totals, rows: jax.Array) -> Totals:
+    def add(totals: Sums, rows: jax.Array) -> Sums:
         earned = None if totals.earned is None else totals.earned + lookup(measured.rewards, stage(rows[:earners]))
-        return Totals(
+        return Sums(
             measures.tally(totals.features, tables, lambda: rows.reshape(-1, MASK_SIZE), phase.measuring), earned
         )
 
     first = _end_rows(arms, model, len(ends))
     earned = jnp.zeros((earners, model.steps.width, measured.rewards.shape[1]), jnp.int64) if earners else None
-    totals = Totals(jnp.zeros((len(first), len(measured.features.unit)), jnp.int64), earned)
+    totals = Sums(jnp.zeros((len(first), len(measured.features.unit)), jnp.int64), earned)
     checked = not model.controller.feasible_by_construction
     arms, totals = loop.run_steps(arms, model, phase, look, add, totals, checked=checked, length=length)
     by_block = measures.limbs(measures.with_ends(totals.features, ends, first, _end_rows(arms, model, len(ends))))
-    return arms, Totals(by_block.reshape(len(arms.states), -1, *by_block.shape[1:]).sum(axis=1), totals.earned)
+    return arms, Sums(by_block.reshape(len(arms.states), -1, *by_block.shape[1:]).sum(axis=1), totals.earned)
 
 
 def _end_rows(arms: Arms, model: Model, size: int) -> jax.Array:
@@ -158,7 +158,7 @@ class PerArm(Batch[np.ndarray]):
         return replace(steps, keys=keys), starts, shared_types
 
     def advance(self, phase: Phase) -> np.ndarray:
-        tally = np.zeros((self.count, len(self.features.unit), 2), np.int64)
+        tally = np.zeros((self.count, self.features.tally_columns, 2), np.int64)
         for chunk in (phase.after(1) if phase.clock == 0 else phase).chunks(self.length or self.longest):
             arguments = (self.arms, self.model, self.measured, chunk.as_argument())
             self.arms, totals = self.worker.call(
@@ -171,7 +171,7 @@ class PerArm(Batch[np.ndarray]):
             self.worker.report(chunk.steps)
         return tally
 
-    def totals(self, tally: np.ndarray) -> np.ndarray:
+    def totals(self, tally: np.ndarray) -> measures.Totals:
         return self.features.of_limbs(tally)
 
     def reward_by_type(self) -> np.ndarray:

@@ -1,0 +1,76 @@
+"""How to reach `rel_error`: by more replications, or by longer ones where the burn-in would waste too much."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from rbjax.engines.jobs import Run
+from rbjax.estimation.estimates import Estimate
+from rbjax.estimation.samples import Samples
+from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
+
+_MOST_REPLICATIONS = MAX_REPLICATIONS // 10
+_MOST_GROWTH = 8  # In one round.
+_LONG_REPLICATIONS = 128  # Enough for every control and check.
+_WORTH_STARTING_AGAIN = 0.9
+
+
+class Effort(NamedTuple):
+    """So many `replications` of a `run`."""
+
+    run: Run
+    replications: int
+
+
+def standing(gap: Estimate, settings: Settings) -> str | None:
+    """`reached`, `capped` or `zero`, or None if no `rel_error` was asked for."""
+    if settings.rel_error is None:
+        return None
+    if gap.half_width <= settings.rel_error * abs(gap.mean):
+        return "reached"
+    return "capped" if gap.differs_from_zero() else "zero"
+
+
+def further(effort: Effort, gap: Estimate, settings: Settings) -> Effort | None:
+    """What to go on to. None if the gap is precise enough, or if no more work is allowed."""
+    if settings.rel_error is None or standing(gap, settings) == "reached":
+        return None
+    run, count = effort
+    affordable = settings.most_for_precision / run.work
+    needed = min(
+        1.1 * count * (gap.half_width / max(settings.rel_error * abs(gap.mean), 1e-9 * gap.half_width)) ** 2, affordable
+    )
+    # Only a gap that is roughly known says how much work is needed.
+    is_known = gap.half_width < abs(gap.mean) / 4
+    if settings.steps is None and is_known and (longer := _longer(effort, needed)):
+        return longer
+    wanted = min(16 * math.ceil(min(needed, _MOST_GROWTH * count) / 16), int(affordable), _MOST_REPLICATIONS)
+    return Effort(run, wanted) if wanted > count else None
+
+
+def _longer(effort: Effort, needed: float) -> Effort | None:
+    """Fewer and longer replications that measure nearly as many steps as `needed` of these, if they cost less.
+
+    They begin afresh, and more of them can then make up what is lacking.
+    """
+    run, count = effort
+    # Most of the way, since the variance is known only roughly.
+    times = min(int(0.7 * needed / _LONG_REPLICATIONS), MAX_STEPS // run.steps)
+    longer = replace(run, steps=max(times, 1) * run.steps)
+    if times < 2 or needed / times * longer.work > _WORTH_STARTING_AGAIN * (needed - count) * run.work:
+        return None
+    return Effort(longer, _LONG_REPLICATIONS)
+
+
+def warnings(samples: Samples, precision: str | None, settings: Settings) -> list[str]:
+    """What should be known about the error bar, given its `standing`."""
+    notes, count = [], len(samples.rewards)
+    if count == 1:
+        notes.append("One replication gives no error bar.")
+    elif samples.rests_on_unseen:
+        notes.append("The error bar is an allowance for events that are too rare to have been seen.")
+    if precision in ("capped", "zero"):
+        outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"
+        cap = "the most there may be" if count >= _MOST_REPLICATIONS else f"max_work is {settings.most_for_precision:g}"
+        notes.append(f"The gap {outcome} after {count:,} replications ({cap}).")
+    return notes
