@@ -9,12 +9,13 @@ from statistics import geometric_mean
 import jax
 
 import rbjax
-from benchmarks import commands, engines, growth, kernel, solvers
+from benchmarks import commands, engines, growth, kernel, precision, solvers
 from rbjax.reports.tables import as_markdown
 
 SECTIONS = [
     *(kernel.kernel, kernel.untuned),
     *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
+    *(precision.limit, precision.controls),
     *(solvers.indices, solvers.lp, growth.growth, growth.saving, commands.commands),
 ]
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}

@@ -9,7 +9,7 @@ from rbjax import cli
 from tests.support import run_command
 
 SHORT = "--steps 20 --burn-in 1_0 --replications 1e1 --start Stationary"
-RESULT = "upper_bound reward reward_se gap gap_se ratio convergence engine compile_seconds run_seconds"
+RESULT = "upper_bound reward reward_se gap gap_se ratio convergence engine device compile_seconds run_seconds"
 
 
 @pytest.fixture
@@ -36,7 +36,10 @@ def test_simulate_equals_the_library(run):
 def test_study_then_plot(run, tmp_path):
     printed = run(f"study three-state --policy id,priority --order 1,0 --arms 20,30 {SHORT} --out there --json")
     assert all({*RESULT.split(), "problem", "policy", "arms", "status"} <= set(row) for row in printed["rows"])
-    assert all({"problem", "policy", "exponent", "exponent_se", "constant"} <= set(fit) for fit in printed["fits"])
+    assert all(
+        {"problem", "policy", "exponent", "exponent_se", "constant", "constant_se", "law"} <= set(fit)
+        for fit in printed["fits"]
+    )
     for name, options in {"there/gap.png": "", "r.svg": "--kind ratio --out r.svg", "t.tex": "--out t.tex"}.items():
         (tmp_path / name).unlink(missing_ok=True)
         assert run(f"plot there {options}").strip() == name

@@ -4,10 +4,13 @@ from scipy import stats
 
 import rbjax
 from rbjax.engines import hybrid
+from rbjax.engines.jobs import Job
 from rbjax.estimation.estimates import estimate
 from rbjax.policies import ID
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.runner import Runner
 from tests import slow
-from tests.support import LEVEL, assert_near, bandit, records
+from tests.support import LEVEL, assert_near, bandit, records, run_of
 
 PROBLEMS = {name: rbjax.load(name) for name in ("flappy-bird", "three-state", "no-sync-8", "conveyor-belt")}
 PROBLEMS |= {"dense": bandit(1), "slack": bandit(1, alpha=0.9)}
@@ -79,3 +82,12 @@ def test_refuses_other_starts_and_policies():
         rbjax.simulate(bandit(), "id", 100, engine="hybrid", start="uniform")
     with pytest.raises(rbjax.InputError, match="only the ID policy"):
         rbjax.simulate(bandit(), "lp_index", 100, engine="hybrid")
+
+
+@pytest.mark.parametrize("arms", [2, 40])
+def test_the_hinges_keep_their_known_means_when_the_bulk_widens(widenings, arms):
+    [found] = Runner(Hardware.local()).fetch([Job(run_of(bandit(4), "id", arms, "hybrid", steps=30), range(2000))])
+    assert widenings
+    for hinge in found.extras[:, 2:].T:
+        assert_near(estimate(hinge), 0)
+    assert found.extras.shape[1] == 8

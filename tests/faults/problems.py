@@ -73,3 +73,13 @@ def rare_needs(need, alpha):
 def rare_needs_gap(need, alpha, arms):
     """E(Binomial(N, need) − B)₊/N."""
     return stats.binom.sf(np.arange(int(alpha * arms + 1e-9), arms), arms, need).sum() / arms
+
+
+def three_needs():
+    """Each step, each arm needs serving much, a little or not at all. An index policy's gap is exponentially small."""
+    return bandit_of([[[0.25, 0.35, 0.4]] * 2] * 3, [[0, 2], [3, 4], [1, 1]], 0.3, "exactly")
+
+
+def three_needs_gap(arms):
+    """[E(Binomial(N, 0.25) − B)₊ + E(B − Binomial(N, 0.6))₊]/N."""
+    return rare_needs_gap(0.25, 0.3, arms) + stats.binom.cdf(np.arange(int(0.3 * arms + 1e-9)), arms, 0.6).sum() / arms

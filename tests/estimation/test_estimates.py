@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.jobs import Records
-from rbjax.estimation import fits
+from rbjax.engines.jobs import Job, Records
+from rbjax.estimation.samples import Samples
 from rbjax.objectives import lengths, measuring
 from rbjax.objectives.settings import Settings
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.runner import Runner
 from tests import slow
+from tests.faults.problems import bandit_of, three_needs, three_needs_gap
 from tests.support import UNSETTLED, assert_near, bandit, records, run_of, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
@@ -81,26 +84,25 @@ def test_drift_fails_a_short_burn_in_and_lengthens_a_default_one(monkeypatch):
     assert longer.burn_in > 40
 
 
-def row(arms, gap, se):
-    labels = {"problem": "p", "policy": "q", "status": "ok", "convergence": "passed", "precision": None}
-    return labels | {"arms": arms, "gap": gap, "gap_se": se, "gap_low": gap - 2 * se}
+def test_a_tiny_gap_is_found_from_the_steps_that_lose_anything():
+    assert three_needs_gap(1500) == pytest.approx(1.3934e-8, rel=1e-4)
+    result = rbjax.simulate(three_needs(), "lp_index", 1000, rel_error=0.2, start="stationary")
+    assert result.precision == "reached"
+    assert result.replications < 4000
+    assert_near(result.gap, three_needs_gap(1000))
 
 
-def test_the_exponents_error_is_honest():
-    rng, sizes, errors = np.random.default_rng(0), 10.0 ** np.arange(2, 8), [0.01, 0.03, 0.01, 0.02, 0.05, 0.01]
-
-    def fitted():
-        return fits.fit(
-            [row(n, 3 / n**0.5 * rng.normal(1, e), 3 / n**0.5 * e) for n, e in zip(sizes, errors, strict=True)]
-        )
-
-    results = [fitted()[0] for _ in range(2000)]
-    assert 0.92 < np.mean([abs(fit["exponent"] + 0.5) < 1.96 * fit["exponent_se"] for fit in results]) < 0.985
-    assert np.median([fit["constant"] for fit in results]) == pytest.approx(3, rel=0.01)
+def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine():
+    run = run_of(rbjax.load("three-state"), "id", 10**5, "hybrid", steps=200, burn_in=20)
+    [found] = Runner(Hardware.local()).fetch([Job(run, range(512))])
+    fewer, all_of_them = Samples(run, found._replace(extras=found.extras[:0]), True), Samples(run, found, True, True)
+    assert (fewer.reward.se / all_of_them.reward.se) ** 2 > 3.5
+    assert_near(all_of_them.reward, fewer.reward)
 
 
-def test_a_curve_that_levels_off_shows_its_lack_of_fit():
-    [fit] = fits.fit([row(n, 0.07 + n**-0.5, 1e-4) for n in (10, 100, 1000, 10_000)] + [row(10**5, 1e-5, 1e-4)])
-    assert fit["lack_of_fit"] > 100
-    assert "bend away" in fit["note"]
-    assert "N = 100,000 is left out" in fit["note"]
+def test_rel_error_lengthens_replications_whose_burn_in_would_be_half_the_work():
+    chain = [[0.996, 0.004], [0.004, 0.996]]
+    problem = bandit_of([[chain[0], [0.99, 0.01]], [chain[1]] * 2], [[0, 0], [1, 1]], 0.1)
+    result = rbjax.simulate(problem, "id", 20, rel_error=0.03)
+    assert result.precision == "reached"
+    assert result.steps > 3 * result.burn_in > 900
