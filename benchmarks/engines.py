@@ -7,11 +7,15 @@ from benchmarks.rows import Row, race, step_time
 from rbjax.engines.choice import pick
 from rbjax.objectives.choice import setup_for
 from rbjax.policies import Priority
-from rbjax.policies.names import BUILT_IN
+
+_COMPILED = (
+    "id", "random_tiebreak", "priority", "lp_index", "whittle", "myopic", "uniform_random", "ftva", "set_expansion",
+    "set_expansion_lp_index",
+)  # fmt: skip
 
 
 def _policies(problem):
-    return {name: Priority(order=range(problem.states)) if name == "priority" else name for name in BUILT_IN}
+    return {name: Priority(order=range(problem.states)) if name == "priority" else name for name in _COMPILED}
 
 
 def hybrid():
@@ -68,3 +72,7 @@ def coupled():
     for name, problem in (("1,000 distinct arms", rbjax.load("heterogeneous")), ("5 types", rbjax.load("typed"))):
         ours, compiling = step_time(problem, "id", 1000, 64, "per_arm")
         yield Row(f"id, {name}, S = 10, A = 4, K = 4", ours, "identical arms", reference, 1 / 10, compiling)
+    problem = rbjax.load("typed", types=3, actions=3, budgets=2)
+    ours, compiling = step_time(problem, "id", 10**7, 8, "hybrid")
+    slow = step_time(problem, "id", 10**7, 2, "per_arm", 20)[0]
+    yield Row("hybrid, 3 types, S = 10, A = 3, K = 2, N = 1e7", ours, "per_arm", slow, 50, compiling)

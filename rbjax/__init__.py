@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rbjax import instances as instances
     from rbjax import plots as plots
     from rbjax import policies as policies
+    from rbjax.engines.per_arm.actor import Actor as Actor
     from rbjax.engines.per_arm.agent import Agent as Agent
     from rbjax.engines.per_arm.environment import Environment as Environment
     from rbjax.errors import InputError as InputError
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
 else:
     _MODULES = ["indices", "instances", "plots", "policies"]
     _HOMES = {
+        "engines.per_arm.actor": ["Actor"],
         "engines.per_arm.agent": ["Agent"],
         "engines.per_arm.environment": ["Environment"],
         "errors": ["InputError", "OutOfMemory", "ResultWarning"],

@@ -1,11 +1,14 @@
 """A bounded store for what is costly to work out again."""
 
+import hashlib
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
@@ -49,3 +52,18 @@ class Memo:
 
     def __reduce__(self) -> tuple[type["Memo"], tuple[int | None]]:
         return Memo, (self.capacity,)
+
+
+class ByContent:
+    """An object that equals any other made from the same arrays, so that a program compiled for one serves both."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self._content = tuple(
+            (np.shape(each), hashlib.sha256(np.array(each, float, order="C")).digest()) for each in arrays
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)

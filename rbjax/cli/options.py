@@ -7,7 +7,8 @@ import rbjax
 
 _POLICIES = (
     "id, random_tiebreak, priority, lp_index, whittle, myopic, uniform_random, ftva, set_expansion, "
-    "set_expansion_lp_index, module:name, or a policy's .json file"
+    "set_expansion_lp_index, set_optimization, two_set, lp_update, round_robin, passive, "
+    "module:name, or a policy's .json file"
 )
 _PROBLEM = "a built-in name (see: rbjax instances), or a .json or .npz file"
 _HELP = {

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from rbjax.engines.counts.engine import CountsEngine
-from rbjax.engines.hybrid import HybridEngine
+from rbjax.engines.hybrid.general import GeneralHybridEngine
+from rbjax.engines.hybrid.identical import HybridEngine
 from rbjax.engines.id_kernel.engine import IdKernelEngine
 from rbjax.engines.interface import Engine, Plan
 from rbjax.engines.jobs import Job, Run
@@ -13,7 +14,7 @@ from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 
-ENGINES: tuple[Engine, ...] = (IdKernelEngine(), PerArmEngine(), CountsEngine(), HybridEngine())
+ENGINES: tuple[Engine, ...] = (IdKernelEngine(), PerArmEngine(), CountsEngine(), HybridEngine(), GeneralHybridEngine())
 AUTO = "auto"
 NAMES = (AUTO, *dict.fromkeys(engine.name for engine in ENGINES))
 
@@ -21,8 +22,12 @@ NAMES = (AUTO, *dict.fromkeys(engine.name for engine in ENGINES))
 def pick(name: str, setup: Setup, arms: int) -> Engine:
     """The engine of least work among those that `name` allows. If none can run the case, the error says why."""
     allowed = [engine for engine in ENGINES if name in (AUTO, engine.name)]
-    if usable := [engine for engine in allowed if not engine.obstacle(setup, arms)]:
-        return min(usable, key=lambda engine: setup.derived(engine.work_per_step, arms))
+    usable: dict[str, Engine] = {}
+    for engine in allowed:
+        if engine.name not in usable and not engine.obstacle(setup, arms):
+            usable[engine.name] = engine
+    if usable:
+        return min(usable.values(), key=lambda engine: setup.derived(engine.work_per_step, arms))
     most_general = PerArmEngine() if name == AUTO else allowed[-1]
     raise InputError(f"The {most_general.name} engine {most_general.obstacle(setup, arms)}")
 

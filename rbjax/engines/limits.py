@@ -6,6 +6,7 @@ Costs are rounded up and budgets down. The unit is a decimal fraction over 63, s
 
 import numpy as np
 
+from rbjax.policies.count_rule import real_limits
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
 
@@ -16,8 +17,7 @@ _SLACK = 1e-15
 def limits(problem: Problem, arms: int, width: int | None = None, bits: int = 64) -> np.ndarray:
     """What N arms may spend. For a restless bandit: the most active arms, and the most passive ones."""
     if problem.unit_cost:
-        budget = int(problem.budgets(arms)[0])
-        return np.array([budget, arms - budget if problem.spends_exactly else arms], f"int{bits}")
+        return real_limits(problem, arms).astype(f"int{bits}")
     total = problem.budgets(arms) * _scale(problem, width or arms, bits) * (1 + _SLACK)
     return np.minimum(np.floor(total), 2.0 ** (bits - 2)).astype(f"int{bits}")
 

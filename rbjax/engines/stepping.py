@@ -43,6 +43,15 @@ def for_steps(
     return lax.scan(turn, carried, jnp.arange(length, dtype=jnp.int32))[0]
 
 
+def while_steps(
+    goes_on: Callable[[Carried], jax.Array], length: int | None, step: Callable[[Carried], Carried], carried: Carried
+) -> Carried:
+    """Calls `step` for as long as the loop `goes_on`, which is at most `length` times if that is given."""
+    if length is None:
+        return lax.while_loop(goes_on, step, carried)
+    return lax.fori_loop(0, length, lambda _, before: keeping_unless(goes_on(before), step(before), before), carried)
+
+
 def keeping_unless(wanted: jax.Array, new: Carried, old: Carried) -> Carried:
     """The `new` pytree if it is `wanted`, and otherwise the `old`."""
     return jax.tree.map(lambda first, second: first if first is second else jnp.where(wanted, first, second), new, old)

@@ -11,9 +11,9 @@ from rbjax.indices.sweep import Tolerances, sweep
 from rbjax.problems import layout, validation
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_bandit, require_problem
-from rbjax.relaxation.bellman import PolicyIteration, expected
+from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.chains import generator, recurrent_classes
-from rbjax.relaxation.solution import relax
+from rbjax.relaxation.solution import values_at_prices
 
 _ENTRIES_AT_ONCE = 2**18
 _FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
@@ -114,9 +114,7 @@ def lp(problem: Problem) -> Indices:
         [2, 1, 0]
     """
     require_bandit(require_problem(problem), "The LP index", remedy="Use relax for its prices.")
-    solution = relax(problem)
-    solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.r.shape).argmax(axis=-1))
-    gains, values = solver.solve(problem.r - solution.prices[0] * problem.c[0])
+    gains, values = values_at_prices(problem)
     change = np.diff(problem.P, axis=2)
     scores, reach = (np.diff(problem.r)[..., 0] + expected(change, values)[..., 0], expected(change, gains)[..., 0])
     forever = np.abs(reach) > 1e-9 * (problem.reward_size + np.abs(gains))

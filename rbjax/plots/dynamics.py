@@ -15,6 +15,7 @@ from rbjax import storage
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.reports import style
 from rbjax.studies.traces import Trace
+from rbjax.theory.mean_field import MeanField
 
 Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
 
@@ -132,11 +133,15 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
     return figure, show, len(first.times)
 
 
-def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
+def following_by_id(
+    traces: Traces | MeanField | Sequence[Trace | MeanField] | Mapping[str, Trace | MeanField],
+    *,
+    path: storage.PathLike | None = None,
+) -> Figure:
     """Which arms follow the single-arm policy, by ID and time.
 
     Args:
-        traces: What `trace` returns: one, a list, or a dict with labels.
+        traces: What `trace` returns, or `mean_field` for the ID policy: one, a list, or a dict with labels.
         path: A file to save it to, ending in .png, .pdf or .svg.
 
     Returns:
@@ -146,13 +151,16 @@ def following_by_id(traces: Traces, *, path: storage.PathLike | None = None) -> 
         >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
         >>> figure = rbjax.plots.following_by_id(watched, path="ids.png")
     """
-    labelled = _labelled(traces)
+    labelled = _labelled(traces, MeanField)
+    if any(trace.following_by_id is None for trace in labelled.values()):
+        raise InputError("Only the ID policy's mean field has IDs. Use rbjax.trace for other policies.")
     figure, panels = style.panels(len(labelled), size=(4.6, 3.4))
     lowest = min(0.9, *(np.quantile(trace.following_by_id, 0.01) for trace in labelled.values()))
     for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
         look = {"origin": "lower", "aspect": "auto", "cmap": "cividis_r", "vmin": lowest, "vmax": 1}
-        image = axes.imshow(trace.following_by_id.T, extent=(0, trace.steps, 0, trace.arms), **look)
-        axes.set(xlabel="step", ylabel="ID")
+        steps, arms = (trace.steps, trace.arms) if isinstance(trace, Trace) else (len(trace.reward), 1)
+        image = axes.imshow(trace.following_by_id.T, extent=(0, steps, 0, arms), **look)
+        axes.set(xlabel="step", ylabel="ID" if isinstance(trace, Trace) else "ID / N, at N = ∞")
         style.title(axes, label)
     figure.colorbar(
         image, ax=panels, label="share of steps on the single-arm policy", extend="min" if lowest else "neither"
@@ -188,11 +196,11 @@ def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure
     return style.saved(figure, path)
 
 
-def _labelled(traces: Traces) -> dict[str, Trace]:
+def _labelled(traces: Any, *other_kinds: type) -> dict[str, Any]:
     listed = list(
         traces.values() if isinstance(traces, Mapping) else traces if isinstance(traces, Sequence) else [traces]
     )
-    if not listed or not all(isinstance(trace, Trace) for trace in listed):
+    if not listed or not all(isinstance(trace, (Trace, *other_kinds)) for trace in listed):
         raise InputError("Give what rbjax.trace returns: one trace, a list of them, or a dict with labels.")
     names = list(map(str, traces)) if isinstance(traces, Mapping) else [trace.policy for trace in listed]
     return {name if names.count(name) == 1 else f"{name} ({i + 1})": listed[i] for i, name in enumerate(names)}

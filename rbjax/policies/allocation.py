@@ -6,7 +6,7 @@ group and action, as [groups, actions, lanes].
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +17,8 @@ from scipy import special
 
 from rbjax.sampling import discrete, enumeration
 from rbjax.sampling.fusion import is_staging
+
+_MOST_HALVINGS = 56
 
 
 class Outcomes(NamedTuple):
@@ -109,6 +111,85 @@ class Tie(Allocation):
         lane, drawn = enumeration.subsets(tied, winners, winners)
         chance = special.comb(tied[lane], drawn).prod(axis=1) / special.comb(tied.sum(axis=1), winners)[lane]
         return Outcomes(lane, chance, two_actions(self.groups[:, lane], self.active[:, lane] + drawn.T))
+
+
+class _Halving(NamedTuple):
+    """The arms `granted` and `undecided` in each group, and the number of the `turn`."""
+
+    granted: jax.Array
+    undecided: jax.Array
+    turn: jax.Array
+
+
+@dataclass(frozen=True)
+class RandomOrder(Allocation):
+    """The `groups` are served in a random order until an arm does not fit the `limits` [K, lanes]. The rest take action
+    0.
+
+    A group's wish is its number modulo `actions`, and has the `costs` [groups, K].
+    """
+
+    groups: Any
+    costs: Any
+    limits: Any
+    actions: int
+
+    def draw(self, source: discrete.Source) -> jax.Array:
+        """Reveals only as much of the order as it takes: coin flips halve the arms that are still undecided."""
+
+        def halve(so_far: _Halving) -> _Halving:
+            flips = source._replace(first_row=so_far.turn * len(self.groups))
+            front = discrete.binomial(flips, so_far.undecided, jnp.float64(0.5))
+            fits = self._fit(so_far.granted + front)
+            return _Halving(
+                so_far.granted + front * fits, jnp.where(fits, so_far.undecided - front, front), so_far.turn + 1
+            )
+
+        # The undecided arms never all fit, so the last one left is the first to be refused.
+        undecided = self.groups * ~self._fit(self.groups)
+        so_far = _Halving(self.groups - undecided, undecided, jnp.int32(0))
+        if is_staging():
+            return self._rows(
+                lax.while_loop(lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far).granted
+            )
+        so_far = lax.fori_loop(0, _MOST_HALVINGS, lambda _, each: halve(each), so_far)
+        # As with a draw that straight-line code misses, NaN asks for the step to be redone.
+        return self._rows(jnp.where(so_far.undecided.sum(axis=0) > 1, jnp.nan, so_far.granted))
+
+    def mean(self) -> np.ndarray:
+        spent = self.costs.T @ self.groups
+        return self._rows(
+            self.groups * np.where(spent > self.limits, self.limits / np.maximum(spent, 1e-300), 1).min(axis=0)
+        )
+
+    def outcome_count(self) -> float:
+        return float((self.groups + 1.0).prod(axis=0).sum())
+
+    def outcomes(self) -> Outcomes:
+        groups = self.groups.T.astype(int)
+        lane, granted = enumeration.subsets(groups, 0, groups.sum(axis=1))
+        left, total = groups[lane] - granted, groups.sum(axis=1)[lane]
+        as_prefix = special.comb(groups[lane], granted).prod(axis=1) / special.comb(total, granted.sum(axis=1))
+        next_refused = sum(
+            left[:, group] * ~self._fit((granted + one).T) for group, one in enumerate(np.eye(groups.shape[1]))
+        )
+        chance = (
+            as_prefix
+            * self._fit(granted.T)
+            * np.where(left.any(axis=1), next_refused / np.maximum(left.sum(axis=1), 1), 1)
+        )
+        possible = replace(self, groups=self.groups[:, lane[chance > 0]])
+        return Outcomes(lane[chance > 0], chance[chance > 0], possible._rows(granted[chance > 0].T))
+
+    def _fit(self, groups: Any) -> Any:
+        # The allowance lets ten costs of 0.1 fit a budget of 1.
+        return ((groups[:, None] * self.costs[..., None]).sum(axis=0) <= self.limits * (1 + 1e-14)).all(axis=0)
+
+    def _rows(self, granted: Any) -> Any:
+        one = np.eye(self.actions)[..., None]
+        return (
+            granted[:, None] * one[np.arange(len(granted)) % self.actions] + (self.groups - granted)[:, None] * one[0]
+        )
 
 
 def two_actions(groups: Any, active: Any) -> Any:

@@ -5,7 +5,7 @@ nothing but what is declared here. One step of that chain is:
 
 1. An arm's *class* is its kind and state, and a *tag* that the rule keeps. `retag` may change the tags.
 2. Each arm draws a private *wish*, such as its ideal action, by `wishing`. Its class and wish make its *group*.
-3. `allocate` says how many of each group take each action. A group and an action make a *row*.
+3. `allocate_groups` says how many of each group take each action. A group and an action make a *row*.
 4. Each arm goes from its row to its next class, by `moves`.
 
 Classes are numbered by (tag, kind, state), groups by (class, wish), and rows by (group, action). Counts have a last
@@ -25,16 +25,37 @@ from rbjax.problems.model import Problem
 
 
 class Crowd(NamedTuple):
-    """What a count rule is told beside the counts: N as `arms` [lanes], and the `limits` [K, lanes] of `Step`."""
+    """What a count rule is told beside the counts: N as `arms` [lanes], and the `real_limits` [L, lanes].
+
+    A simulation also tells it the `clock`, and the `keys` [2, lanes] of a random stream of its own.
+    """
 
     arms: Any
     limits: Any
+    clock: Any = None
+    keys: Any = None
+
+
+def real_limits(problem: Problem, arms: int) -> np.ndarray:
+    """[L]: what N arms may spend. A restless bandit has two limits: on the active arms, and on the passive ones."""
+    budgets = problem.budgets(arms)
+    return np.r_[budgets, arms - budgets * problem.spends_exactly] if problem.unit_cost else budgets
+
+
+def real_costs(problem: Problem) -> np.ndarray:
+    """[M·S, A, L]: what each action spends of each of those limits."""
+    costs = np.moveaxis(problem.c, 0, -1).reshape(-1, problem.actions, len(problem.c))
+    return np.concatenate([costs, 1 - costs], axis=-1) if problem.unit_cost else costs
 
 
 class CountRule(Controller):
     """A controller that can also run on counts."""
 
     retags: ClassVar[bool] = False
+    # If it is False, `allocate_groups` also takes fractions of one arm, in NumPy.
+    in_whole_arms: ClassVar[bool] = False
+    # Whether on single arms it works out the counts and then deals them out, which is slow.
+    deals_arms: ClassVar[bool] = False
 
     @property
     def tags(self) -> int:
@@ -54,12 +75,20 @@ class CountRule(Controller):
         """The stochastic matrix from classes to groups."""
 
     def count_tables(self, problem: Problem) -> Any:
-        """Any pytree that `allocate` needs, and that single arms do not. It is made once, on the host."""
+        """Any pytree that `allocate_groups` needs, and that single arms do not. It is made once, on the host."""
+        return ()
+
+    def first_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
+        """The memory before the first step: any pytree of arrays with a leading axis of lanes."""
         return ()
 
     @abstractmethod
-    def allocate_groups(self, tables: Any, groups: Any, crowd: Crowd) -> Allocation:
-        """This step's decisions, given the counts by group [groups, lanes]."""
+    def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
+        """This step's decisions and the new memory, given the counts by group [groups, lanes]."""
+
+    def fault_in(self, rows: Any, groups: Any, crowd: Crowd) -> Any:
+        """[lanes]: what is wrong with the rows, for a rule that is not `feasible_by_construction`."""
+        raise NotImplementedError
 
     def moves(self, problem: Problem) -> list[sparse.csr_array]:
         """Stochastic matrices whose product takes a row to the next class. By default an arm keeps its tag."""

@@ -13,7 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from scipy import sparse
 
+from rbjax.policies.allocation import Allocation, RandomOrder
+from rbjax.policies.count_rule import CountRule, Crowd, block_diagonal, real_costs
 from rbjax.policies.interface import Controller
 from rbjax.policies.ranked import RankedRule
 from rbjax.policies.single_arm import Following, ideal_actions
@@ -22,6 +25,8 @@ from rbjax.problems.model import Problem
 from rbjax.sampling import bits
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.fusion import lookup, stage
+
+_HALVINGS = 25  # About as many as it takes to find the cut in a random order.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +69,7 @@ class RandomTiebreak(Following):
 
     def build(self, problem: Problem) -> Controller:
         policy = self.probabilities(problem)
-        return RankedRule.of(policy) if problem.unit_cost else RandomOrderRule(policy, alias_table(policy))
+        return RankedRule.of(policy) if problem.unit_cost else RandomOrderRule.of(policy)
 
 
 class _PrefixRule(Controller):
@@ -108,15 +113,23 @@ class IdRule(_PrefixRule):
         rows = stage(step.rows(states, ideal))
         if self.shuffle:
             rows = stage(lookup(rows, memory.arms.astype(jnp.int32)))
-        blocks = jnp.pad(rows, (0, -step.width % bits.MASK_SIZE)).reshape(-1, bits.MASK_SIZE)
-        block, room, _ = _first_overflow(lookup(step.costs, blocks).sum(axis=1, dtype=step.costs.dtype), step.limits)
-        offset, _, exceeded = _first_overflow(lookup(step.costs, blocks[block]), room)
-        cut = stage(jnp.where(exceeded.any(), block * bits.MASK_SIZE + offset, step.width))
+        cut, exceeded = first_refused(step.costs, jnp.pad(rows, (0, -step.width % bits.MASK_SIZE)), step.limits)
         refusal = exceeded[1].astype(jnp.int32) if step.unit_cost else 0
         return jnp.where(self.places(memory, step) < cut, ideal, refusal), memory
 
     def places(self, memory: Any, step: Step) -> jax.Array:
         return memory.places.astype(jnp.int32) if self.shuffle else super().places(memory, step)
+
+
+def first_refused(costs: Any, rows: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The place of the first arm that does not fit, or the end, and the limits that it passes.
+
+    The arms ask for these `rows` of `costs`, and fill whole blocks. Only the block that holds the cut is searched.
+    """
+    blocks = rows.reshape(-1, bits.MASK_SIZE)
+    block, room, _ = _first_overflow(lookup(costs, blocks).sum(axis=1, dtype=costs.dtype), limits)
+    offset, _, exceeded = _first_overflow(lookup(costs, blocks[block]), room)
+    return stage(jnp.where(exceeded.any(), block * bits.MASK_SIZE + offset, len(rows))), exceeded
 
 
 def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -135,10 +148,28 @@ class _Halving(NamedTuple):
     turn: jax.Array
 
 
-class RandomOrderRule(_PrefixRule):
+class RandomOrderRule(_PrefixRule, CountRule):
     """Serves the arms in a new random order at each step, under any costs."""
 
     saved_as = "RandomOrderRule"
+
+    @classmethod
+    def of(cls, policy: np.ndarray) -> "RandomOrderRule":
+        """The rule that follows `policy` [M, S, A]."""
+        return cls(policy, alias_table(policy))
+
+    def wishing(self, problem: Problem) -> sparse.csr_array:
+        return block_diagonal(self.policy.reshape(-1, 1, problem.actions))
+
+    def count_tables(self, problem: Problem) -> np.ndarray:
+        """The costs of each group's wish."""
+        return real_costs(problem).reshape(self.policy.size, -1)
+
+    def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
+        return RandomOrder(groups, tables, crowd.limits, self.policy.shape[-1]), memory
+
+    def draws(self, branches: int) -> int:
+        return branches + _HALVINGS * self.policy.size
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         """Reveals only as much of the order as it takes: coin flips halve the arms still undecided."""

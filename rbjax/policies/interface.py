@@ -25,12 +25,34 @@ class Policy(ABC):
     """
 
     @abstractmethod
-    def build(self, problem: Problem) -> "Controller":
+    def build(self, problem: Problem) -> "Policy":
         """Does the work that needs the problem, once and on the host."""
+
+    def as_controller(self, problem: Problem) -> object:
+        """What engines run, if this is what a `build` returned."""
+        return self
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-class Controller(Policy):
+class Frozen(Policy):
+    """A policy that builds itself, and whose subclasses become frozen dataclasses and pytrees."""
+
+    def __init_subclass__(cls) -> None:
+        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
+        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+        # Put back what was written, so that a @dataclass(frozen=True) on the subclass finds the class as it expects.
+        del cls.__setattr__, cls.__delattr__
+        for name, value in declared.items():
+            setattr(cls, name, value)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"A controller cannot change, so {name} cannot be set. Keep it in the memory.")
+
+    def build(self, problem: Problem) -> Policy:
+        return self
+
+
+class Controller(Frozen):
     """A policy ready to run under `jit`. Subclasses become frozen dataclasses and pytrees.
 
     Fields are traced, so that new numbers do not recompile. Mark any other field with
@@ -46,20 +68,16 @@ class Controller(Policy):
 
     # Engines check every step of a controller against the budgets, unless it cannot overspend.
     feasible_by_construction: ClassVar[bool] = False
+    # What one step costs beyond the arms and the draws, such as a program that it solves, in arm-steps.
+    work: ClassVar[int] = 0
 
-    def __init_subclass__(cls) -> None:
-        declared = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
-        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
-        # Put back what was written, so that a @dataclass(frozen=True) on the subclass finds the class as it expects.
-        del cls.__setattr__, cls.__delattr__
-        for name, value in declared.items():
-            setattr(cls, name, value)
+    @property
+    def display_name(self) -> str:
+        """What messages call it."""
+        return type(self).__name__
 
-    def __setattr__(self, name: str, value: object) -> None:
-        raise FrozenInstanceError(f"A controller cannot change, so {name} cannot be set. Keep it in the memory.")
-
-    def build(self, problem: Problem) -> "Controller":
-        return self
+    def raise_host_error(self) -> None:
+        """Raises what its Python code raised while compiled code was calling it, if anything."""
 
     def init(self, states: jax.Array, step: Step) -> Any:
         """The memory before the first step: any pytree of arrays."""
@@ -91,17 +109,34 @@ def is_random_key(value: object) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def checked_memory(method: str, before: Any, after: Any) -> Any:
+    """The memory that `method` returned, with the types of the one that it was given. Its shapes must not change."""
+    old, new = (jax.tree.map(jnp.shape, memory) for memory in (before, after))
+    if old != new:
+        raise InputError(f"{method} changed its memory's shapes from {old} to {new}. Keep those of init.")
+
+    def same_type(before: jax.Array, after: jax.Array) -> jax.Array:
+        wanted, got = (each.dtype if is_random_key(each) else jnp.result_type(each) for each in (before, after))
+        has_key = is_random_key(before) or is_random_key(after)
+        if not (wanted == got if has_key else np.can_cast(got, wanted, "same_kind")):
+            raise InputError(f"{method} changed its memory from {wanted} to {got}. Have init return {got}.")
+        return after if has_key else jnp.asarray(after, wanted)
+
+    return jax.tree.map(same_type, before, after)
+
+
 def build(policy: Policy, problem: Problem) -> Controller:
     """`policy.build`, checked."""
     name = type(policy).__name__
     with users_code(f"{name}.build"):
-        controller = policy.build(problem)
+        built = policy.build(problem)
+    controller = built.as_controller(problem) if isinstance(built, Policy) else built
     if not isinstance(controller, Controller):
         raise InputError(f"{name}.build must return a Controller, but returned {controller!r:.60}.")
     for leaf in jax.tree.leaves(controller):
         if not is_random_key(leaf) and np.asarray(leaf).dtype.kind not in "biuf":
             raise InputError(
-                f"{type(controller).__name__} has a field that holds {leaf!r:.60}, which is not a number or an "
+                f"{controller.display_name} has a field that holds {leaf!r:.60}, which is not a number or an "
                 'array. Declare it with dataclasses.field(metadata={"static": True}).'
             )
     return controller

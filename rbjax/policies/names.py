@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 from rbjax import storage
 from rbjax.arguments import given, labelled
 from rbjax.errors import InputError, choose, users_code
+from rbjax.policies.baselines import Passive, RoundRobin
 from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Policy
+from rbjax.policies.lp_update import LPUpdate
 from rbjax.policies.priority import LPIndex, Myopic, Priority, UniformRandom, Whittle
 from rbjax.policies.set_expansion import SetExpansion, SetExpansionLPIndex
+from rbjax.policies.set_optimization import SetOptimization
+from rbjax.policies.two_set import TwoSet
 from rbjax.relaxation.unvisited import RULES
 
 BUILT_IN: dict[str, Any] = {
@@ -28,6 +32,11 @@ BUILT_IN: dict[str, Any] = {
     "ftva": FTVA,
     "set_expansion": SetExpansion,
     "set_expansion_lp_index": SetExpansionLPIndex,
+    "set_optimization": SetOptimization,
+    "two_set": TwoSet,
+    "lp_update": LPUpdate,
+    "round_robin": RoundRobin,
+    "passive": Passive,
 }
 _FILE_FORMAT = 1
 

@@ -115,7 +115,7 @@ class RankedRule(CountRule):
         first, stop = (np.searchsorted(descending[order], descending, side) for side in ("left", "right"))
         return Ranking(order, first, stop, has_ties=len(np.unique(possible)) < len(possible))
 
-    def allocate_groups(self, tables: Ranking, groups: Any, crowd: Crowd) -> Allocation:
+    def allocate_groups(self, tables: Ranking, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
         xp = groups.__array_namespace__()
         wanted = xp.clip(groups[1::2].sum(axis=0), crowd.arms - crowd.limits[1], crowd.limits[0])
         above = xp.cumulative_sum(groups[tables.order], axis=0, include_initial=True)
@@ -123,6 +123,6 @@ class RankedRule(CountRule):
         size = above[tables.stop] - above[tables.first]
         share = xp.clip(wanted - above[tables.first], 0, size)
         if not tables.has_ties:
-            return Settled(two_actions(groups, xp.minimum(share, groups)))
+            return Settled(two_actions(groups, xp.minimum(share, groups))), memory
         is_cut = (share > 0) & (share < size)
-        return Tie(groups, xp.where(share == size, groups, 0), groups * is_cut, (share * is_cut).max(axis=0))
+        return Tie(groups, xp.where(share == size, groups, 0), groups * is_cut, (share * is_cut).max(axis=0)), memory

@@ -16,6 +16,7 @@ from jax import lax
 from rbjax.policies.interface import Controller
 from rbjax.policies.priority import LPIndex
 from rbjax.policies.ranked import RankedRule
+from rbjax.policies.rounding import largest_remainder
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit
@@ -24,7 +25,6 @@ from rbjax.sampling import bits
 from rbjax.sampling.fusion import anywhere, is_staging, stage
 
 _TOLERANCE = 1e-6  # In arms: a slack of exactly zero must not depend on rounding.
-_PAIRWISE_STATES = 64
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,7 +127,7 @@ class FocusRule(RankedRule):
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)
         shares = jnp.clip(nearest + missing * room / jnp.maximum(room.sum(), _TOLERANCE), low, high)
-        return _largest_remainder(stage(shares), size)
+        return largest_remainder(stage(shares), size)
 
     def init(self, states: jax.Array, step: Step) -> jax.Array:
         """The focus set as masks: at first it is empty."""
@@ -141,16 +141,3 @@ class FocusRule(RankedRule):
         growing = stage(change.sum() > 0)
         memory = stage(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))
         return self.decide(states, memory, step).actions, memory
-
-
-def _largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:
-    whole = jnp.floor(shares)
-    # Coarse remainders with the state's number below them: no ties, and no dependence on the last bits.
-    order = stage(
-        jnp.round((shares - whole) * 2**17).astype(jnp.int32) * 2**13 - jnp.arange(len(shares), dtype=jnp.int32)
-    )
-    if len(shares) <= _PAIRWISE_STATES:  # XLA's sort is slow on short rows.
-        ahead = sum((other > order).astype(jnp.int32) for other in order)
-    else:
-        ahead = len(shares) - 1 - jnp.searchsorted(jnp.sort(order), order)
-    return whole + (ahead < total - whole.sum())

@@ -95,8 +95,35 @@ class Step:
 
         Scores are compared as int32 if they are integers, and otherwise as float32.
         """
-        if jnp.issubdtype(scores.dtype, jnp.floating):
-            signed = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
-            scores = jnp.where(signed < 0, -(signed & (2**31 - 1)), signed)
-        ordered = lax.bitcast_convert_type(scores.astype(jnp.int32), jnp.uint32) ^ jnp.uint32(2**31)
-        return self.activate(list(bits.planes(ordered, 32)), self.budget)
+        return self.activate(_planes_of(scores), self.budget)
+
+
+def top(scores: jax.Array, count: jax.Array | int, key: jax.Array) -> jax.Array:
+    """Selects the arms of highest score, as a pure function. It takes a time that is linear in their number.
+
+    Args:
+        scores: One for each arm. They are compared as int32 if they are integers, and otherwise as float32.
+        count: How many to select.
+        key: A JAX random key, which breaks the ties.
+
+    Returns:
+        1 for each arm that is selected, and 0 for the others.
+
+    Example:
+        >>> import jax
+        >>> rbjax.policies.top(jax.numpy.array([0.5, 2.0, -1.0, 1.0]), 2, jax.random.key(0)).tolist()
+        [0, 1, 0, 1]
+    """
+    scores, words = jnp.asarray(scores), jax.random.bits(key, (2,), jnp.uint32)
+    chosen = bits.choose(
+        bits.marked(jnp.ones(len(scores), bool)), _planes_of(scores), jnp.asarray(count), words, jnp.uint32(0)
+    )
+    return bits.unpack(chosen, len(scores)).astype(jnp.int32)
+
+
+def _planes_of(scores: jax.Array) -> list[jax.Array]:
+    """The masks of the scores' bits, the highest first, in a form whose order is that of unsigned integers."""
+    if jnp.issubdtype(scores.dtype, jnp.floating):
+        signed = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
+        scores = jnp.where(signed < 0, -(signed & (2**31 - 1)), signed)
+    return list(bits.planes(lax.bitcast_convert_type(scores.astype(jnp.int32), jnp.uint32) ^ jnp.uint32(2**31), 32))

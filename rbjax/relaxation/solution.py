@@ -7,6 +7,7 @@ reachable from it (the multichain LP of Hordijk and Kallenberg, 1979).
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from rbjax.errors import InputError, choose
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import Start, StartLike, parse_start
+from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
@@ -86,6 +88,20 @@ def _read_only(solution: Relaxation) -> Relaxation:
     for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
         array.flags.writeable = False
     return solution
+
+
+class Values(NamedTuple):
+    """An arm's best `gains` and its relative `values`, each [M, S]."""
+
+    gains: np.ndarray
+    values: np.ndarray
+
+
+def values_at_prices(problem: Problem) -> Values:
+    """The solution of the Bellman equation when the budgets are replaced by the LP's prices."""
+    solution = relax(problem)
+    solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.r.shape).argmax(axis=-1))
+    return Values(*solver.solve(problem.r - np.tensordot(solution.prices, problem.c, 1)))
 
 
 def start_of(start: object, problem: Problem, arms: int | None) -> Start:

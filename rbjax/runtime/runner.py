@@ -80,6 +80,10 @@ class Runner:
             raise answer
         return answer
 
+    def has_saved(self, run: Run) -> bool:
+        """Whether the run's first replication was saved before this runner began."""
+        return not any(self._saved.missing(self._name(run), Extent(stop=1, detailed=0)))
+
     def _next_requests(self, task: Task[T], answer: list[Records] | Failure | None) -> list[_Request]:
         """Gives the task its answer. If it then asks for nothing, it has ended."""
         try:

@@ -11,6 +11,7 @@ import filelock
 import numpy as np
 
 from rbjax import storage
+from rbjax.engines.choice import AUTO
 from rbjax.errors import InputError
 from rbjax.problems.model import Problem
 from rbjax.runtime.parts import Parts
@@ -35,6 +36,17 @@ class Folder:
             record = storage.to_json({"format": FORMAT} | study.to_record(), indent=None).encode()
             storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
             self.seconds += time.monotonic() - began
+
+    def engines_chosen(self) -> dict[tuple[str, str, int], str]:
+        """What `auto` chose for each problem, policy and N so far. A later release may choose otherwise."""
+        settings = self._earlier.provenance.get("settings")
+        if not isinstance(settings, dict) or settings.get("engine") != AUTO:
+            return {}
+        return {
+            (row["problem"], row["policy"], row["arms"]): row["engine"]
+            for row in self._earlier.rows
+            if row["status"] == "ok"
+        }
 
     def finish(self, study: Study, min_arms: int) -> None:
         """Saves the finished study, and writes its exports."""

@@ -1,13 +1,16 @@
 """Measures cells together, and makes a `Result` of each. `simulate` and `study` both come here."""
 
+import contextlib
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbjax import storage
+from rbjax.engines import choice
 from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup
 from rbjax.errors import Failure, InputError, ResultWarning
@@ -34,8 +37,14 @@ class Measured(NamedTuple):
     run: Run
 
 
-def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict[Cell, Measured | Failure]:
-    """For cells of one policy. A cell that fails leaves the others alone."""
+def measure_cells(
+    cells: list[Cell], settings: Settings, runner: Runner, engines: Mapping[tuple[str, str, int], str] = {}
+) -> dict[Cell, Measured | Failure]:
+    """For cells of one policy. A cell that fails leaves the others alone.
+
+    `engines` are those with which a saved study began its cells. Where its work is still of use, a cell keeps to its
+    own.
+    """
     setups, outcomes = _Setups(settings.start, keep_last=len(cells) == 1), dict[Cell, Measured | Failure]()
     bounds, tasks = dict[Cell, Relaxation](), dict[Cell, Task[Measurement]]()
     for cell in cells:
@@ -44,6 +53,10 @@ def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict
             objective.relax(cell.problem.first(cell.arms))  # Solved before the clock starts.
             began = time.perf_counter()
             run = objective.first_run(setups.of(cell), cell.arms, settings)
+            if settings.engine == choice.AUTO and (
+                name := engines.get((cell.problem_label, cell.policy_label, cell.arms))
+            ):
+                run = _as_saved(run, name, runner)
             seconds, bounds[cell] = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
             tasks[cell] = Task(objective.measure(run, bounds[cell].upper_bound, settings), run_seconds=seconds)
         except InputError as error:
@@ -59,6 +72,16 @@ def measure_cells(cells: list[Cell], settings: Settings, runner: Runner) -> dict
                 _result(cell, task.outcome, bounds[cell], task), samples.controls, samples.unseen, samples.run
             )
     return outcomes
+
+
+def _as_saved(run: Run, engine: str, runner: Runner) -> Run:
+    """The run on that engine, if some of its replications are saved."""
+    with contextlib.suppress(InputError):
+        if engine != run.engine.name and runner.has_saved(
+            earlier := replace(run, engine=choice.pick(engine, run.setup, run.arms))
+        ):
+            return earlier
+    return run
 
 
 class _Setups:

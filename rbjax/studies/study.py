@@ -109,7 +109,7 @@ def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folde
         if saved:
             saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
         progress.describe(f"{group[0].policy_label} ({len(outcomes)} of {len(cells)} rows done)")
-        measured = measuring.measure_cells(group, settings, runner)
+        measured = measuring.measure_cells(group, settings, runner, saved.engines_chosen() if saved else {})
         outcomes, limits = outcomes | measured, limits | limits_of(measured, settings.seed)
     return Study(*_rows(cells, outcomes, limits), _differences(cells, outcomes), provenance)
 

@@ -11,8 +11,8 @@ from rbjax.errors import InputError
 from rbjax.objectives.choice import setup_for
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import spread_states
-from rbjax.relaxation.chains import under
 from rbjax.relaxation.diagnostics import diagnose
+from rbjax.relaxation.local_control import local_control
 from rbjax.relaxation.solution import Relaxation, relax
 from rbjax.theory.exact import exact_optimum
 from rbjax.theory.mean_field import flows
@@ -38,12 +38,12 @@ class Attraction:
 class Analysis:
     """The fields from `indexable` on are None where they do not apply.
 
-    The LP is `degenerate` unless its budget is slack or exactly one state is split between the actions.
-    `spectral_radius` is that of the LP-priority mean field around the optimum: below 1 is locally stable.
+    The LP is `degenerate` if it splits too few states between actions to keep its tight budgets tight.
+    `spectral_radius` is that of the local control, which keeps them so near the optimum: below 1 is locally stable.
 
     Example:
         >>> sorted(rbjax.analyze(rbjax.load("three-state")).guarantees)
-        ['ftva', 'id', 'set_expansion']
+        ['ftva', 'id', 'lp_update', 'set_expansion', 'set_optimization']
     """
 
     problem: str
@@ -136,8 +136,9 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
             found["notes"] += filter(None, [whittle.message])
         except InputError as error:
             found["notes"].append(f"Indexability is unknown. {error}")
-    if problem.unit_cost and problem.types == 1:
+    if problem.types == 1:
         found |= stability(problem, solution)
+    if problem.unit_cost and problem.types == 1:
         usable = [name for name in _PRIORITIES if name != "whittle" or found.get("indexable")]
         found["mean_field"] = {name: attraction(problem, name, chain.settling_time) for name in usable}
     fields = {name: getattr(chain, name) for name in ("mixing_time", "unichain", "aperiodic")} | vars(solution) | found
@@ -145,15 +146,10 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
 
 
 def stability(problem: Problem, solution: Relaxation) -> dict[str, Any]:
-    """Near the optimum a priority policy is linear: the split state makes up for what the others spend."""
-    y, policy, P = solution.y.reshape(-1, 2), solution.single_arm_policy.reshape(1, -1, 2), problem.P[0]
-    split, linear = np.flatnonzero((y > 1e-9).all(axis=1)), under(policy, problem.P)[0]
-    slack = not problem.spends_exactly and solution.budget_use[0] < problem.budgets_per_arm[0] - 1e-9
-    if not slack and len(split) != 1:
+    """Of the local control. For a restless bandit that is what a priority policy does near the optimum."""
+    if (control := local_control(problem, solution)) is None:
         return {"degenerate": True}
-    if not slack:
-        linear = linear - np.outer(policy[0, :, 1], P[split[0], 1] - P[split[0], 0])
-    radius = float(np.abs(np.linalg.eigvals(linear - y.sum(axis=1))).max())
+    radius = control.spectral_radius
     return {"degenerate": False, "spectral_radius": radius, "locally_stable": radius < 1 - 1e-9}
 
 
@@ -189,9 +185,15 @@ def _guarantees(problem: Problem, found: Analysis) -> dict[str, str]:
     guarantees, root_n = {}, "gap O(1/√N): the single-arm chain is unichain and aperiodic"
     identical = problem.unit_cost and problem.types == 1
     if found.unichain and found.aperiodic:
-        guarantees = dict.fromkeys(["id", "set_expansion"][: 1 + identical], root_n)
+        guarantees = dict.fromkeys(["id", *["set_expansion", "set_optimization"] * identical], root_n)
+        if found.locally_stable:
+            rate = "exponentially small gap if αN is whole" if identical else "gap O(1/N)"
+            guarantees["two_set"] = f"{rate}: the problem is also non-degenerate and locally stable"
         if identical and _synchronises(problem, found.single_arm_policy.reshape(-1, 2)):
             guarantees["ftva"] = "gap O(1/√N): an arm that copies its twin's actions always meets it"
+    if identical and _couples(problem):
+        faster = ", and exponentially small if αN is whole" * bool(found.locally_stable)
+        guarantees["lp_update"] = f"gap O(1/√N) with a long lookahead{faster}: any arm can meet a passive one in a step"
     for name, runs in found.mean_field.items():
         if runs.reached == runs.starts:
             rate = "exponentially small gap" if found.locally_stable else "vanishing gap"
@@ -199,6 +201,14 @@ def _guarantees(problem: Problem, found: Analysis) -> dict[str, str]:
                 f"{rate} if the optimum attracts every start, as it did all that were tried (not a proof)"
             )
     return guarantees
+
+
+def _couples(problem: Problem) -> bool:
+    """Gast and Narasimha's mixing condition, in one step: any state and action share a successor with any passive
+    state.
+    """
+    possible = (problem.P[0] > 0).astype(np.float32)
+    return bool((possible.reshape(-1, problem.states) @ possible[:, 0].T > 0).all())
 
 
 def _synchronises(problem: Problem, policy: np.ndarray) -> bool:

@@ -1,26 +1,27 @@
-"""Exact long-run rewards of small systems of identical arms, by dynamic programming on counts."""
+"""Exact long-run rewards of small systems, by dynamic programming on counts."""
 
 import functools
 import math
 import operator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
 
 from rbjax.engines.counts import model
-from rbjax.engines.limits import limits
+from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, whole_number
 from rbjax.objectives.choice import setup_for
-from rbjax.policies.allocation import two_actions
-from rbjax.policies.count_rule import CountRule, Crowd, merging
+from rbjax.policies.count_rule import CountRule, block_diagonal, merging, real_costs, real_limits
 from rbjax.policies.names import PolicyLike
-from rbjax.problems.model import Problem, require_bandit, require_problem
+from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import Start, StartLike
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.chains import Factored
 from rbjax.relaxation.solution import start_of
 from rbjax.sampling.enumeration import composition_count, compositions, multinomial_laws, subsets
+from rbjax.theory.deciding import Decider
 
 MAX_ENTRIES = 10**8
 MAX_ARMS = 1000
@@ -50,18 +51,16 @@ def exact_optimum(problem: Problem, arms: int, *, start: StartLike = "stationary
         >>> rbjax.exact_optimum(problem, 10) < rbjax.relax(problem).upper_bound
         True
     """
-    arms, states = _checked(require_problem(problem), arms), problem.states
-    most_active, most_passive = map(int, limits(problem, arms))
-    actives = range(arms - most_passive, most_active + 1)
-    choices = sum(composition_count(active, states) * composition_count(arms - active, states) for active in actives)
-    _refuse_past_limit(problem, arms, 2 * choices * composition_count(arms, states))
-    counts = compositions(arms, states)
-    owner, active = subsets(counts, actives[0], actives[-1])
-    rows = two_actions(counts[owner].T, active.T).reshape(-1, len(owner)).T
+    arms = _checked(require_problem(problem), arms)
+    problem = problem.first(arms)
+    places = problem.types * problem.states
+    _refuse_past_limit(problem, arms, 2 * _choice_count(problem, arms) * composition_count(arms, places))
+    counts = compositions(arms, places)
+    owner, rows = _feasible_rows(problem, counts, arms)
     # Counts with fewer choices repeat their last.
     first, stop = (np.searchsorted(owner, np.arange(len(counts)), side) for side in ("left", "right"))
     choice = np.minimum(first[:, None] + np.arange((stop - first).max()), stop[:, None] - 1)
-    moves, rewards = multinomial_laws(rows, problem.P.reshape(-1, states)), rows @ problem.r.ravel() / arms
+    moves, rewards = multinomial_laws(rows, _by_kind(problem.P)), rows @ problem.r.ravel() / arms
     solver = PolicyIteration(moves[choice][None], np.zeros((1, len(counts)), int))
     gains = solver.solve(rewards[choice][None])[0][0]
     _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards[choice][None])[0], gains)
@@ -90,19 +89,56 @@ def exact_reward(
     """
     arms = _checked(require_problem(problem), arms)
     setup = setup_for(problem, policy, arms, start, unvisited)
-    rule = model.count_rule(setup, "exact_reward")
-    chain = _chain_of(problem, rule, arms)
+    problem, rule = setup.problem, model.count_rule(setup, "exact_reward")
+    chain = _chain_of(setup, rule, arms)
     factored = Factored.of(chain.transitions[None])
     gains = factored.solve(chain.rewards[None, :, None])[0].ravel()
     _refuse_if_imprecise(problem, factored, chain.rewards, gains)
     return float(_first_law(problem, setup.start, arms, rule.first_tags()) @ gains)
 
 
-def _chain_of(problem: Problem, rule: CountRule, arms: int) -> _CountChain:
+def _choice_count(problem: Problem, arms: int) -> int:
+    """At least the number of feasible rows."""
+    places = problem.types * problem.states
+    if not problem.unit_cost:
+        return composition_count(arms, problem.r.size)
+    least, most = _active_range(problem, arms)
+    return sum(
+        composition_count(each, places) * composition_count(arms - each, places) for each in range(least, most + 1)
+    )
+
+
+def _active_range(problem: Problem, arms: int) -> tuple[int, int]:
+    """The fewest and the most arms that may take any one action but 0."""
+    limits = real_limits(problem, arms)
+    return (arms - int(limits[1]), int(limits[0])) if problem.unit_cost else (0, arms)
+
+
+def _feasible_rows(problem: Problem, counts: np.ndarray, arms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every way to give the arms of each of `counts` actions within the budgets: which counts it is for, and its rows."""
+    owner, rows = np.arange(len(counts)), counts[..., None]
+    for _ in range(1, problem.actions):
+        parent, taken = subsets(rows[..., 0], *_active_range(problem, arms))
+        owner, rows = owner[parent], np.concatenate([rows[parent], taken[..., None]], axis=-1)
+        rows[..., 0] -= taken
+    fits = (np.tensordot(rows, real_costs(problem), 2) <= real_limits(problem, arms) * (1 + 1e-14)).all(axis=1)
+    return owner[fits], rows[fits].reshape(-1, problem.r.size)
+
+
+def _by_kind(laws: np.ndarray) -> np.ndarray:
+    """The matrix that applies `laws` [M, ..., S] within each kind."""
+    return block_diagonal(laws.reshape(len(laws), -1, laws.shape[-1])).toarray()
+
+
+def _chain_of(setup: Setup, rule: CountRule, arms: int) -> _CountChain:
     """One step from classes to groups, to rows, and to classes again, with every outcome of each listed."""
+    problem, decider = setup.problem, Decider(setup, rule, arms, timed=False)
     groups, to_groups = _wishes(problem, rule, arms)
-    crowd = Crowd(arms, limits(problem, arms)[:, None])
-    allocation = rule.allocate_groups(rule.count_tables(problem), groups.T, crowd)
+    allocation = decider.allocate(groups.T)
+    if jax.tree.leaves(decider.memory):
+        raise InputError(
+            f"An exact answer needs a policy with no memory, and {rule.display_name} has one. Use simulate."
+        )
     _refuse_past_limit(problem, arms, allocation.outcome_count() * groups.shape[1])
     lane, chance, rows = allocation.outcomes()
     to_rows = sparse.csr_array((chance, (lane, np.arange(len(lane)))))
@@ -111,7 +147,7 @@ def _chain_of(problem: Problem, rule: CountRule, arms: int) -> _CountChain:
     distinct, place = np.unique((rows.reshape(-1, len(lane)).T @ sort).astype(int), axis=0, return_inverse=True)
     _refuse_past_limit(problem, arms, len(distinct) * len(to_groups))
     moved = multinomial_laws(distinct, functools.reduce(operator.matmul, moves).toarray())
-    rewards = problem.r.ravel() @ rule.visits(rows, problem.states) / arms
+    rewards = problem.r.ravel() @ rule.visits(rows, problem.types * problem.states) / arms
     return _CountChain(
         to_groups @ (to_rows @ merging(place.ravel(), len(distinct)) @ moved), to_groups @ (to_rows @ rewards)
     )
@@ -131,7 +167,6 @@ def _wishes(problem: Problem, rule: CountRule, arms: int) -> tuple[np.ndarray, n
 
 
 def _checked(problem: Problem, arms: int) -> int:
-    require_bandit(problem, "An exact answer", identical=True, remedy="Use simulate instead.")
     return whole_number("arms, for an exact answer,", arms, 1, MAX_ARMS)
 
 
@@ -156,6 +191,7 @@ def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray,
 
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     if start.states is None:
-        return multinomial_laws(np.array([[arms]]), np.kron(tags, start.distribution))[0]
-    by_state = np.bincount(start.states, minlength=problem.states)
-    return multinomial_laws(by_state[None], np.kron(tags, np.eye(problem.states)))[0]
+        return multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
+    places = problem.types * problem.states
+    counts = np.bincount(problem.arm_types(arms) * problem.states + start.states, minlength=places)
+    return multinomial_laws(counts[None], np.kron(tags, np.eye(places)))[0]

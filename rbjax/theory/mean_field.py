@@ -1,4 +1,4 @@
-"""The limit N = ∞ of a policy that ignores identity: its rule, run on fractions."""
+"""The limit N = ∞, in which chance averages out and the shares of arms move deterministically."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,18 +10,25 @@ from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, whole_number
 from rbjax.objectives.choice import setup_for
-from rbjax.policies.count_rule import Crowd
+from rbjax.policies.id import IdRule
 from rbjax.policies.names import PolicyLike
 from rbjax.problems.model import Problem
 from rbjax.problems.start import StartLike
+from rbjax.theory.deciding import Decider
+from rbjax.theory.id_flow import id_flow
 
 MAX_ENTRIES = 10**8
-_MANY = 2.0**40  # Arms: so many that rounding to whole ones is lost in the last digits.
+_MANY = 10**12  # Arms: so many that rounding to whole ones is lost in the last digits.
+_MANY_WHOLE = 10**9  # For a rule that counts in integers.
+_CELLS = 500
 
 
 @dataclass(frozen=True)
 class MeanField:
     """At each step: the share of arms in each state [steps, S], the reward, and the share that is active.
+
+    For the ID policy, `following_by_id` [steps, cells] is the share of arms that take their ideal action, in each of
+    500 cells of consecutive IDs.
 
     Example:
         >>> flow = rbjax.mean_field(rbjax.load("three-state"), "lp_index", steps=5, start=0)
@@ -32,6 +39,8 @@ class MeanField:
     histogram: np.ndarray
     reward: np.ndarray
     active: np.ndarray
+    following_by_id: np.ndarray | None = None
+    policy: str = ""
 
 
 def mean_field(
@@ -46,7 +55,7 @@ def mean_field(
 
     Args:
         problem: The arms and their budgets.
-        policy: A policy that the counts engine runs, or its name.
+        policy: `id`, or a policy that the counts engine runs.
         steps: How many to follow.
         start: `stationary`, `uniform`, a state's index or a distribution.
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
@@ -63,27 +72,38 @@ def mean_field(
     steps = whole_number("steps", steps, 1, MAX_ENTRIES // setup.problem.states)
     if setup.start.states is not None:
         raise InputError("The mean field has no single arms. Give start as a distribution or a state's index.")
-    flow, rewards = flows(setup, setup.start.distribution[..., None]), setup.problem.r
+    following: list[np.ndarray] = []
+    if type(setup.controller) is IdRule:
+        steps = whole_number("steps, for the ID policy,", steps, 1, MAX_ENTRIES // _CELLS)
+        flow = id_flow(setup.problem, setup.controller, setup.start.distribution, _CELLS, following)
+    else:
+        flow = (visits[..., 0] for visits in flows(setup, setup.start.distribution[..., None]))
     seen = [
-        (visits.sum(axis=(0, 2)), (visits * rewards).sum(), visits[..., 1].sum())
-        for visits in (frame[..., 0] for frame in itertools.islice(flow, steps))
+        (visits.sum(axis=(0, 2)), (visits * setup.problem.r).sum(), visits[..., 1:].sum())
+        for visits in itertools.islice(flow, steps)
     ]
-    return MeanField(*map(np.array, zip(*seen, strict=True)))
+    histogram, reward, active = map(np.array, zip(*seen, strict=True))
+    return MeanField(histogram, reward, active, np.array(following) if following else None, setup.label)
 
 
 def flows(setup: Setup, starts: np.ndarray) -> Iterator[np.ndarray]:
-    """From `starts` [M, S, R], the share of arms by kind, state and action [M, S, 2, R] at each step."""
+    """From `starts` [M, S, R], the share of arms by kind, state and action [M, S, A, R] at each step."""
     problem, rule = setup.problem, model.count_rule(setup, "The mean field")
-    tables, wishing = rule.count_tables(problem), rule.wishing(problem).T.tocsr()
+    arms, kind_states = _MANY_WHOLE if rule.in_whole_arms else _MANY, problem.types * problem.states
+    decider, wishing = Decider(setup, rule, arms, timed=True), rule.wishing(problem).T.tocsr()
     moves = [move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr() for move in rule.moves(problem)]
-    alpha, kind_states = problem.budgets_per_arm[0], problem.types * problem.states
-    crowd = Crowd(arms=1, limits=(alpha, 1 - alpha if problem.spends_exactly else 1))
     classes = np.kron(rule.first_tags()[:, None], (problem.fractions[:, None, None] * starts).reshape(kind_states, -1))
     while True:
+        classes = classes * (arms / classes.sum(axis=0))
         if rule.retags:
-            classes = model.retagged(rule, np.round(classes * _MANY), _MANY) / _MANY
-        rows = rule.allocate_groups(tables, wishing @ (classes / classes.sum(axis=0)), crowd).mean()
-        yield rule.visits(rows, kind_states).reshape(*problem.r.shape, -1)
+            classes = model.retagged(rule, _whole(classes), arms)
+        rows = decider.allocate(_whole(wishing @ classes) if rule.in_whole_arms else wishing @ classes).mean()
+        yield rule.visits(rows, kind_states).reshape(*problem.r.shape, -1) / arms
         classes = rows.reshape(-1, rows.shape[-1])
         for move in moves:
             classes = move @ classes
+
+
+def _whole(counts: np.ndarray) -> np.ndarray:
+    """Rounded so that each lane keeps its total."""
+    return np.diff(np.round(np.cumsum(counts, axis=0)), axis=0, prepend=0)

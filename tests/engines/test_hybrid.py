@@ -3,14 +3,15 @@ import pytest
 from scipy import stats
 
 import rbjax
-from rbjax.engines import hybrid
+from rbjax.engines.hybrid import bulk, general
+from rbjax.engines.id_kernel.engine import Tiles
 from rbjax.engines.jobs import Job
 from rbjax.estimation.estimates import estimate
 from rbjax.policies import ID
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests import slow
-from tests.support import LEVEL, assert_near, bandit, records, run_of
+from tests.support import LEVEL, NO_LOSS_SEEN, assert_near, bandit, records, run_of, tolerating
 
 PROBLEMS = {name: rbjax.load(name) for name in ("flappy-bird", "three-state", "no-sync-8", "conveyor-belt")}
 PROBLEMS |= {"dense": bandit(1), "slack": bandit(1, alpha=0.9)}
@@ -24,9 +25,9 @@ def assert_same_law(first, second):
 @pytest.fixture
 def widenings(monkeypatch):
     """Forces a tail so narrow that it must widen, and counts the arms that it takes in."""
-    taken, prepend = [], hybrid.Tiles.prepend
-    monkeypatch.setattr(hybrid, "MARGIN", -100)
-    monkeypatch.setattr(hybrid.Tiles, "prepend", lambda *given: (taken.append(len(given[1])), prepend(*given)))
+    taken, prepend = [], Tiles.prepend
+    monkeypatch.setattr(bulk, "MARGIN", -100)
+    monkeypatch.setattr(Tiles, "prepend", lambda *given: (taken.append(len(given[1])), prepend(*given)))
     return taken
 
 
@@ -71,6 +72,7 @@ def test_a_billion_arms_keep_the_constant():
     assert_near(result.gap, 0.048 / np.sqrt(1e9), 0.001 / np.sqrt(1e9))
 
 
+@tolerating(NO_LOSS_SEEN)
 @pytest.mark.parametrize("alpha", [0, 1])
 def test_no_budget_and_a_full_one(alpha):
     result = rbjax.simulate(bandit(1, alpha=alpha, constraint="exactly"), "id", 10**6, steps=50, replications=64)
@@ -91,3 +93,22 @@ def test_the_hinges_keep_their_known_means_when_the_bulk_widens(widenings, arms)
     for hinge in found.extras[:, 2:].T:
         assert_near(estimate(hinge), 0)
     assert found.extras.shape[1] == 8
+
+
+@pytest.mark.parametrize("widening", [False, True])
+@pytest.mark.parametrize("kinds", ["coupled", "bandit"])
+def test_kinds_actions_and_budgets_agree_with_per_arm(monkeypatch, kinds, widening):
+    problem = rbjax.instances.typed(types=3, states=3, actions=3, budgets=2)
+    if kinds == "bandit":
+        parts = [bandit(seed) for seed in (1, 2)]
+        P, r = (np.concatenate([getattr(part, name) for part in parts]) for name in "Pr")
+        problem = rbjax.RestlessBandit(P, r, 0.4, constraint="exactly", population="types", fractions=[0.3, 0.7])
+    revealed, reveal = [], general.GeneralHybrid._reveal
+    monkeypatch.setattr(general.GeneralHybrid, "_reveal", lambda *given: (revealed.append(given[3]), reveal(*given)))
+    if widening:
+        monkeypatch.setattr(bulk, "MARGIN", -100)
+    arms = 60 if widening else 2000
+    runs = [records(problem, "id", arms, each, count=512, steps=24) for each in ("hybrid", "per_arm")]
+    assert any(revealed) == widening
+    for feature in (lambda run: run[..., 0], lambda run: run[..., 0] + run[..., -1], lambda run: run[..., 1]):
+        assert_same_law(*(feature(run).sum(axis=1) for run in runs))

@@ -9,7 +9,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests import slow
-from tests.faults.problems import bandit_of, three_needs, three_needs_gap
+from tests.faults.problems import three_needs, three_needs_gap
 from tests.support import UNSETTLED, assert_near, bandit, records, run_of, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
@@ -101,8 +101,6 @@ def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine():
 
 
 def test_rel_error_lengthens_replications_whose_burn_in_would_be_half_the_work():
-    chain = [[0.996, 0.004], [0.004, 0.996]]
-    problem = bandit_of([[chain[0], [0.99, 0.01]], [chain[1]] * 2], [[0, 0], [1, 1]], 0.1)
-    result = rbjax.simulate(problem, "id", 20, rel_error=0.03)
+    result = rbjax.simulate(rbjax.load("flappy-bird"), "id", 50, rel_error=0.002)
     assert result.precision == "reached"
     assert result.steps > 3 * result.burn_in > 900

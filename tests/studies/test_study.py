@@ -66,7 +66,7 @@ def test_analysis_of_the_published_instances():
     flappy, three, apart = (rbjax.analyze(rbjax.load(name)) for name in ("flappy-bird", "three-state", "no-sync-8"))
     assert (flappy.mixing_time, flappy.unichain, flappy.aperiodic, flappy.degenerate) == (520, True, True, True)
     assert (three.indexable, three.degenerate, three.locally_stable) == (True, False, False)
-    assert set(three.guarantees) == {"id", "set_expansion", "ftva"}
+    assert set(three.guarantees) == {"id", "set_expansion", "set_optimization", "ftva", "lp_update"}
     assert three.mean_field["lp_index"].worst_reward == pytest.approx(0.92 * three.upper_bound, rel=0.02)
     assert "ftva" not in apart.guarantees
     periodic = rbjax.analyze(rbjax.load("flappy-bird", k=2, m=4))

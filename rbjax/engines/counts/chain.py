@@ -16,6 +16,7 @@ from rbjax.engines.jobs import Phase
 from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import for_steps
 from rbjax.policies.count_rule import CountRule, Crowd
+from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits
 
@@ -28,6 +29,7 @@ class Chain:
     rule: CountRule
     tables: Any
     splits: Splits
+    states: int = field(metadata={"static": True})
     kind_states: int = field(metadata={"static": True})
     groups: int = field(metadata={"static": True})
     actions: int = field(metadata={"static": True})
@@ -37,7 +39,7 @@ class Chain:
         """The chain of `rule`. If its arms are `obedient`, each always gets its wish."""
         problem = setup.problem
         matrices = model.reachable_matrices(problem, rule, setup.start, obedient)
-        sizes = (problem.types * problem.states, matrices[-1].shape[1], problem.actions)
+        sizes = (problem.states, problem.types * problem.states, matrices[-1].shape[1], problem.actions)
         return cls(rule, rule.count_tables(problem), Splits.of(matrices), *sizes)
 
 
@@ -51,10 +53,12 @@ class Lanes(NamedTuple):
 
 
 class Advanced(NamedTuple):
-    """The counts by group, and the `visits` so far."""
+    """The counts by group, the rule's `memory`, its first `fault`, and the `visits` of this call."""
 
-    groups: jax.Array
-    visits: jax.Array
+    groups: Any
+    memory: Any
+    fault: Fault
+    visits: Any = None
 
 
 class Fixed(NamedTuple):
@@ -73,28 +77,43 @@ class _Passage(NamedTuple):
     counts: jax.Array
 
 
-def begin(chain: Chain, lanes: Lanes, *, bounds: tuple[int, ...]) -> jax.Array:
-    """The counts by group after the step at clock 0, in straight-line code. `bounds` are those of the splits."""
-    return _straight_through([len(bounds) - 3], lanes.first, chain, lanes, jnp.int32(0), bounds)
+def begin(chain: Chain, lanes: Lanes, *, fixed: Fixed | None) -> jax.Array:
+    """The counts by group after the step at clock 0."""
+    if fixed:
+        return _straight_through([len(fixed.bounds) - 3], lanes.first, chain, lanes, jnp.int32(0), fixed.bounds)
+    return evolve(lanes.first[:0], chain, lanes, jnp.int32(0), None)
 
 
-def advance(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *, fixed: Fixed | None) -> Advanced:
+def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
+    """The rule's memory before its first step."""
+    return chain.rule.first_memory(groups, lanes.crowd._replace(clock=jnp.int32(0)))
+
+
+def advance(start: Advanced, chain: Chain, lanes: Lanes, phase: Phase, *, fixed: Fixed | None) -> Advanced:
     """Runs the steps of `phase`. The visits are to each kind, state and action."""
+    rule = chain.rule
 
     def step(index: jax.Array, done: Advanced) -> Advanced:
-        clock = phase.clock + index
-        allocation = chain.rule.allocate_groups(chain.tables, done.groups, lanes.crowd)
-        rows = allocation.draw(discrete.Source(lanes.tie_keys, clock))
-        return Advanced(evolve(rows, chain, lanes, clock, fixed), done.visits + rows)
+        crowd, fault = lanes.crowd._replace(clock=phase.clock + index), done.fault
+        allocation, memory = rule.allocate_groups(chain.tables, done.memory, done.groups, crowd)
+        rows = allocation.draw(discrete.Source(lanes.tie_keys, crowd.clock))
+        if not rule.feasible_by_construction:
+            # Spare lanes hold no arms, and nor does any lane at clock 0.
+            kind = jnp.where(done.groups.any(axis=0), rule.fault_in(rows, done.groups, crowd), NO_FAULT)
+            fault, rows = (
+                fault.unless_earlier(Fault(kind, crowd.clock - 1)),
+                jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None]),
+            )
+        return Advanced(evolve(rows, chain, lanes, crowd.clock, fixed), memory, fault, done.visits + rows)
 
-    no_visits = jnp.zeros((chain.groups, chain.actions, groups.shape[1]))
-    done = for_steps(phase.steps, fixed and fixed.length, step, Advanced(groups, no_visits))
-    return Advanced(done.groups, chain.rule.visits(done.visits, chain.kind_states))
+    no_visits = jnp.zeros((chain.groups, chain.actions, start.groups.shape[1]))
+    done = for_steps(phase.steps, fixed and fixed.length, step, start._replace(visits=no_visits))
+    return done._replace(visits=rule.visits(done.visits, chain.kind_states))
 
 
 def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, fixed: Fixed | None) -> jax.Array:
     """The next counts by group, from the counts by row. Unless the program is `fixed`, clock 0 draws from the start."""
-    rows = rows.reshape(-1, rows.shape[-1])
+    rows = rows.reshape(rows.size // rows.shape[-1], rows.shape[-1])
     if fixed:
         return _straight_through(range(len(fixed.bounds) - 3), rows, chain, lanes, clock, fixed.bounds)
     wishing = len(chain.splits.last) - 1

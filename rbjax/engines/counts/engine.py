@@ -11,17 +11,20 @@ from rbjax.engines.counts import chain, model
 from rbjax.engines.counts.chain import Chain, Fixed, Lanes
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
-from rbjax.engines.limits import limits
 from rbjax.engines.measures import Totals
+from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.schedule import Schedule, power_of_four
 from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
-from rbjax.policies.count_rule import Crowd
+from rbjax.policies.count_rule import Crowd, real_limits
+from rbjax.policies.faults import Fault
+from rbjax.policies.interface import built_in_key
+from rbjax.problems.model import Problem
 from rbjax.sampling.streams import Purpose, subkey
 
 _DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once.
-_CPU_DRAWS, _CPU_LANES = 2**19, 64
+_CPU_DRAWS, _CPU_LANES, _LANES_WITH_HOST = 2**19, 64, 256
 
 
 class CountsEngine(Engine):
@@ -34,7 +37,7 @@ class CountsEngine(Engine):
         return reason and f"{reason} Use engine auto."
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
-        return WORK_OF_A_DRAW * setup.derived(model.draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
+        return WORK_OF_A_DRAW * setup.derived(model.draws_per_step) + WORK_OF_A_STEP_ON_COUNTS + setup.controller.work
 
     def kernels_per_step(self, setup: Setup) -> int:
         return kernels_per_step(setup)
@@ -44,13 +47,16 @@ class CountsEngine(Engine):
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
         share = schedule.share(replications_in(jobs))
-        lanes = lane_count(jobs[0].run.setup.derived(model.draws_per_step), share, schedule)
+        setup = jobs[0].run.setup
+        # A call to the host costs as much for one lane as for hundreds.
+        usual = _LANES_WITH_HOST if setup.controller.work else _CPU_LANES
+        lanes = lane_count(setup.derived(model.draws_per_step), share, schedule, usual)
         return [Plan(batch, partial(Counts, lanes=lanes)) for batch in packed(jobs, min(lanes, share))]
 
 
-def lane_count(draws: int, replications: int, schedule: Schedule) -> int:
-    """The lanes of one program. On a CPU, 64 is as fast as any more."""
-    most = min(_CPU_LANES, _CPU_DRAWS // draws) if schedule.staged else schedule.arms_at_once // draws
+def lane_count(draws: int, replications: int, schedule: Schedule, most_on_cpu: int = _CPU_LANES) -> int:
+    """The lanes of one program. On a CPU, 64 is usually as fast as any more."""
+    most = min(most_on_cpu, _CPU_DRAWS // draws) if schedule.staged else schedule.arms_at_once // draws
     return power_of_four(max(4, min(replications, most)))
 
 
@@ -63,36 +69,39 @@ class Driver:
     """Calls the programs on counts of one batch, and sees to it that every draw is made."""
 
     def __init__(self, worker: Worker, run: Run, model: Chain, lanes: Lanes, draws: int) -> None:
-        self.worker, self.chain, self.lanes = worker, model, worker.put(lanes)
+        self.chain, self.lanes, self.code = model, worker.put(lanes), code_of(run).program_key
         # Few enough that Ctrl-C is answered soon.
         self.longest = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (len(lanes.crowd.arms) * draws)
-        length = program_length(run, worker.schedule, self.longest)
-        self._fixed = None if length is None else Fixed(length, tuple(np.asarray(model.splits.bounds).tolist()))
+        # A rule that calls the host at every step gains nothing from straight-line code.
+        self.worker = worker.staged() if model.rule.work else worker
+        length = program_length(run, self.worker.schedule, self.longest)
+        self.fixed = None if length is None else Fixed(length, tuple(np.asarray(model.splits.bounds).tolist()))
         self.longest = length or self.longest
 
-    def call(self, program: Callable[..., Any], groups: Any, chunk: Phase) -> Any:
+    def call(self, program: Callable[..., Any], start: Any, chunk: Phase, *more: Any) -> Any:
         """`program` for the steps of `chunk`. Its result begins with the counts by group."""
-        arguments = (groups, self.chain, self.lanes, chunk.as_argument())
-        if self._fixed and not np.isnan((result := self.worker.call(program, *arguments, fixed=self._fixed))[0]).any():
-            return result
-        return self.worker.staged().call(program, *arguments, fixed=None)
+        arguments = (start, self.chain, self.lanes, chunk.as_argument(), *more)
+        return self._with_every_draw(program, arguments, lambda result: result[0])
 
-    def begin(self, groups: Any, phase: Phase) -> tuple[Any, Phase]:
-        """Takes the step at clock 0, if the phase has it and the program for the other steps cannot."""
-        if self._fixed and phase.clock == 0:
-            drawn = np.array(self.worker.call(chain.begin, self.chain, self.lanes, bounds=self._fixed.bounds))
-            if np.isnan(drawn).any():
-                first = (groups, self.chain, self.lanes, phase._replace(steps=1).as_argument())
-                drawn = np.array(self.worker.staged().call(chain.advance, *first, fixed=None).groups)
-            return drawn, phase.after(1)
-        return groups, phase
+    def first_groups(self) -> np.ndarray:
+        """The counts by group after the step at clock 0. Programs that are not `fixed` can also take that step."""
+        return np.array(self._with_every_draw(chain.begin, (self.chain, self.lanes), lambda groups: groups))
+
+    def _with_every_draw(
+        self, program: Callable[..., Any], arguments: tuple[Any, ...], groups_in: Callable[[Any], Any]
+    ) -> Any:
+        if self.fixed:
+            result = self.worker.call(program, *arguments, fixed=self.fixed, code=self.code)
+            if not np.isnan(groups_in(result)).any():
+                return result
+        return self.worker.staged().call(program, *arguments, fixed=None, code=self.code)
 
 
 def lanes_of(batch: Batch[Any], lanes: int, first: np.ndarray) -> Lanes:
     """The batch's replications, with `first` [origins, R] arms. Spare lanes hold none."""
     keys = batch.keys()
-    arms, budgets = batch.each(lambda run: run.arms), batch.each(lambda run: limits(run.setup.problem, run.arms))
-    crowd = Crowd(arms.astype(float), budgets.T.astype(float))
+    arms, limits = batch.each(lambda run: run.arms), batch.each(lambda run: real_limits(run.setup.problem, run.arms))
+    crowd = Crowd(arms.astype(float), limits.T, keys=subkey(keys, Purpose.POLICY))
     filled = Lanes(subkey(keys, Purpose.SPLITS), subkey(keys, Purpose.TIES), crowd, first.astype(float))
     return jax.tree.map(
         lambda values: np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, lanes - batch.count)]), filled
@@ -119,27 +128,43 @@ class Counts(Batch[CountTally]):
         self.setup = jobs[0].run.setup
         self.chain, problem = worker.shared(self.setup, _chain), self.setup.problem
         first = self.each(lambda run: model.first_counts(problem, run.setup.start, run.arms))
-        draws = self.setup.derived(model.draws_per_step)
+        draws = self.setup.derived(model.draws_per_step) + self.setup.controller.work // WORK_OF_A_DRAW
         self.driver = Driver(worker, jobs[0].run, self.chain, lanes_of(self, lanes, first.T), draws)
-        self.groups = np.zeros((self.chain.groups, lanes))
+        self.state = chain.Advanced(np.zeros((self.chain.groups, lanes)), (), Fault.none((lanes,)))
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
     def advance(self, phase: Phase) -> CountTally:
-        visits, before = np.zeros_like(self.measured), by_state(self.groups, self.chain, self.count)
-        self.groups, rest = self.driver.begin(self.groups, phase)
-        for chunk in rest.chunks(self.driver.longest):
-            self.groups, more = self.driver.call(chain.advance, self.groups, chunk)
-            visits += np.asarray(more).T[: self.count].astype(np.int64)
+        visits, before = np.zeros_like(self.measured), by_state(self.state.groups, self.chain, self.count)
+        for chunk in self._begun(phase).chunks(self.driver.longest):
+            done = self.driver.call(chain.advance, self.state, chunk)
+            done.fault.raise_if_any(self.setup.controller)
+            visits += np.asarray(done.visits).T[: self.count].astype(np.int64)
+            self.state = done._replace(visits=None)
             self.worker.report(chunk.steps)
         self.measured += visits * phase.measuring
-        return CountTally(visits, before - by_state(self.groups, self.chain, self.count))
+        return CountTally(visits, before - by_state(self.state.groups, self.chain, self.count))
+
+    def _begun(self, phase: Phase) -> Phase:
+        """Takes the step at clock 0 apart, if the program cannot take it or if the rule may have a memory to start."""
+        if phase.clock or (built_in_key(self.setup.controller) and not self.driver.fixed):
+            return phase
+        groups = self.driver.first_groups()
+        memory = self.driver.worker.call(
+            chain.first_memory, groups, self.chain, self.driver.lanes, code=self.driver.code
+        )
+        self.state = self.state._replace(groups=groups, memory=memory)
+        return phase.after(1)
 
     def totals(self, tally: CountTally) -> Totals:
         return self.setup.derived(features).of_counts(*tally)
 
     def reward_by_type(self) -> np.ndarray:
-        rewards = self.setup.problem.r
-        return (self.measured * rewards.ravel()).reshape(self.count, len(rewards), -1).sum(axis=-1)
+        return reward_by_type(self.measured, self.setup.problem)
+
+
+def reward_by_type(visits: np.ndarray, problem: Problem) -> np.ndarray:
+    """[R, M], from `visits` [R, M·S·A]."""
+    return (visits * problem.r.ravel()).reshape(len(visits), problem.types, -1).sum(axis=-1)
 
 
 @same_from_any_start

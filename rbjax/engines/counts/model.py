@@ -26,7 +26,7 @@ def draws_per_step(setup: Setup) -> int:
 def obstacle(setup: Setup) -> str | None:
     """Why there is no chain on counts, if there is none."""
     if not isinstance(setup.controller, CountRule):
-        return "takes only policies that ignore the arms' identities, on a restless bandit (not the ID policy)."
+        return "takes only policies that ignore the arms' identities (not id, round_robin or a Controller)."
     draws = setup.derived(draws_per_step)
     return f"would need {draws:,} terms a step, and its limit is {MAX_DRAWS:,}." if draws > MAX_DRAWS else None
 

@@ -12,7 +12,8 @@ from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.tracing import traced_code
 from rbjax.engines.worker import Worker
-from rbjax.errors import seed_number, whole_number
+from rbjax.errors import InputError, seed_number, whole_number
+from rbjax.policies.faults import Fault
 from rbjax.policies.interface import Controller, build
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
@@ -23,7 +24,7 @@ from rbjax.problems.model import Problem, require_problem
 class _Acted(NamedTuple):
     actions: jax.Array
     memory: Any
-    fault: dynamics.Fault
+    fault: Fault
 
 
 class Agent:
@@ -60,13 +61,17 @@ class Agent:
 
     def act(self, states: ArrayLike) -> np.ndarray:
         """This step's action for each arm, given each arm's state."""
+        if isinstance(states, jax.core.Tracer):
+            raise InputError(
+                "An Agent keeps its memory on the host, so it cannot run under jit. Use rbjax.Actor there."
+            )
         given = (self._controller, self._blank, validation.states("states", states, self.arms, self.problem.states))
         with jax.enable_x64(True):
             if self._clock == 0:
                 self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key
                 self._memory = self._worker.call(_first_memory, *given, code=self._code)
             acted = self._worker.call(_act, *given, self._memory, np.uint32(self._clock + 1), code=self._code)
-        acted.fault.raise_if_any(type(self._controller).__name__)
+        acted.fault.raise_if_any(self._controller)
         self._clock, self._memory = self._clock + 1, acted.memory
         return np.array(acted.actions)
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from rbjax.engines.limits import limits
 from rbjax.errors import InputError, users_code
-from rbjax.policies.interface import Controller, is_random_key
+from rbjax.policies import faults
+from rbjax.policies.faults import Fault
+from rbjax.policies.interface import Controller, checked_memory
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
@@ -18,34 +20,6 @@ from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 MAX_ARMS = 10**8
-_NO_FAULT, _UNKNOWN_ACTION, _BROKEN_BUDGET = range(3)
-_FAULTS = {
-    _UNKNOWN_ACTION: "returned an action that the problem does not have",
-    _BROKEN_BUDGET: "broke a budget (under `exactly`, too few active arms break it too)",
-}
-
-
-class Fault(NamedTuple):
-    """The `kind` of thing that a controller did wrong, if any, and the `time` at which it did."""
-
-    kind: Any
-    time: Any
-
-    @classmethod
-    def none(cls) -> "Fault":
-        """Before anything has gone wrong."""
-        return cls(jnp.int32(_NO_FAULT), jnp.int32(0))
-
-    def unless_earlier(self, later: "Fault") -> "Fault":
-        """This fault if there is one, and otherwise the later one."""
-        return Fault(*(jnp.where(self.kind != _NO_FAULT, *pair) for pair in zip(self, later, strict=True)))
-
-    def raise_if_any(self, culprit: str) -> None:
-        """On the host, for the faults of one lane or of many."""
-        kinds = np.ravel(self.kind)
-        if kinds.any():
-            lane = kinds.argmax()
-            raise InputError(f"At step {np.ravel(self.time)[lane]} {culprit} {_FAULTS[kinds[lane]]}.")
 
 
 class Starts(NamedTuple):
@@ -109,13 +83,13 @@ def at(step: Step, clock: jax.Array | int) -> Step:
 
 def remember(controller: Controller, states: jax.Array, step: Step) -> object:
     """`controller.init`, with its memory made into arrays."""
-    with users_code(f"{type(controller).__name__}.init"):
+    with users_code(f"{controller.display_name}.init"):
         return jax.tree.map(jnp.asarray, controller.init(states, step))
 
 
 def decide(controller: Controller, memory: object, states: jax.Array, step: Step) -> tuple[jax.Array, object]:
     """`controller.act`, with its output checked for shape and the padding's actions set to 0."""
-    name = type(controller).__name__
+    name = controller.display_name
     with users_code(f"{name}.act"):
         output = controller.act(memory, states, step)
     if not isinstance(output, tuple) or len(output) != 2:
@@ -126,19 +100,7 @@ def decide(controller: Controller, memory: object, states: jax.Array, step: Step
             f"{name}.act returned actions of {actions.dtype}{list(actions.shape)}. "
             f"Return one integer for each entry of states, which has shape {list(states.shape)}."
         )
-    old, new = (jax.tree.map(jnp.shape, held) for held in (memory, output[1]))
-    if old != new:
-        raise InputError(f"{name}.act changed its memory's shapes from {old} to {new}. Keep those of init.")
-    kept = jax.tree.map(lambda before, after: _same_type(name, before, after), memory, output[1])
-    return jnp.where(step.present, actions.astype(jnp.int32), 0), kept
-
-
-def _same_type(name: str, before: jax.Array, after: jax.Array) -> jax.Array:
-    wanted, got = (each.dtype if is_random_key(each) else jnp.result_type(each) for each in (before, after))
-    has_key = is_random_key(before) or is_random_key(after)
-    if not (wanted == got if has_key else np.can_cast(got, wanted, "same_kind")):
-        raise InputError(f"{name}.act changed its memory from {wanted} to {got}. Have init return {got}.")
-    return after if has_key else jnp.asarray(after, wanted)
+    return jnp.where(step.present, actions.astype(jnp.int32), 0), checked_memory(f"{name}.act", memory, output[1])
 
 
 def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
@@ -146,5 +108,8 @@ def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
     unknown = ((actions < 0) | (actions >= step.actions)).any()
     rows = stage(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
     spent = jnp.where(step.present[:, None], lookup(step.costs, rows), 0).sum(axis=0)
-    kind = jnp.where(unknown, _UNKNOWN_ACTION, jnp.where((spent > step.limits).any(), _BROKEN_BUDGET, _NO_FAULT))
+    kind = jnp.where(
+        unknown, faults.UNKNOWN_ACTION, jnp.where((spent > step.limits).any(), faults.BROKEN_BUDGET, faults.NO_FAULT)
+    )
+    kind = jnp.where((actions == faults.MISCOUNTED_ACTION).any(), faults.MISCOUNTED, kind)
     return Fault(kind.astype(jnp.int32), step.time)

@@ -24,6 +24,7 @@ from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
+from rbjax.policies.count_rule import CountRule
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.alias import alias_table
@@ -32,6 +33,7 @@ from rbjax.sampling.fusion import lookup, stage
 
 _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
 _CPU_SHRINK, _GPU_SHRINK = 8, 2  # Between one number of lanes and the next smaller that has its own program.
+_WORK_OF_DEALING = 60  # For each arm, where a rule's counts are dealt out to them by sorting.
 _WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
 
 
@@ -46,7 +48,9 @@ class PerArmEngine(Engine):
         return f"takes at most {dynamics.MAX_ARMS:,} arms with this problem and policy, not {arms:,}. Use fewer."
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
-        return WORK_OF_AN_ARM * width_for(setup, arms)
+        controller = setup.controller
+        each = _WORK_OF_DEALING if isinstance(controller, CountRule) and controller.deals_arms else WORK_OF_AN_ARM
+        return each * width_for(setup, arms) + controller.work
 
     def kernels_per_step(self, setup: Setup) -> int:
         return 50
@@ -71,7 +75,13 @@ def width_for(setup: Setup, arms: int) -> int:
 
 def code_of(run: Run) -> TracedCode:
     """The code of the run's controller, traced at the width at which it runs."""
-    return run.setup.derived(_code, width_for(run.setup, min(run.arms, dynamics.MAX_ARMS)))
+    return code_for(run.setup, run.arms)
+
+
+def code_for(setup: Setup, arms: int) -> TracedCode:
+    """The same for N arms. What a count rule computes does not depend on the width."""
+    on_counts = isinstance(setup.controller, CountRule) and not setup.problem.has_individuals
+    return setup.derived(_code, width_for(setup, 1 if on_counts else arms))
 
 
 class Measured(NamedTuple):
@@ -132,7 +142,9 @@ class PerArm(Batch[np.ndarray]):
         super().__init__(jobs, worker)
         self.setup, self.code = jobs[0].run.setup, code_of(jobs[0].run).program_key
         width, self.features = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features)
-        self.longest = _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * width)
+        self.longest = (
+            _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * (width + self.setup.controller.work))
+        )
         self.length = program_length(jobs[0].run, worker.schedule, self.longest)
         steps, starts, shared_types = self._lanes(lanes, width)
         controller, moves = worker.shared(self.setup, _constants)
@@ -167,7 +179,7 @@ class PerArm(Batch[np.ndarray]):
             tally = measures.carried(tally + np.asarray(totals.features)[: self.count])
             if len(self.earned) and phase.measuring:
                 self.earned += measures.limbs(np.asarray(totals.earned))
-            self.arms.fault.raise_if_any(type(self.setup.controller).__name__)
+            self.arms.fault.raise_if_any(self.setup.controller)
             self.worker.report(chunk.steps)
         return tally
 

@@ -14,8 +14,9 @@ import numpy as np
 
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm import dynamics
-from rbjax.engines.per_arm.dynamics import Fault, Starts
+from rbjax.engines.per_arm.dynamics import Starts
 from rbjax.engines.stepping import for_steps
+from rbjax.policies.faults import Fault
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.fusion import stage

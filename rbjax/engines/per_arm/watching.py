@@ -54,7 +54,7 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int
         parts = []
         for chunk in Phase(clock, length, measuring=True).chunks(_ARM_STEPS_PER_CALL // arms):
             state, counted = worker.call(_watch, state, model, ideal, chunk.as_argument(), bands=bands, code=code)
-            state.fault.raise_if_any(f"{setup.label}, with N = {arms:,},")
+            state.fault.raise_if_any(setup.controller)
             parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
         clock += length
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))

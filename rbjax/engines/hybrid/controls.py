@@ -29,7 +29,7 @@ class Hinges(NamedTuple):
         return np.maximum(requests[..., None] - self.knots, 0).sum(axis=0, dtype=np.int64)
 
 
-def hinges(setup: Setup, bulk: int) -> Hinges:
+def hinges_for(setup: Setup, bulk: int) -> Hinges:
     """For a bulk of so many arms. There are none unless the start is stationary under the single-arm policy."""
     policy, law = setup.single_arm_policy, setup.start.distribution[0]
     chance = min(float(law @ policy[0, :, 1]), 1.0)

@@ -1,10 +1,4 @@
-"""The `hybrid` engine: the ID policy in O(√N) a step, exactly.
-
-Arms that have never been refused follow the single-arm policy and stay exchangeable, so the *bulk* of
-low IDs is held as counts. The *tail* is held arm by arm, and needs only the bulk's number of requests.
-If the cut would reach the bulk, arms are drawn from it one by one, without replacement, and put in front
-of the tail until the rest fits. docs/hybrid.md has the proof.
-"""
+"""The hybrid engine for a restless bandit with identical arms. Its tail runs on the ID kernel."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -14,28 +8,23 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from rbjax.engines import bulk_controls, measures
+from rbjax.engines import measures
 from rbjax.engines.counts import engine as counts
 from rbjax.engines.counts.chain import Chain, Fixed, Lanes, evolve
+from rbjax.engines.hybrid.bulk import bulk_chain, draws_per_step, start_obstacle, tail_width
+from rbjax.engines.hybrid.controls import hinges_for
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape, choose_shape
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
-from rbjax.engines.limits import limits
 from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CORE, Schedule
 from rbjax.engines.setup import Setup, features
-from rbjax.engines.stepping import keeping_unless
+from rbjax.engines.stepping import while_steps
 from rbjax.engines.worker import Worker
 from rbjax.policies.allocation import two_actions
-from rbjax.policies.ranked import RankedRule
-from rbjax.relaxation.chains import under
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
-# Standard deviations between the bulk's requests and a limit. Any value is exact: a small one widens often.
-MARGIN = 5.5
-_SETTLING_STEPS = 1000
 _ARMS_PER_BATCH = 2**21
 _REQUESTS_PER_CALL = 2**19
 _SPARE_ARMS = 31  # A tail can begin anywhere in a block.
@@ -47,14 +36,10 @@ class HybridEngine(Engine):
     name = "hybrid"
 
     def obstacle(self, setup: Setup, arms: int) -> str | None:
-        if reason := IdKernelEngine().obstacle(setup, arms):
-            return reason
-        if not setup.start.is_stationary:
-            return f"needs the stationary start, but start is {setup.start.name}. Leave start out, or use engine auto."
-        return None
+        return IdKernelEngine().obstacle(setup, arms) or start_obstacle(setup)
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
-        return tail_width(setup, arms) + WORK_OF_A_DRAW * setup.derived(_draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
+        return tail_width(setup, arms) + WORK_OF_A_DRAW * setup.derived(draws_per_step) + WORK_OF_A_STEP_ON_COUNTS
 
     def kernels_per_step(self, setup: Setup) -> int:
         return IdKernelEngine().kernels_per_step(setup)
@@ -66,43 +51,10 @@ class HybridEngine(Engine):
         run = jobs[0].run
         width = tail_width(run.setup, run.arms) + _SPARE_ARMS
         most = min(schedule.share(replications_in(jobs)), max(_ARMS_PER_BATCH, schedule.arms_at_once) // width)
-        lanes = counts.lane_count(run.setup.derived(_draws_per_step), most, schedule)
+        lanes = counts.lane_count(run.setup.derived(draws_per_step), most, schedule)
         count = max(1, min(lanes, most))
         shape = choose_shape([width], [count], replace(schedule, processors=1))
         return [Plan(batch, partial(Hybrid, lanes=lanes, shape=shape)) for batch in packed(jobs, count)]
-
-
-def tail_width(setup: Setup, arms: int) -> int:
-    """The arms in the tail at first: so many that the bulk alone hardly ever passes a limit."""
-    low, high = setup.derived(_request_range)
-    bulk = arms - 1
-    for limit, chance in zip(limits(setup.problem, arms), (high, 1 - low), strict=True):
-        if limit < arms and chance > 0:
-            bulk = min(bulk, (limit - MARGIN * np.sqrt(arms * chance * (1 - chance))) / chance)
-    return arms - max(0, int(bulk))
-
-
-def _request_range(setup: Setup) -> tuple[float, float]:
-    """The least and the greatest chance, over time, that an arm which is never refused asks to be active."""
-    policy, law = setup.single_arm_policy, setup.start.distribution[0]
-    chain, chances = under(policy, setup.problem.P)[0], []
-    for _ in range(_SETTLING_STEPS):
-        chances.append(min(law @ policy[0, :, 1], 1.0))
-        previous, law = law, law @ chain
-        if np.abs(law - previous).sum() < 1e-13:
-            break
-    return min(chances), max(chances)
-
-
-def _draws_per_step(setup: Setup) -> int:
-    """Roughly, as in the counts engine, but only for the actions that the bulk takes."""
-    used = (setup.single_arm_policy[0] > 0) & (setup.start.distribution[0, :, None] > 0)
-    return int(np.count_nonzero(setup.problem.P[0][used]) - used.sum() + setup.problem.states // 4 + 1)
-
-
-def _bulk_chain(setup: Setup) -> Chain:
-    """The bulk's groups are (state, ideal action), as under random tie-breaking, and no arm is overruled."""
-    return Chain.of(setup, RankedRule.of(setup.single_arm_policy), obedient=True)
 
 
 class Bulk(NamedTuple):
@@ -139,9 +91,7 @@ def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *,
 
     no_requests = jnp.zeros((fixed.length if fixed else _longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
     start = Bulk(groups, jnp.zeros_like(groups), no_requests, jnp.int32(0))
-    if not fixed:
-        return lax.while_loop(goes_on, step, start)
-    return lax.fori_loop(0, fixed.length, lambda _, bulk: keeping_unless(goes_on(bulk), step(bulk), bulk), start)
+    return while_steps(goes_on, fixed and fixed.length, step, start)
 
 
 class HybridTally(NamedTuple):
@@ -165,14 +115,14 @@ class Hybrid(Batch[HybridTally]):
         self.setup = jobs[0].run.setup
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
         self.tail = Tiles(jobs, worker, shape, first_arm=bulk)
-        draws = self.setup.derived(_draws_per_step)
+        draws = self.setup.derived(draws_per_step)
         on_a_core = lanes * draws * WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
         if worker.host_device is not None and on_a_core < counts.kernels_per_step(self.setup) * SECONDS_PER_KERNEL:
             worker = worker.on_host()
-        self.chain, self.lanes = worker.shared(self.setup, _bulk_chain), counts.lanes_of(self, lanes, bulk[None])
+        self.chain, self.lanes = worker.shared(self.setup, bulk_chain), counts.lanes_of(self, lanes, bulk[None])
         self.driver = counts.Driver(worker, jobs[0].run, self.chain, self.lanes, draws)
         self.groups = np.zeros((self.chain.groups, lanes))
-        self.hinges, self.shadows = self.setup.derived(bulk_controls.hinges, int(bulk[0])), np.zeros_like(self.groups)
+        self.hinges, self.shadows = self.setup.derived(hinges_for, int(bulk[0])), np.zeros_like(self.groups)
         boundless = self.lanes.crowd._replace(limits=self.lanes.crowd.limits + np.inf)
         shadow_lanes = self.lanes._replace(split_keys=subkey(self.lanes.split_keys, Purpose.SHADOWS), crowd=boundless)
         self.shadow_driver = counts.Driver(worker, jobs[0].run, self.chain, shadow_lanes, draws)
@@ -181,8 +131,9 @@ class Hybrid(Batch[HybridTally]):
     def advance(self, phase: Phase) -> HybridTally:
         visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
         hinges = np.zeros((self.count, len(self.hinges.knots)), np.int64)
-        self.groups, rest = self.driver.begin(self.groups, phase)
-        if rest != phase:
+        rest = phase
+        if phase.clock == 0 and self.driver.fixed:
+            self.groups, rest = self.driver.first_groups(), phase.after(1)
             self.tail.run(phase._replace(steps=1))
         while rest.steps:
             if _overflows(self.groups, self.lanes).any():

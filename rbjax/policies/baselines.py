@@ -1,0 +1,76 @@
+"""Policies that look at nothing, against which the others are measured."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from rbjax.errors import InputError
+from rbjax.policies.count_rule import Crowd
+from rbjax.policies.interface import Controller, Policy
+from rbjax.policies.lane_rule import LaneRule, Terms
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem, require_bandit
+
+
+@dataclass(frozen=True)
+class RoundRobin(Policy):
+    """Activates the next B arms in ID order at each step, and starts again after the last.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.RoundRobin(), arms=5)
+        >>> [agent.act([0] * 5).tolist() for _ in range(3)]
+        [[1, 1, 0, 0, 0], [0, 0, 1, 1, 0], [1, 0, 0, 0, 1]]
+    """
+
+    def build(self, problem: Problem) -> Controller:
+        require_bandit(problem, "RoundRobin")
+        return _TakingTurns()
+
+
+class _TakingTurns(Controller):
+    """Its memory is the ID of the next arm to serve."""
+
+    saved_as = "RoundRobin"
+    feasible_by_construction = True
+
+    def init(self, states: jax.Array, step: Step) -> jax.Array:
+        return jnp.int32(0)
+
+    def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+        ids, budget = jnp.arange(step.width, dtype=jnp.int32), step.budget.astype(jnp.int32)
+        wait = jnp.where(ids < memory, ids + step.arms, ids) - memory
+        return wait < budget, (memory + budget) % step.arms
+
+
+@dataclass(frozen=True)
+class Passive(Policy):
+    """Gives every arm action 0: what happens if nothing is done.
+
+    Example:
+        >>> rbjax.Agent(rbjax.load("adherence"), rbjax.policies.Passive(), arms=5).act([0] * 5).tolist()
+        [0, 0, 0, 0, 0]
+    """
+
+    def build(self, problem: Problem) -> Controller:
+        if problem.spends_exactly and problem.budgets_per_arm[0] > 0:
+            raise InputError(
+                f"passive spends nothing, but {problem.name} must spend its budget. Use constraint at_most."
+            )
+        return _Resting(terms=Terms.of(problem))
+
+
+class _Resting(LaneRule):
+    saved_as = "Passive"
+    feasible_by_construction = True
+    deals_arms = False
+
+    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+        return groups[:, None] * (jnp.arange(self.terms.costs.shape[1]) == 0), memory
+
+    def init(self, states: jax.Array, step: Step) -> Any:
+        return ()
+
+    def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        return jnp.zeros_like(states), memory

@@ -1,0 +1,57 @@
+"""Calls Python from compiled code, for all the lanes of a batch at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+
+def call_host(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
+    """`function(*arguments)` in NumPy, where the result is a pytree of arrays shaped and typed `like` that one.
+
+    It is written for one lane, but `function` gets and returns arrays with a leading axis of lanes.
+    """
+    structure: Any
+    result_structure: Any
+    (leaves, structure), (results, result_structure) = jax.tree.flatten(arguments), jax.tree.flatten(like)
+    leaves, results = [jnp.asarray(leaf) for leaf in leaves], [jnp.asarray(result) for result in results]
+    given, wanted = ([jax.ShapeDtypeStruct(each.shape, each.dtype) for each in side] for side in (leaves, results))
+
+    def on_host(marker: Any, *words: Any) -> list[np.ndarray]:
+        arrays = [_unpacked(each, kind, marker.size) for each, kind in zip(words, given, strict=True)]
+        found = result_structure.flatten_up_to(function(*structure.unflatten(arrays)))
+        return [_packed(each, kind, marker.shape) for each, kind in zip(found, wanted, strict=True)]
+
+    shapes = [jax.eval_shape(_to_words, result) for result in results]
+    returned = jax.pure_callback(on_host, shapes, jnp.int8(0), *map(_to_words, leaves), vmap_method="broadcast_all")
+    pairs = zip(returned, wanted, strict=True)
+    return result_structure.unflatten(
+        [lax.bitcast_convert_type(words, kind.dtype) if _is_wide(kind) else words for words, kind in pairs]
+    )
+
+
+# A callback runs on a thread where JAX has no 64-bit types, and would round them. So they travel as pairs of words.
+
+
+def _is_wide(array: Any) -> bool:
+    return array.dtype.itemsize == 8
+
+
+def _to_words(array: jax.Array) -> jax.Array:
+    return lax.bitcast_convert_type(array, jnp.uint32) if _is_wide(array) else array
+
+
+def _unpacked(words: Any, kind: jax.ShapeDtypeStruct, lanes: int) -> np.ndarray:
+    return np.ascontiguousarray(words).view(kind.dtype).reshape(lanes, *kind.shape)
+
+
+def _packed(values: Any, kind: jax.ShapeDtypeStruct, lanes: tuple[int, ...]) -> np.ndarray:
+    array = np.ascontiguousarray(values, kind.dtype)
+    return (
+        array.view(np.uint32).reshape(*lanes, *kind.shape, 2)
+        if _is_wide(kind)
+        else array.reshape((*lanes, *kind.shape))
+    )

@@ -1,0 +1,76 @@
+"""Set optimisation (Hong, Xie, Chen and Wang, arXiv 2402.05689).
+
+It acts as set expansion does, but chooses its focus set afresh at each step, by a small cone program. So it has no
+memory. With Q = P_π − 1μ and W = Σₖ Qᵏ(Qᵏ)ᵀ, the set z of size m minimises ‖z − mμ‖_W + (2‖W‖₂ + 0.1)(1 − m), among the
+sets that keep set expansion's slack.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.errors import InputError
+from rbjax.policies.host import call_host
+from rbjax.policies.interface import Controller
+from rbjax.policies.rounding import NEARLY_WHOLE
+from rbjax.policies.set_expansion import FocusRule
+from rbjax.policies.single_arm import Following
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem, require_bandit
+from rbjax.relaxation.chains import under
+from rbjax.relaxation.cones import BestFocus, gauge
+from rbjax.relaxation.diagnostics import diagnose
+from rbjax.relaxation.solution import relax
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SetOptimization(Following):
+    """Protects the set of arms that best trades its size against its distance from stationary.
+
+    Args:
+        unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        single_arm_policy: Your own π in place of the LP's: [S, A], or the chance of being active in each state.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.SetOptimization(), arms=5)
+        >>> agent.act([2, 0, 2, 0, 2]).tolist()
+        [0, 1, 0, 1, 0]
+    """
+
+    def build(self, problem: Problem) -> Controller:
+        require_bandit(problem, "SetOptimization", identical=True)
+        policy, mu, alpha = (
+            self.probabilities(problem),
+            relax(problem).y.sum(axis=-1).ravel(),
+            problem.budgets_per_arm[0],
+        )
+        if warning := diagnose(problem, policy).warning:
+            raise InputError(f"set_optimization has no norm to use on {problem.name}. {warning} Use set_expansion.")
+        weights, scaling = gauge(under(policy, problem.P)[0] - mu, mu)
+        beta = np.float64(min(alpha, 1 - alpha))
+        program = BestFocus(scaling, mu, beta, 2 * np.linalg.norm(weights, 2) + 0.1)
+        return BestFocusRule.of(policy, mu=mu, beta=beta, program=program)
+
+
+class BestFocusRule(FocusRule):
+    """Solves the `program` on the host."""
+
+    saved_as = "SetOptimization"
+    work = 10**5
+
+    program: BestFocus = field(metadata={"static": True})
+
+    def focus(self, inside: jax.Array, everyone: jax.Array, arms: jax.Array, most_halvings: int = 0) -> jax.Array:
+        program = self.program
+
+        def solve(counts: np.ndarray) -> list[np.ndarray]:
+            return [each.sum() * program.within(each / each.sum()) if each.sum() > 0 else each for each in counts]
+
+        # The solver is accurate to about 1e-8 of all the arms.
+        return jnp.minimum(jnp.floor(call_host(solve, everyone, everyone) + NEARLY_WHOLE + 1e-7 * arms), everyone)
+
+    def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
+        return super().act(jnp.zeros_like(memory), states, step)

@@ -1,0 +1,90 @@
+"""The small cone programs by which two policies choose a set of arms, solved by Clarabel.
+
+A set is z [S], its share of all arms in each state, and m = Σz. A *gauge* G gives its distance ‖z·G‖₂ from m·μ. Each
+solve starts afresh, so an answer does not depend on what was solved before it.
+"""
+
+import threading
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from rbjax.memo import ByContent
+
+
+def gauge(dynamics: np.ndarray, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sum of Φᵏ(Φᵏ)ᵀ over all k for the stable `dynamics` Φ, and the gauge of the norm that it defines."""
+    weights = linalg.solve_discrete_lyapunov(dynamics, np.eye(len(mu)))
+    return weights, (np.eye(len(mu)) - mu) @ np.linalg.cholesky((weights + weights.T) / 2)
+
+
+class _Program:
+    """Minimises `costs`·v, where b − A·v is not negative in its first rows and lies in a cone in its last ones.
+
+    Each thread has its own solver.
+    """
+
+    def __init__(self, costs: np.ndarray, linear: np.ndarray, cone: np.ndarray) -> None:
+        self._costs, self._matrix = costs, sparse.csc_matrix(np.vstack([linear, cone]))
+        self._sizes, self._own = (len(linear), len(cone)), threading.local()
+
+    def solve(self, bounds: np.ndarray) -> np.ndarray | None:
+        """For b = `bounds`. None if it is infeasible."""
+        if not hasattr(self._own, "solver"):
+            self._own.solver = self._solver()
+        self._own.solver.update(b=bounds)
+        solution = self._own.solver.solve()
+        return np.array(solution.x) if str(solution.status).endswith("Solved") else None
+
+    def _solver(self) -> Any:
+        import clarabel
+
+        settings, count = clarabel.DefaultSettings(), len(self._costs)
+        settings.verbose = settings.presolve_enable = False
+        cones = [clarabel.NonnegativeConeT(self._sizes[0]), clarabel.SecondOrderConeT(self._sizes[1])]
+        quadratic = sparse.csc_matrix((count, count))
+        return clarabel.DefaultSolver(quadratic, self._costs, self._matrix, np.ones(sum(self._sizes)), cones, settings)
+
+
+class LargestSet(ByContent):
+    """Maximises m, with low ≤ z ≤ high and ‖z·G‖ ≤ radius·m − margin."""
+
+    def __init__(self, gauge: np.ndarray, radius: float) -> None:
+        super().__init__(gauge, radius)
+        one = np.eye(len(gauge))
+        self._program = _Program(
+            -one.sum(axis=0), np.vstack([one, -one]), -np.vstack([radius * one.sum(axis=0), gauge.T])
+        )
+
+    def between(self, low: np.ndarray, high: np.ndarray, margin: float) -> np.ndarray:
+        """The set, or `low` if there is none."""
+        found = self._program.solve(np.concatenate([high, -low, [-margin], 0 * low]))
+        return low if found is None else np.clip(found, low, high)
+
+
+class BestFocus(ByContent):
+    """Minimises ‖z·G‖ + weight·(1 − m), with 0 ≤ z ≤ x and ½‖z − m·μ‖₁ ≤ β(1 − m)."""
+
+    def __init__(self, gauge: np.ndarray, mu: np.ndarray, beta: float, weight: float) -> None:
+        super().__init__(gauge, mu, beta, weight)
+        # The variables are z, the excess (z − m·μ)₊, whose sum is half the L1 distance, and the norm.
+        one, ones = np.eye(len(mu)), np.ones((1, len(mu)))
+        none, column = 0 * one, 0 * ones.T
+        linear = np.block(
+            [
+                [one, none, column],
+                [-one, none, column],
+                [one - mu[:, None], -one, column],
+                [none, -one, column],
+                [beta * ones, ones, 0],
+            ]
+        )
+        cone = -np.block([[0 * ones, 0 * ones, 1], [gauge.T, none, column]])
+        self._program = _Program(np.r_[-weight * ones[0], 0 * mu, 1] / weight, linear, cone)
+        self._other_bounds = np.r_[np.zeros(3 * len(mu)), beta, np.zeros(len(mu) + 1)]
+
+    def within(self, shares: np.ndarray) -> np.ndarray:
+        """The set, for x = `shares`. The empty one is always feasible."""
+        found = self._program.solve(np.concatenate([shares, self._other_bounds]))
+        return 0 * shares if found is None else np.clip(found[: len(shares)], 0, shares)

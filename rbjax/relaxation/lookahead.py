@@ -1,0 +1,173 @@
+"""The fluid LP over a few steps from given shares of arms, solved again and again.
+
+Its solution is piecewise linear in its *parameters*: the shares and the budgets. A basis that was once optimal stays so
+wherever it is feasible, so HiGHS is called only where none of the bases that it has found will do. A tiny fixed change
+to the rewards makes the optimum unique, so that the answer does not depend on which bases are known.
+"""
+
+import threading
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from rbjax.errors import InputError
+from rbjax.memo import ByContent
+from rbjax.problems.model import Problem
+
+MAX_ENTRIES = 5 * 10**6
+_REWARD_SCALE = 1e4  # Makes HiGHS's finest tolerance fine enough to see the change.
+_CHANGE = 1e-7
+_LARGEST_REWARD = 1e3  # In ordinary ones. A penalty of this size is as good as any.
+_FEASIBLE = 1e-13
+_KEPT_ENTRIES = 2 * 10**6
+_RECENT = 12
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "presolve": "off",
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+}
+
+
+class _Bases:
+    """Known bases, as the rows of their feasibility tests [tests, parameters] and their first steps.
+
+    Those that were found or used last are at the front of `recent`.
+    """
+
+    def __init__(self, parameters: int) -> None:
+        self.tests, self.first_steps, self.recent = list[np.ndarray](), list[np.ndarray](), list[int]()
+        self._stacked, self._starts = np.empty((_KEPT_ENTRIES // parameters, parameters)), [0]
+
+    def add(self, tests: np.ndarray, first_step: np.ndarray) -> bool:
+        """False if there is no room for it."""
+        start, stop = self._starts[-1], self._starts[-1] + len(tests)
+        if stop > len(self._stacked):
+            return False
+        self._stacked[start:stop] = tests
+        self._starts.append(stop)
+        self.tests.append(tests)
+        self.first_steps.append(first_step)
+        self.use(len(self.tests) - 1)
+        return True
+
+    def use(self, basis: int) -> None:
+        """Puts it at the front."""
+        self.recent = [basis, *(other for other in self.recent if other != basis)][:_RECENT]
+
+    def find(self, parameters: np.ndarray) -> int | None:
+        """Any basis that is feasible there."""
+        if not self.tests:
+            return None
+        worst = np.minimum.reduceat(self._stacked[: self._starts[-1]] @ parameters, self._starts[:-1])
+        return int(best) if worst[best := worst.argmax()] >= -_FEASIBLE else None
+
+
+class Lookahead(ByContent):
+    """The LP of one problem over `steps` steps, which ends with the values `terminal` [M, S]."""
+
+    def __init__(self, problem: Problem, steps: int, terminal: np.ndarray) -> None:
+        if (entries := steps * int(np.count_nonzero(problem.P))) > MAX_ENTRIES:
+            raise InputError(
+                f"An LP over {steps:,} steps of {problem.name} has {entries:,} entries, and the limit is "
+                f"{MAX_ENTRIES:,}. Use a shorter lookahead, or fewer kinds of arm."
+            )
+        super().__init__(problem.P, problem.r, problem.c, problem.spends_exactly, problem.reward_size, steps, terminal)
+        self._first = problem.r.size
+        self._matrix, self._targets = _constraints(problem, steps)
+        self._with_rows = sparse.hstack([self._matrix, sparse.eye_array(self._matrix.shape[0])], format="csc")
+        self._solver = _solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
+        self._bases, self._lock = _Bases(self._targets.shape[1]), threading.Lock()
+        self._keeps_bases = np.prod(self._targets.shape) <= _KEPT_ENTRIES // 100
+
+    def first_steps(self, parameters: np.ndarray) -> np.ndarray:
+        """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets per arm."""
+        steps, waiting, bases = np.zeros((len(parameters), self._first)), np.arange(len(parameters)), self._bases
+
+        def serve(basis: int) -> np.ndarray:
+            fits = (bases.tests[basis] @ parameters[waiting].T).min(axis=0) >= -_FEASIBLE
+            steps[waiting[fits]] = parameters[waiting[fits]] @ bases.first_steps[basis]
+            return waiting[~fits]
+
+        with self._lock:
+            for basis in bases.recent:
+                if len(waiting):
+                    waiting = serve(basis)
+            while len(waiting):
+                lane, waiting = waiting[0], waiting[1:]
+                if (known := bases.find(parameters[lane])) is None:
+                    steps[lane] = self.solve(parameters[lane])
+                    known = self._keep_basis()
+                else:
+                    steps[lane] = parameters[lane] @ bases.first_steps[known]
+                    bases.use(known)
+                if known is not None and len(waiting):
+                    waiting = serve(known)
+        return steps
+
+    def solve(self, parameters: np.ndarray) -> np.ndarray:
+        """The same for one lane, by HiGHS from its last basis."""
+        targets, solver = self._targets @ parameters, self._solver
+        solver.changeRowsBounds(len(targets), np.arange(len(targets), dtype=np.int32), targets, targets)
+        for _ in range(2):
+            solver.run()
+            if solver.getModelStatus().name == "kOptimal":
+                return np.array(solver.getSolution().col_value[: self._first])
+            solver.clearSolver()
+        # The rule's checks then report counts that do not add up.
+        return np.full(self._first, np.nan)
+
+    def _keep_basis(self) -> int | None:
+        if not self._keeps_bases or self._solver.getModelStatus().name != "kOptimal":
+            return None
+        basic, columns = self._solver.getBasicVariables()[1], self._matrix.shape[1]
+        basic = np.where(basic < 0, columns - 1 - basic, basic)
+        values = linalg.splu(self._with_rows[:, basic]).solve(self._targets.toarray())
+        first_step = np.zeros((self._first, values.shape[1]))
+        first_step[basic[basic < self._first]] = values[basic < self._first]
+        # A row's own variable must be zero. Parameters are never negative, so a test with no negative entry must pass.
+        tests = np.vstack([values, -values[basic >= columns]])
+        tests = np.vstack([tests[tests.min(axis=1) < -_FEASIBLE / 10], np.zeros(values.shape[1])])
+        self._keeps_bases = self._bases.add(tests, first_step.T)
+        return len(self._bases.tests) - 1 if self._keeps_bases else None
+
+
+def _constraints(problem: Problem, steps: int) -> tuple[sparse.csc_array, sparse.csr_array]:
+    """The equations A·v = T·parameters, as A and T. The variables v ≥ 0 are each step's y, and then any slacks."""
+    places, budgets, each_step = problem.types * problem.states, len(problem.c), sparse.eye_array(steps)
+    leaving = sparse.kron(sparse.eye_array(places), np.ones((1, problem.actions)))
+    arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in problem.P])
+    flow = sparse.kron(each_step, leaving) - sparse.kron(sparse.eye_array(steps, k=-1), arriving)
+    spending = sparse.kron(each_step, sparse.csr_array(problem.c.reshape(budgets, -1)))
+    matrix = sparse.vstack([flow, spending])
+    if not problem.spends_exactly:
+        matrix = sparse.hstack([matrix, sparse.eye_array(matrix.shape[0], steps * budgets, k=-steps * places)])
+    targets = sparse.block_diag([sparse.eye_array(steps * places, places), np.tile(np.eye(budgets), (steps, 1))])
+    return sparse.csc_array(matrix), sparse.csr_array(targets)
+
+
+def _objective(problem: Problem, steps: int, terminal: np.ndarray, variables: int) -> np.ndarray:
+    size = problem.reward_size or 1.0
+    rewards = np.tile(np.clip(problem.r / size, -_LARGEST_REWARD, _LARGEST_REWARD), (steps, 1, 1, 1))
+    ending = np.clip(terminal / size, -(_LARGEST_REWARD**2), _LARGEST_REWARD**2)
+    rewards[-1] += np.einsum("msat,mt->msa", problem.P, ending)
+    changed = rewards.ravel() + _CHANGE * np.random.default_rng(0).random(rewards.size)
+    return np.pad(_REWARD_SCALE * changed, (0, variables - rewards.size))
+
+
+def _solver(matrix: sparse.csc_array, rewards: np.ndarray) -> Any:
+    import highspy
+
+    solver, (rows, columns) = highspy.Highs(), matrix.shape
+    for name, value in _OPTIONS.items():
+        solver.setOptionValue(name, value)
+    solver.addRows(
+        rows, np.zeros(rows), np.zeros(rows), 0, np.zeros(rows, np.int32), np.zeros(0, np.int32), np.zeros(0)
+    )
+    starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
+    solver.addCols(
+        columns, -rewards, np.zeros(columns), np.full(columns, np.inf), matrix.nnz, starts, indices, matrix.data
+    )
+    return solver

@@ -1,0 +1,52 @@
+"""Asks a count rule for its decisions from the host, for exact values and for the mean field."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbjax import programs
+from rbjax.engines.per_arm.engine import code_for
+from rbjax.engines.setup import Setup
+from rbjax.policies.allocation import Allocation, Settled
+from rbjax.policies.count_rule import CountRule, Crowd, real_limits
+from rbjax.policies.faults import Fault
+from rbjax.sampling.streams import replication_keys
+
+
+class Decider:
+    """Keeps a rule's `memory` from one step to the next. Its lanes all have the same N."""
+
+    def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool) -> None:
+        self.rule, self.arms, self.memory = rule, arms, None
+        self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[:, None]
+        self._code, self._clock = code_for(setup, 1).program_key, 0 if timed else None
+
+    def allocate(self, groups: np.ndarray) -> Allocation:
+        """The decisions for `groups` [groups, lanes]."""
+        if not self.rule.in_whole_arms:
+            return self.rule.allocate_groups(self._tables, (), groups, Crowd(self.arms, self._limits))[0]
+        lanes = groups.shape[1]
+        crowd = Crowd(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1))
+        if self._clock is not None:
+            crowd = crowd._replace(clock=np.int32(self._clock), keys=replication_keys(0, self.arms, range(lanes)))
+        groups = groups.astype(float)
+        if self.memory is None:
+            self.memory = programs.run(_first_memory, self.rule, groups, crowd, code=self._code)
+        if self._clock is not None:
+            self._clock += 1
+            crowd = crowd._replace(clock=np.int32(self._clock))
+        rows, self.memory, kind = programs.run(
+            _allocate, self.rule, self._tables, self.memory, groups, crowd, code=self._code
+        )
+        Fault(kind, np.full(lanes, (self._clock or 1) - 1)).raise_if_any(self.rule)
+        return Settled(np.asarray(rows))
+
+
+def _first_memory(rule: CountRule, groups: jax.Array, crowd: Crowd) -> Any:
+    return rule.first_memory(groups, crowd)
+
+
+def _allocate(rule: CountRule, tables: Any, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[Any, Any, Any]:
+    allocation, memory = rule.allocate_groups(tables, memory, groups, crowd)
+    return allocation.mean(), memory, rule.fault_in(allocation.mean(), groups, crowd)

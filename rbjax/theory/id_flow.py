@@ -1,0 +1,52 @@
+"""The ID policy's mean field. It depends on IDs, so the arms are cut into cells of consecutive ones."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rbjax.errors import InputError
+from rbjax.policies.count_rule import real_costs
+from rbjax.policies.id import IdRule
+from rbjax.problems.model import Problem
+
+_MOST_ENTRIES = 10**8
+_ROUNDING = 1e-12
+
+
+def id_flow(
+    problem: Problem, rule: IdRule, start: np.ndarray, cells: int, following: list[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """The share of arms by kind, state and action [M, S, A] at each step, from `start` [M, S].
+
+    At each step it adds to `following` the share of each cell that takes its ideal action.
+    """
+    if cells * problem.r.size > _MOST_ENTRIES:
+        raise InputError(f"The ID policy's mean field of {problem.name} has over {_MOST_ENTRIES:,} entries. Use trace.")
+    costs, budgets = real_costs(problem).reshape(*problem.r.shape, -1), problem.budgets_per_arm
+    limits = np.r_[budgets, 1 - budgets * problem.spends_exactly] if problem.unit_cost else budgets
+    shares = _kinds_by_cell(problem, rule.shuffle, cells)[..., None] * start[:, None]
+    while True:
+        wished = shares[..., None] * rule.policy[:, None]
+        granted, refusal = _granted(np.einsum("mgsa,msal->gl", wished, costs, optimize=True), limits, problem.unit_cost)
+        acting = wished * granted[:, None, None]
+        acting[..., refusal] += shares * (1 - granted)[:, None]
+        following.append(
+            cells * (acting.sum(axis=(0, 2, 3)) - (1 - granted) * (shares - wished[..., refusal]).sum(axis=(0, 2)))
+        )
+        yield acting.sum(axis=1)
+        shares = acting.reshape(problem.types, cells, -1) @ problem.P.reshape(problem.types, -1, problem.states)
+
+
+def _kinds_by_cell(problem: Problem, shuffled: bool, cells: int) -> np.ndarray:
+    """[M, cells]: the share of all arms that is of each kind and in each cell."""
+    if shuffled:
+        return np.outer(problem.fractions, np.full(cells, 1 / cells))
+    ends = np.cumsum(problem.fractions)[:, None]
+    return np.diff(np.clip(np.linspace(0, 1, cells + 1), ends - problem.fractions[:, None], ends), axis=1)
+
+
+def _granted(demands: np.ndarray, limits: np.ndarray, unit_cost: bool) -> tuple[np.ndarray, int]:
+    """The share of each cell that lies before the cut, given its `demands` [cells, L], and the action of the rest."""
+    left = limits + _ROUNDING - (np.cumsum(demands, axis=0) - demands)
+    shares = np.where(left >= demands, 1, np.maximum(left, 0) / np.maximum(demands, 1e-300))
+    return shares.min(axis=1), int(unit_cost and shares[:, 1].min() < 1)
