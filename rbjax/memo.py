@@ -59,7 +59,7 @@ class ByContent:
 
     def __init__(self, *arrays: Any) -> None:
         self._content = tuple(
-            (np.shape(each), hashlib.sha256(np.array(each, float, order="C")).digest()) for each in arrays
+            (np.shape(each), hashlib.sha256(np.array(each, float).tobytes()).digest()) for each in arrays
         )
 
     def __eq__(self, other: object) -> bool:

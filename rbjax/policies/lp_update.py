@@ -4,11 +4,13 @@ From Gast, Gaujal and Yan, and for the long run from Gast and Narasimha, arXiv 2
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from rbjax.errors import choose, whole_number
 from rbjax.policies import rounding
@@ -18,8 +20,9 @@ from rbjax.policies.host import call_host
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.lane_rule import LaneRule, Terms
 from rbjax.problems.model import Problem
-from rbjax.relaxation.lookahead import Lookahead
-from rbjax.relaxation.solution import values_at_prices
+from rbjax.relaxation.lookahead import FEASIBLE, CommonBases, Lookahead
+from rbjax.relaxation.solution import relax, values_at_prices
+from rbjax.sampling.fusion import anywhere
 
 _BIAS, _NONE = _TERMINALS = ("bias", "none")
 _LONGEST = 10**4
@@ -51,19 +54,36 @@ class LPUpdate(Policy):
     def build(self, problem: Problem) -> Controller:
         steps = whole_number("lookahead", self.lookahead, 1, _LONGEST)
         with_bias = choose("terminal value", self.terminal, _TERMINALS) == _BIAS
-        planner = Lookahead(
-            problem, steps, values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
-        )
+        terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
+        planner = _Planner(problem, steps, terminal)
         return PlanningRule(planner, steps, with_bias, problem.unit_cost, terms=Terms.of(problem))
 
 
+class _Planner(Lookahead):
+    """Tries the common bases in compiled code, since a call to the host costs far more than they do."""
+
+    @cached_property
+    def _common(self) -> CommonBases | None:
+        return self.common_bases(np.maximum(relax(self.problem).y.sum(axis=-1), 0).ravel())
+
+    def plan(self, parameters: jax.Array) -> jax.Array:
+        """`first_steps`, for one lane."""
+        like = jnp.zeros(self.problem.r.size)
+        if (common := self._common) is None:
+            return call_host(self.first_steps, like, parameters)
+        fits = (common.tests @ parameters).min(axis=1) >= -FEASIBLE
+        known = (parameters[:, None] * jnp.asarray(common.first_steps)[fits.argmax()]).sum(axis=0)
+        asked = lax.cond(anywhere(~fits.any()), lambda: call_host(self.first_steps, like, parameters), lambda: like)
+        return jnp.where(fits.any(), known, asked)
+
+
 class PlanningRule(LaneRule):
-    """Asks the `planner` on the host, for all the lanes of a batch at once."""
+    """Plays the first step of the `planner`'s plan, in whole arms."""
 
     saved_as = "LPUpdate"
     work = 4000
 
-    planner: Lookahead = field(metadata={"static": True})
+    planner: _Planner = field(metadata={"static": True})
     lookahead: int = field(metadata={"static": True})
     with_bias: bool = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
@@ -72,8 +92,7 @@ class PlanningRule(LaneRule):
         budgets = crowd.limits[: len(self.terms.budgets_per_arm)]
         # Where there are no arms yet, there is no budget either.
         parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(crowd.arms, 1)
-        like = jnp.zeros(self.terms.costs.shape[:2]).ravel()
-        plan = crowd.arms * call_host(self.planner.first_steps, like, parameters).reshape(len(groups), -1)
+        plan = crowd.arms * self.planner.plan(parameters).reshape(len(groups), -1)
         if self.unit_cost:
             active = jnp.clip(plan[:, 1], 0, groups)
             total = jnp.minimum(jnp.floor(active.sum() + 0.5 + rounding.NEARLY_WHOLE), budgets[0])

@@ -6,7 +6,7 @@ to the rewards makes the optimum unique, so that the answer does not depend on w
 """
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -20,15 +20,25 @@ MAX_ENTRIES = 5 * 10**6
 _REWARD_SCALE = 1e4  # Makes HiGHS's finest tolerance fine enough to see the change.
 _CHANGE = 1e-7
 _LARGEST_REWARD = 1e3  # In ordinary ones. A penalty of this size is as good as any.
-_FEASIBLE = 1e-13
+FEASIBLE = 1e-13
 _KEPT_ENTRIES = 2 * 10**6
 _RECENT = 12
+_COMMON_ENTRIES = 15_000
+_PILOT_ARMS = (10**6, 10**4, 10**3, 300, 100, 30)
+_PILOT_LANES, _PILOT_STEPS = 128, 12
 _OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",
     "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
 }
+
+
+class CommonBases(NamedTuple):
+    """Basis b is optimal where `tests[b]`·parameters ≥ 0, and its first step is then parameters·`first_steps[b]`."""
+
+    tests: np.ndarray
+    first_steps: np.ndarray
 
 
 class _Bases:
@@ -62,7 +72,7 @@ class _Bases:
         if not self.tests:
             return None
         worst = np.minimum.reduceat(self._stacked[: self._starts[-1]] @ parameters, self._starts[:-1])
-        return int(best) if worst[best := worst.argmax()] >= -_FEASIBLE else None
+        return int(best) if worst[best := worst.argmax()] >= -FEASIBLE else None
 
 
 class Lookahead(ByContent):
@@ -75,7 +85,7 @@ class Lookahead(ByContent):
                 f"{MAX_ENTRIES:,}. Use a shorter lookahead, or fewer kinds of arm."
             )
         super().__init__(problem.P, problem.r, problem.c, problem.spends_exactly, problem.reward_size, steps, terminal)
-        self._first = problem.r.size
+        self._first, self.problem = problem.r.size, problem
         self._matrix, self._targets = _constraints(problem, steps)
         self._with_rows = sparse.hstack([self._matrix, sparse.eye_array(self._matrix.shape[0])], format="csc")
         self._solver = _solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
@@ -87,7 +97,7 @@ class Lookahead(ByContent):
         steps, waiting, bases = np.zeros((len(parameters), self._first)), np.arange(len(parameters)), self._bases
 
         def serve(basis: int) -> np.ndarray:
-            fits = (bases.tests[basis] @ parameters[waiting].T).min(axis=0) >= -_FEASIBLE
+            fits = (bases.tests[basis] @ parameters[waiting].T).min(axis=0) >= -FEASIBLE
             steps[waiting[fits]] = parameters[waiting[fits]] @ bases.first_steps[basis]
             return waiting[~fits]
 
@@ -106,6 +116,23 @@ class Lookahead(ByContent):
                 if known is not None and len(waiting):
                     waiting = serve(known)
         return steps
+
+    def common_bases(self, shares: np.ndarray) -> CommonBases | None:
+        """Those that a short pilot run from `shares` [M·S] meets, at ever fewer arms while they are few enough."""
+        problem, rng, found = self.problem, np.random.default_rng(0), None
+        budgets, shares = np.tile(problem.budgets_per_arm, (_PILOT_LANES, 1)), np.tile(shares, (_PILOT_LANES, 1))
+        for arms in _PILOT_ARMS:
+            for _ in range(_PILOT_STEPS):
+                shares = rng.multinomial(arms, shares / shares.sum(axis=1, keepdims=True)) / arms
+                plans = self.first_steps(np.hstack([shares, budgets])).reshape(-1, *problem.r.shape)
+                tests = self._bases.tests
+                longest = max(map(len, tests), default=0)
+                if not 0 < len(tests) * longest * self._targets.shape[1] <= _COMMON_ENTRIES or np.isnan(plans).any():
+                    return found
+                shares = np.einsum("lmsa,msat->lmt", np.maximum(plans, 0), problem.P).reshape(shares.shape)
+            padded = [np.pad(each, [(0, longest - len(each)), (0, 0)]) for each in tests]
+            found = CommonBases(np.stack(padded), np.stack(self._bases.first_steps))
+        return found
 
     def solve(self, parameters: np.ndarray) -> np.ndarray:
         """The same for one lane, by HiGHS from its last basis."""
@@ -129,7 +156,7 @@ class Lookahead(ByContent):
         first_step[basic[basic < self._first]] = values[basic < self._first]
         # A row's own variable must be zero. Parameters are never negative, so a test with no negative entry must pass.
         tests = np.vstack([values, -values[basic >= columns]])
-        tests = np.vstack([tests[tests.min(axis=1) < -_FEASIBLE / 10], np.zeros(values.shape[1])])
+        tests = np.vstack([tests[tests.min(axis=1) < -FEASIBLE / 10], np.zeros(values.shape[1])])
         self._keeps_bases = self._bases.add(tests, first_step.T)
         return len(self._bases.tests) - 1 if self._keeps_bases else None
 
