@@ -12,6 +12,9 @@ from rbjax.errors import InputError, users_code
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 
+# Marks a built-in controller's field that a saved study need not check, and whose last bits differ between machines.
+FROM_THE_PROBLEM = {"from_the_problem": True}
+
 
 class Policy(ABC):
     """A way to choose actions, with its options. It knows no problem until it is built.

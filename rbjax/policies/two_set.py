@@ -18,7 +18,7 @@ from rbjax.errors import InputError, choose
 from rbjax.policies import rounding
 from rbjax.policies.count_rule import Crowd, block_diagonal
 from rbjax.policies.host import call_host
-from rbjax.policies.interface import Controller, Policy
+from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
 from rbjax.policies.lane_rule import LaneRule, Terms
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.policies.step import Step
@@ -108,11 +108,11 @@ class TwoSetRule(LaneRule):
 
     policy: np.ndarray
     table: np.ndarray
-    response: np.ndarray
-    gauge: np.ndarray
-    radius: np.float64
+    response: np.ndarray = field(metadata=FROM_THE_PROBLEM)
+    gauge: np.ndarray = field(metadata=FROM_THE_PROBLEM)
+    radius: np.float64 = field(metadata=FROM_THE_PROBLEM)
     beta: np.float64
-    order: np.ndarray
+    order: np.ndarray = field(metadata=FROM_THE_PROBLEM)
     program: LargestSet = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
 

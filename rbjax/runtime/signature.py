@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import fields
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from rbjax.engines.jobs import Run
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.setup import Setup, features, same_from_any_start
-from rbjax.policies.interface import built_in_key, is_random_key
+from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key
 from rbjax.sampling.streams import GENERATOR
 
 # Raise this with any change to what a seed gives. Saved results still open, but are not extended.
@@ -57,7 +58,12 @@ def _controller(setup: Setup) -> str:
     leaves = jax.tree.leaves(controller)
     if key := built_in_key(controller):
         static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
-        return _digest(map(_rounded, leaves), f"{key}{static}")
+        unchecked = [
+            id(getattr(controller, each.name))
+            for each in fields(cast(Any, controller))
+            if each.metadata == FROM_THE_PROBLEM
+        ]
+        return _digest((_rounded(leaf) for leaf in leaves if id(leaf) not in unchecked), f"{key}{static}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in leaves]
     # The structure holds the static fields. Addresses in it would differ from one process to the next.
     structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure(controller)))
