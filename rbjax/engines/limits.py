@@ -6,7 +6,7 @@ Costs are rounded up and budgets down. The unit is a decimal fraction over 63, s
 
 import numpy as np
 
-from rbjax.policies.count_rule import real_limits
+from rbjax.policies.counting.count_rule import real_limits
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
 

@@ -10,7 +10,7 @@ from rbjax.engines.jobs import Records, Run
 from rbjax.engines.setup import features, has_closed_classes
 from rbjax.estimation import memory, rare_events
 from rbjax.estimation.estimates import Estimate, Regression, estimate, regress
-from rbjax.policies.count_rule import CountRule
+from rbjax.policies.counting.count_rule import CountRule
 
 DRIFT_LEVEL = 5e-4
 _RARE_EVENT_LEVEL = 1e-7

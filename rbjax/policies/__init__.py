@@ -1,11 +1,11 @@
 """The built-in policies, and the classes from which users make their own."""
 
 from rbjax.policies.baselines import Passive, RoundRobin
-from rbjax.policies.count_controller import CountController
+from rbjax.policies.counting.count_controller import CountController
+from rbjax.policies.counting.lane_rule import CountStep
 from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Controller, Policy
-from rbjax.policies.lane_rule import CountStep
 from rbjax.policies.lp_update import LPUpdate
 from rbjax.policies.names import save
 from rbjax.policies.priority import LPIndex, Myopic, Priority, Scoring, UniformRandom, Whittle

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from rbjax.errors import InputError
-from rbjax.policies.count_rule import Crowd
+from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
-from rbjax.policies.lane_rule import LaneRule, Terms
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit
 

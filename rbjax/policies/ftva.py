@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from rbjax.policies.count_rule import for_each, merging
+from rbjax.policies.counting.count_rule import for_each, merging
+from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
-from rbjax.policies.ranked import RankedRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit

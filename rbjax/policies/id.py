@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 from scipy import sparse
 
-from rbjax.policies.allocation import Allocation, RandomOrder
-from rbjax.policies.count_rule import CountRule, Crowd, block_diagonal, real_costs
+from rbjax.policies.counting.allocation import Allocation, RandomOrder
+from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal, real_costs
+from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
-from rbjax.policies.ranked import RankedRule
 from rbjax.policies.single_arm import Following, ideal_actions
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem

@@ -13,12 +13,12 @@ import numpy as np
 from jax import lax
 
 from rbjax.errors import choose, whole_number
-from rbjax.policies import rounding
-from rbjax.policies.allocation import two_actions
-from rbjax.policies.count_rule import Crowd
-from rbjax.policies.host import call_host
+from rbjax.policies.counting import rounding
+from rbjax.policies.counting.allocation import two_actions
+from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.host import call_host
+from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
-from rbjax.policies.lane_rule import LaneRule, Terms
 from rbjax.problems.model import Problem
 from rbjax.relaxation.lookahead import FEASIBLE, CommonBases, Lookahead
 from rbjax.relaxation.solution import relax, values_at_prices

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from rbjax import indices
 from rbjax.errors import InputError, real_number
+from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller, Policy
-from rbjax.policies.ranked import RankedRule
 from rbjax.policies.step import Step
 from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_bandit

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from rbjax.policies.counting.ranked import RankedRule
+from rbjax.policies.counting.rounding import largest_remainder
 from rbjax.policies.interface import Controller
 from rbjax.policies.priority import LPIndex
-from rbjax.policies.ranked import RankedRule
-from rbjax.policies.rounding import largest_remainder
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit

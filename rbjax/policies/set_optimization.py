@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.policies.host import call_host
+from rbjax.policies.counting.host import call_host
+from rbjax.policies.counting.rounding import NEARLY_WHOLE
 from rbjax.policies.interface import Controller
-from rbjax.policies.rounding import NEARLY_WHOLE
 from rbjax.policies.set_expansion import FocusRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step

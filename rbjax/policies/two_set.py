@@ -15,11 +15,11 @@ from jax import lax
 from scipy import sparse
 
 from rbjax.errors import InputError, choose
-from rbjax.policies import rounding
-from rbjax.policies.count_rule import Crowd, block_diagonal
-from rbjax.policies.host import call_host
+from rbjax.policies.counting import rounding
+from rbjax.policies.counting.count_rule import Crowd, block_diagonal
+from rbjax.policies.counting.host import call_host
+from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
-from rbjax.policies.lane_rule import LaneRule, Terms
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem

@@ -16,7 +16,7 @@ from rbjax.errors import InputError
 from rbjax.memo import ByContent
 from rbjax.problems.model import Problem
 
-MAX_ENTRIES = 5 * 10**6
+MAX_ENTRIES = 10**6
 _REWARD_SCALE = 1e4  # Makes HiGHS's finest tolerance fine enough to see the change.
 _CHANGE = 1e-7
 _LARGEST_REWARD = 1e3  # In ordinary ones. A penalty of this size is as good as any.

@@ -8,8 +8,8 @@ import numpy as np
 from rbjax import programs
 from rbjax.engines.per_arm.engine import code_for
 from rbjax.engines.setup import Setup
-from rbjax.policies.allocation import Allocation, Settled
-from rbjax.policies.count_rule import CountRule, Crowd, real_limits
+from rbjax.policies.counting.allocation import Allocation, Settled
+from rbjax.policies.counting.count_rule import CountRule, Crowd, real_limits
 from rbjax.policies.faults import Fault
 from rbjax.sampling.streams import replication_keys
 

@@ -13,7 +13,7 @@ from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, whole_number
 from rbjax.objectives.choice import setup_for
-from rbjax.policies.count_rule import CountRule, block_diagonal, merging, real_costs, real_limits
+from rbjax.policies.counting.count_rule import CountRule, block_diagonal, merging, real_costs, real_limits
 from rbjax.policies.names import PolicyLike
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import Start, StartLike

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.policies.count_rule import real_costs
+from rbjax.policies.counting.count_rule import real_costs
 from rbjax.policies.id import IdRule
 from rbjax.problems.model import Problem
 

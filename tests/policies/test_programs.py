@@ -99,10 +99,12 @@ def test_kinds_actions_and_budgets_on_counts_have_their_exact_values(policy):
     assert_near(rbjax.simulate(problem, policy, 4, engine="counts", replications=64, steps=500).reward, exact)
 
 
-@pytest.mark.parametrize("policy", ["lp_update", "two_set"])
-def test_results_do_not_depend_on_batches_or_on_what_was_solved_before(policy):
-    together = records(COUPLED, policy, 1000, "counts", count=8)
-    apart = records(COUPLED, policy, 1000, "counts", count=3, schedule=Schedule(staged=True), threads=1)
+@pytest.mark.parametrize(
+    ("problem", "policy"), [(COUPLED, "lp_update"), (COUPLED, "two_set"), (THREE_STATE, "set_optimization")]
+)
+def test_results_do_not_depend_on_batches_or_on_what_was_solved_before(problem, policy):
+    together = records(problem, policy, 1000, "counts", count=8)
+    apart = records(problem, policy, 1000, "counts", count=3, schedule=Schedule(staged=True), threads=1)
     np.testing.assert_array_equal(together[:3], apart)
 
 
@@ -118,3 +120,8 @@ def test_the_baselines_earn_what_their_chains_give():
     assert_near(result.reward, (law @ problem.r[0, :, 1] + sum(waiting)) / 5)
     with pytest.raises(rbjax.InputError, match="must spend its budget"):
         rbjax.simulate(THREE_STATE, "passive", 10)
+
+
+def test_an_lp_that_is_too_large_is_refused_at_once():
+    with pytest.raises(rbjax.InputError, match="Use a shorter lookahead"):
+        rbjax.simulate(rbjax.load("typed"), LPUpdate(lookahead=1000), 100)

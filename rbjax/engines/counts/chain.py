@@ -15,7 +15,7 @@ from rbjax.engines.counts import model
 from rbjax.engines.jobs import Phase
 from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import for_steps
-from rbjax.policies.count_rule import CountRule, Crowd
+from rbjax.policies.counting.count_rule import CountRule, Crowd
 from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits

@@ -17,7 +17,7 @@ from rbjax.engines.schedule import Schedule, power_of_four
 from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
-from rbjax.policies.count_rule import Crowd, real_limits
+from rbjax.policies.counting.count_rule import Crowd, real_limits
 from rbjax.policies.faults import Fault
 from rbjax.policies.interface import built_in_key
 from rbjax.problems.model import Problem

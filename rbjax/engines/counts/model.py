@@ -7,7 +7,7 @@ from scipy import sparse
 from rbjax import programs
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.errors import InputError
-from rbjax.policies.count_rule import CountRule, block_diagonal
+from rbjax.policies.counting.count_rule import CountRule, block_diagonal
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
 from rbjax.sampling.discrete import MAX_ROWS

@@ -6,7 +6,7 @@ import numpy as np
 
 from rbjax.engines.counts.chain import Chain
 from rbjax.engines.setup import Setup
-from rbjax.policies.count_rule import real_costs, real_limits
+from rbjax.policies.counting.count_rule import real_costs, real_limits
 from rbjax.policies.id import RandomOrderRule
 from rbjax.relaxation.chains import under
 

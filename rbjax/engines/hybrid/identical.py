@@ -22,7 +22,7 @@ from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_COR
 from rbjax.engines.setup import Setup, features
 from rbjax.engines.stepping import while_steps
 from rbjax.engines.worker import Worker
-from rbjax.policies.allocation import two_actions
+from rbjax.policies.counting.allocation import two_actions
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
 _ARMS_PER_BATCH = 2**21

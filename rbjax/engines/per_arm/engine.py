@@ -24,7 +24,7 @@ from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup, features, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
-from rbjax.policies.count_rule import CountRule
+from rbjax.policies.counting.count_rule import CountRule
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.alias import alias_table

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from rbjax.policies.allocation import Allocation
+from rbjax.policies.counting.allocation import Allocation
 from rbjax.policies.interface import Controller
 from rbjax.problems.model import Problem
 

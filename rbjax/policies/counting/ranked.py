@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from rbjax.policies.allocation import Allocation, Settled, Tie, two_actions
-from rbjax.policies.count_rule import CountRule, Crowd, block_diagonal
+from rbjax.policies.counting.allocation import Allocation, Settled, Tie, two_actions
+from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem

@@ -11,10 +11,10 @@ import numpy as np
 
 from rbjax.errors import InputError, users_code
 from rbjax.memo import Memo
-from rbjax.policies.count_rule import Crowd
-from rbjax.policies.host import call_host
+from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.host import call_host
+from rbjax.policies.counting.lane_rule import CountStep, LaneRule, Terms
 from rbjax.policies.interface import Controller, Frozen, checked_memory
-from rbjax.policies.lane_rule import CountStep, LaneRule, Terms
 from rbjax.problems.model import Problem
 
 _WORK_ON_HOST = 10**6  # About a millisecond.

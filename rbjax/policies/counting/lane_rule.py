@@ -11,8 +11,8 @@ from scipy import sparse
 
 from rbjax.errors import InputError
 from rbjax.policies import faults
-from rbjax.policies.allocation import Allocation, Settled
-from rbjax.policies.count_rule import CountRule, Crowd, real_costs
+from rbjax.policies.counting.allocation import Allocation, Settled
+from rbjax.policies.counting.count_rule import CountRule, Crowd, real_costs
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import streams
