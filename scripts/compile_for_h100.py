@@ -38,7 +38,7 @@ LOTTERY_TURNS = RUNS * 2.0**-SPARE_FLIPS
 
 
 class Case(NamedTuple):
-    """A program to compile, by its function's name, and the most bytes an arm-step and waits a step that it may have."""
+    """A program to compile, by its function's name, and the most bytes an arm-step and waits a step allowed."""
 
     label: str
     problem: object

@@ -46,7 +46,7 @@ class FTVA(Following):
 
 
 class _Twins(NamedTuple):
-    """The `rows` from which the twins draw their next states, and whether each moves `together` with its arm instead."""
+    """The `rows` from which the twins draw their next states, and whether each moves `together` with its arm."""
 
     rows: jax.Array
     together: jax.Array

@@ -93,7 +93,7 @@ class Lookahead(ByContent):
         self._keeps_bases = np.prod(self._targets.shape) <= _KEPT_ENTRIES // 100
 
     def first_steps(self, parameters: np.ndarray) -> np.ndarray:
-        """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets per arm."""
+        """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets."""
         steps, waiting, bases = np.zeros((len(parameters), self._first)), np.arange(len(parameters)), self._bases
 
         def serve(basis: int) -> np.ndarray:

@@ -127,7 +127,7 @@ class Runner:
         return failure or [self._ledger.first(each.name, each.extent) for each in requests]
 
     def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
-        """Shares a round's wall time among the tasks, and between running and compiling, as the threads spent theirs."""
+        """Shares a round's wall time among the tasks, and between running and compiling, as the threads did."""
         spent = {
             task: sum((self._spent.pop(each.name, np.zeros(2)) for each in asked[task]), np.array([1e-9, 0]))
             for task in asked

@@ -115,7 +115,7 @@ def _active_range(problem: Problem, arms: int) -> tuple[int, int]:
 
 
 def _feasible_rows(problem: Problem, counts: np.ndarray, arms: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every way to give the arms of each of `counts` actions within the budgets: which counts it is for, and its rows."""
+    """Every way to give the arms of each of `counts` actions within the budgets: its counts and its rows."""
     owner, rows = np.arange(len(counts)), counts[..., None]
     for _ in range(1, problem.actions):
         parent, taken = subsets(rows[..., 0], *_active_range(problem, arms))

@@ -195,7 +195,7 @@ def _attempt(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> _Attem
 
 
 def _simulate(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean loss [lanes, windows, levels], and the means of controls [lanes, windows, p] whose true means are zero."""
+    """The mean loss [lanes, windows, levels], and the means of controls [lanes, windows, p] that have mean zero."""
     model = limit_model.model(setup, limits, effort.cells)
     kinds, codes, _ = model.bulk.chain.shape
     shapes = ((kinds, _LANES, codes), (kinds, _LANES, len(model.tail.widths), setup.problem.states))

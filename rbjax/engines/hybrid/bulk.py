@@ -16,7 +16,7 @@ _SETTLING_STEPS = 1000
 
 
 class _Load(NamedTuple):
-    """For each limit: the greatest `mean`, over time, of what an arm that is never refused spends, and its `variance`."""
+    """For each limit: the greatest `mean` over time of what a never refused arm spends, and its `variance`."""
 
     mean: np.ndarray
     variance: np.ndarray

@@ -32,7 +32,7 @@ _CPU_SHAPES = {TileShape(32, 256): 25.0, TileShape(32, 64): 7.1, TileShape(20, 2
 
 
 def choose_shape(arms: Sequence[int], counts: Sequence[int], schedule: Schedule) -> TileShape:
-    """The shape that runs `counts` replications of so many `arms` soonest, when the schedule's processors share them."""
+    """The shape that runs `counts` replications of so many `arms` soonest on the schedule's processors."""
 
     def blocks_each(shape: TileShape) -> int:
         return schedule.share(sum(shape.blocks_for(size) * count for size, count in zip(arms, counts, strict=True)))

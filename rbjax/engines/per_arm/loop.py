@@ -25,7 +25,7 @@ Seen = TypeVar("Seen")
 
 
 class Model(NamedTuple):
-    """What never changes: the controller, the alias table of `moves`, each lane's blank step, and the shared `costs`."""
+    """What never changes: the controller, the alias table of `moves`, each lane's blank step, and the `costs`."""
 
     controller: Controller
     moves: Any

@@ -77,7 +77,7 @@ class _Urn(NamedTuple):
 
 @dataclass(frozen=True)
 class Tie(Allocation):
-    """Of the `groups`, `active` arms are active for sure, and so are `winners` [lanes] of the `tied` ones, at random."""
+    """Of the `groups`, `active` arms are active for sure, and so are `winners` [lanes] of the `tied` ones at random."""
 
     groups: Any
     active: Any
