@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rbjax import cli
+from tests.support import NO_LOSS_SEEN, tolerating
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,7 +25,12 @@ def commands(text):
     ]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def with_its_warnings(page):
+    """The tutorial shows one, and explains it."""
+    return pytest.param(page, marks=[tolerating(NO_LOSS_SEEN)] * (page.name == "tutorial.md"), id=page.name)
+
+
+@pytest.mark.parametrize("page", [with_its_warnings(page) for page in PAGES if blocks(page)])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

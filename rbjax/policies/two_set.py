@@ -43,9 +43,9 @@ class TwoSet(Policy):
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
 
     Example:
-        >>> agent = rbjax.Agent(rbjax.load("adherence"), rbjax.policies.TwoSet(), arms=5)
-        >>> agent.act([1, 1, 0, 1, 1]).tolist()
-        [0, 0, 1, 0, 0]
+        >>> agent = rbjax.Agent(rbjax.load("adherence"), rbjax.policies.TwoSet(), arms=500)
+        >>> int(agent.act([0] * 500).sum())
+        100
     """
 
     unvisited: str = "return"

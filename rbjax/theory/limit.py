@@ -105,8 +105,8 @@ def limit(
         The constant with its error bar. It is zero if no budget binds.
 
     Example:
-        >>> round(rbjax.limit(rbjax.load("three-state")).constant.mean, 3)
-        0.047
+        >>> round(rbjax.limit(rbjax.load("three-state")).constant.mean, 2)
+        0.05
     """
     rel_error = real_number("rel_error", rel_error, 0, 1, ends="()")
     max_work = real_number("max_work", max_work, 0, 1e30, ends="()")

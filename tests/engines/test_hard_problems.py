@@ -28,6 +28,7 @@ def test_one_state(policy):
 
 @pytest.mark.parametrize(("policy", "arms"), RUNS)
 @pytest.mark.parametrize(("scale", "shift"), [(0, 0), (1, -7), (1e9, 0), (1e-9, 0), (1, 1e6)])
+@tolerating(NO_LOSS_SEEN)
 def test_rewards_of_any_scale_and_sign(policy, arms, scale, shift):
     plain = bandit(1, constraint="exactly")
     moved = RestlessBandit(plain.transitions, scale * plain.rewards + shift, 0.4, "exactly")

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 import rbjax
+from rbjax.engines.counts import engine as counts
 from rbjax.engines.hybrid import bulk, general
 from rbjax.engines.id_kernel.engine import Tiles
 from rbjax.engines.jobs import Job
@@ -40,11 +41,10 @@ def test_agrees_with_per_arm(name):
         assert_same_law(*(totals(run).sum(axis=1) for run in runs))
 
 
-def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings):
+def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings, monkeypatch):
+    monkeypatch.setattr(counts, "lane_count", lambda *given: 4096)
     problem, count = rbjax.load("three-state"), 10**5
-    runs = [
-        records(problem, "id", 40, engine, count=count, steps=8, schedule="gpu") for engine in ("hybrid", "per_arm")
-    ]
+    runs = [records(problem, "id", 40, engine, count=count, steps=8) for engine in ("hybrid", "per_arm")]
     assert sum(widenings) > 5 * count
     for window in (0, 1):
         assert_same_law(*(run[:, window, 0] for run in runs))

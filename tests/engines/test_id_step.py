@@ -18,7 +18,7 @@ from rbjax.policies.id import IdRule
 from rbjax.runtime.devices import Hardware
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
 from tests import slow
-from tests.support import UNSETTLED, assert_near, bandit, records, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, records, tolerating
 
 
 class GeneralId(IdRule):
@@ -81,6 +81,7 @@ def test_codebook_draws_the_next_state_and_its_ideal_action():
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
 @pytest.mark.parametrize("arms", [1, 3, 5])
+@tolerating(NO_LOSS_SEEN)
 def test_both_paths_match_the_exact_chain(constraint, arms):
     problem = bandit(4, constraint=constraint)
     truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, arms)

@@ -133,8 +133,12 @@ def test_the_same_seeds_still_give_what_was_saved(tmp_path, simulated):
     options = rbjax.read_study(FIXTURE / "study.toml")
     saved, resumed = rbjax.load_study(FIXTURE), rbjax.study(**options, out=shutil.copytree(FIXTURE, tmp_path / "copy"))
     assert not simulated
-    for study in (resumed, rbjax.study(**options)):
-        assert np.concatenate(study.rewards) == pytest.approx(np.concatenate(saved.rewards), abs=1e-12)
+    assert np.concatenate(resumed.rewards) == pytest.approx(np.concatenate(saved.rewards), abs=1e-12)
+    # Where `auto` has since found a faster engine, the saved one is asked for by name.
+    fresh, on_arms = rbjax.study(**options), rbjax.study(**options | {"engine": "per_arm"})
+    for place, row in enumerate(saved.rows):
+        again = fresh if fresh.rows[place]["engine"] == row["engine"] else on_arms
+        assert again.rewards[place] == pytest.approx(saved.rewards[place], abs=1e-12)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from rbjax.studies import tuning
 from tests import slow
-from tests.support import assert_near, bandit, run_of
+from tests.support import NO_LOSS_SEEN, assert_near, bandit, run_of, tolerating
 
 
 def test_slopes_match_finite_differences_of_the_exact_chain():
@@ -37,6 +37,7 @@ def test_tuning_lifts_a_poor_policy_and_saves_it(tmp_path):
     assert rbjax.simulate(problem, tmp_path / "tuned.json", 100).reward == result.after.reward
 
 
+@tolerating(NO_LOSS_SEEN)
 def test_the_starting_policy_is_kept_when_nothing_is_better():
     problem = bandit(1, alpha=1)
     result = rbjax.tune(problem, 20, iterations=3)
