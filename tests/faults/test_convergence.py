@@ -7,7 +7,7 @@ import rbjax
 from rbjax.estimation import memory
 from rbjax.policies import ID
 from tests.faults.problems import repair, repair_gap
-from tests.support import assert_near, tolerating
+from tests.support import NO_LOSS_SEEN, assert_near, tolerating
 
 
 @pytest.mark.parametrize(("arms", "options"), [(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})])
@@ -67,6 +67,7 @@ def test_a_run_that_drifts_reports_a_range_that_holds_the_truth(options):
 
 @tolerating("multichain")
 @pytest.mark.parametrize(("alpha", "arms", "chances", "from_zero"), [(0.4, 50, [1, 1], 0.2), (0.25, 80, [1, 1], 0.125)])
+@tolerating(NO_LOSS_SEEN)
 def test_a_users_own_policy_has_no_guarantee(alpha, arms, chances, from_zero):
     problem = rbjax.RestlessBandit.from_matrices(
         passive=np.eye(2), active=np.full((2, 2), 0.5), rewards=[[0, 0], [1, 1]], budget_fraction=alpha

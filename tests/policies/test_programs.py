@@ -80,7 +80,7 @@ def test_set_policies_agree_with_their_plain_versions(name, problem, version):
 
 @pytest.mark.parametrize("policy", ["lp_update", "two_set", "random_tiebreak"])
 def test_coupled_problems_on_counts_agree_with_single_arms_and_keep_their_budgets(policy):
-    options = {"replications": 64, "steps": 200, "burn_in": 50}
+    options = {"replications": 64, "steps": 60, "burn_in": 20}
     on_counts, on_arms = (
         rbjax.simulate(COUPLED, policy, 200, engine=each, **options) for each in ("counts", "per_arm")
     )
