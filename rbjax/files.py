@@ -11,7 +11,7 @@ from rbjax.problems.layout import AmbiguousAxes
 from rbjax.problems.model import Problem, RestlessBandit, WeaklyCoupledMDP, require_problem
 
 SUFFIXES = (".json", ".npz")
-_SHARED_KEYS = ("transitions", "rewards", "axes", "population", "fractions")
+_SHARED_KEYS = ("transitions", "rewards", "axes", "population", "fractions", "horizon", "discount", "start")
 _BANDIT_KEYS = ("budget_fraction", "constraint")
 _COUPLED_KEYS = ("costs", "budgets_per_arm")
 
@@ -21,7 +21,8 @@ def load(source: storage.PathLike, /, **parameters: object) -> Problem:
 
     Args:
         source: A .json or .npz file, or a name that `rbjax instances` lists.
-        parameters: Those of a built-in problem. A file takes only `axes`, which stands in for its key of that name.
+        parameters: Those of a built-in problem, or keys that are added to a file's own or take their place. Any
+            problem takes `budget_fraction`, `constraint`, `horizon`, `discount` and `start`.
 
     Returns:
         The problem.
@@ -36,8 +37,6 @@ def load(source: storage.PathLike, /, **parameters: object) -> Problem:
         if suffix or len(path.parts) > 1:
             raise InputError(f"{path} is not a problem file: its name must end in .json or .npz.")
         return instances.build(str(source), parameters)
-    if set(parameters) - {"axes"}:
-        raise InputError(f"Only built-in problems have parameters to set, and {path} is a file. Edit it instead.")
     data = {key: value for key, value in read(path).items() if key.strip().lower() not in parameters} | parameters
     try:
         problem = from_dict(data, name=path.stem)

@@ -10,9 +10,9 @@ from rbjax import files, instances, storage
 from rbjax.arguments import given
 from rbjax.cli import cache
 from rbjax.errors import InputError, choose
-from rbjax.problems.model import Problem, with_budget
+from rbjax.problems.model import Problem
 
-_SETTINGS = ("steps", "burn_in", "replications", "seed", "start", "engine", "rel_error", "max_work", "schedule")
+_SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule")
 
 
 def run(options: Namespace) -> None:
@@ -56,11 +56,27 @@ def _parameters(options: Namespace) -> dict[str, str]:
     pairs = [item.partition("=") for item in options.set or []]
     if wrong := [name for name, equals, _ in pairs if not equals]:
         raise InputError(f"--set {wrong[0]} has no value. Write --set {wrong[0]}=VALUE.")
-    return {name: value for name, _, value in pairs} | given(axes=options.axes)
+    return {name: value for name, _, value in pairs} | given(axes=options.axes, **_objective(options))
+
+
+def _objective(options: Namespace) -> dict[str, Any]:
+    """The discount of `rbjax index` is the index's own."""
+    return given(horizon=options.horizon, discount=None if options.command == "index" else options.discount)
+
+
+def _start(options: Namespace) -> Any:
+    """A name, or numbers that keep their type."""
+    if options.start is None or "," not in options.start:
+        return options.start
+    items = _items(options.start.strip("[] ")) or []
+    return list(map(int, items)) if all(map(str.isdigit, items)) else _numbers("--start", ",".join(items))
 
 
 def _problem(options: Namespace) -> Problem:
-    return with_budget(files.load(options.problem, **_parameters(options)), options.budget_fraction, options.constraint)
+    problem = files.load(options.problem, **_parameters(options))
+    return problem.replace(
+        budget_fraction=options.budget_fraction, constraint=options.constraint, start=_start(options)
+    )
 
 
 def _policies(options: Namespace) -> dict[str, Any]:
@@ -104,13 +120,13 @@ def study(options: Namespace) -> None:
 
     fractions = _items(options.budget_fraction)
     keywords = given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
-    keywords |= given(out=options.out, min_arms=options.min_arms) | _settings(options)
+    keywords |= given(out=options.out, min_arms=options.min_arms, start=_start(options)) | _settings(options)
     if any(source.lower().endswith(".toml") for source in options.problem):
         if len(options.problem) > 1 or any(
             getattr(options, name) for name in ("set", "axes", "policy", "unvisited", "order", "scores", "no_shuffle")
         ):
             raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
-        keywords = study_file.read_study(options.problem[0]) | keywords
+        keywords = study_file.read_study(options.problem[0]) | keywords | _objective(options)
     else:
         keywords |= {
             "problems": [files.load(name, **_parameters(options)) for name in options.problem],
@@ -166,11 +182,14 @@ def trace(options: Namespace) -> None:
     if not options.out:
         raise InputError("trace needs a file to draw to, such as --out arms.gif.")
     drawers = {"histogram": plots.histograms, "ids": plots.following_by_id, "series": plots.over_time}
-    kind, problem = choose("kind of figure", options.kind or "histogram", drawers), _problem(options)
+    kind, problem = (
+        choose("kind of figure", options.kind or ("series" if options.replications else "histogram"), drawers),
+        _problem(options),
+    )
     ending = choose(
         f"ending for --kind {kind}", Path(options.out).suffix, [*FORMATS, *[".gif"] * (kind == "histogram")]
     )
-    keywords = given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "start", "seed")})
+    keywords = given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "replications", "seed")})
     traces = {label: rbjax.trace(problem, policy, **keywords) for label, policy in _policies(options).items()}
     draw: Any = plots.histogram_animation if ending == ".gif" else drawers[kind]
     draw(traces, path=options.out)
@@ -183,7 +202,7 @@ def plot(options: Namespace) -> None:
     from rbjax.reports.scaling import KINDS
     from rbjax.reports.style import FORMATS
 
-    saved, kind = rbjax.load_study(options.problem), choose("kind of plot", options.kind or "gap", KINDS)
+    saved, kind = rbjax.load_study(options.problem), choose("kind of plot", options.kind or "gap", [*KINDS, "steps"])
     if not any(row["status"] == "ok" for row in saved.rows):
         raise InputError(f"{options.problem} has no finished rows yet. Run its study again to carry on.")
     path = Path(options.out or Path(options.problem) / f"{kind}.png").expanduser()

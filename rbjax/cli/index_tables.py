@@ -44,16 +44,19 @@ def posterior(name: str, discount: Any, size: Any) -> tuple[dict[str, Any], str]
 def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: Any) -> tuple[dict[str, Any], str]:
     if kind == "lp":
         if discount is not None:
-            raise InputError("The LP index is for the average reward, and takes no --discount. Leave it out.")
-        result, discount = indices.lp(load()), 1
+            raise InputError("The LP index takes its discount from the problem. Give it as --set discount=....")
+        problem = load()
+        result, discount = indices.lp(problem), problem.discount or 1
     elif kind == "gittins":
         result = indices.gittins(*_chain(source, load), discount := discount or 0.9)
     else:
         problem = load()
         require_bandit(problem, "The Whittle index", remedy="Use analyze for its prices.")
-        result = indices.whittle(problem.transitions, problem.rewards, discount := discount or 1)
+        result = indices.whittle(problem.transitions, problem.rewards, discount := discount or problem.discount or 1)
     indexable = bool(np.all(result.indexable))
-    lines = [f"{kind} index at discount {discount}, by {'kind and ' * (result.values.ndim > 1)}state"]
+    by_step = kind == "lp" and problem.is_timed
+    axes = "step and " * by_step + "kind and " * (result.values.ndim > 1 + by_step)
+    lines = [f"{kind} index at discount {discount}, by {axes}state"]
     lines += [
         f"  {' '.join(map(str, place)):<8} {value:.8g}"
         for place, value in np.ndenumerate(result.values)

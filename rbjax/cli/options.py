@@ -16,6 +16,8 @@ _HELP = {
     "--axes": "how a file holds its transitions: sas for [s][a][s'], or ass for one matrix for each action",
     "--budget-fraction": "α, in place of the problem's own",
     "--constraint": "at_most or exactly, in place of the problem's own",
+    "--horizon": "add up the rewards of this many steps, in place of the long-run average; needs a start",
+    "--discount": "count step t discount^t times, in place of the long-run average; needs a start",
     "--policy": f"{_POLICIES} (default: id)",
     "--unvisited": "return (default) or uniform: the single-arm policy in states that the LP never visits",
     "--order": "for priority: the states, most urgent first, such as 3,2,1,0",
@@ -26,7 +28,7 @@ _HELP = {
     "--burn-in": "steps before measuring (default: from the mixing time, and longer until the checks pass)",
     "--replications": "independent runs (default: 32 to 1,024, by their cost)",
     "--seed": "default: 0",
-    "--start": "stationary (default), uniform or a state's index; naming one turns off the check from others",
+    "--start": "a state, a distribution such as 0.5,0.5, uniform or stationary (default: the problem's own)",
     "--engine": "auto (default), per_arm, counts or hybrid",
     "--rel-error": "add or lengthen replications until the 95%% interval is within this share of the gap, such as 0.01",
     "--max-work": "the cap on each row's work for --rel-error and for longer runs, in arm-steps (default: 1e11, 3e10)",
@@ -42,10 +44,10 @@ _HELP = {
     "--quiet": "show no progress bar",
 }
 _FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet")
-_OF_PROBLEM = "--set --axes --budget-fraction --constraint"
+_OF_PROBLEM = "--set --axes --budget-fraction --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
-    "--steps --burn-in --replications --seed --start --engine --rel-error --max-work --no-control-variates --schedule "
+    "--steps --burn-in --replications --seed --engine --rel-error --max-work --no-control-variates --schedule "
     "--distributed --coordinator --processes --process-id --peer-timeout --json --quiet"
 )
 
@@ -102,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
         f"{_OF_PROBLEM} --json",
         {"help": f"{_PROBLEM}; or bernoulli or normal, for a table"},
         kind="whittle (default), gittins or lp",
-        discount="default: 1 (the average reward) for whittle, and 0.9 for gittins",
+        discount="default: the problem's, or else 1 (the average reward) for whittle, and 0.9 for gittins",
         size="a table's extent: a and b, or n, run from 1 to this (default: 10)",
     )
     command(
@@ -116,12 +118,12 @@ def parser() -> argparse.ArgumentParser:
     )
     command(
         "trace",
-        "Draw one replication under each of a comma list of policies.",
+        "Draw the arms over time under each of a comma list of policies.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed",
         {},
         kind="histogram (default; animated in a .gif, otherwise the last frame), ids or series",
-        start="stationary (default), uniform or a state's index",
-        steps="default: 1,000",
+        replications="more than one gives mean curves with bands, on the fastest engine (default: 1)",
+        steps="default: those of the horizon or the discount, or else 1,000",
         frames="stretches of time to average over (default: 200)",
         out="a .gif, .png, .pdf or .svg file (required)",
     )
@@ -130,7 +132,7 @@ def parser() -> argparse.ArgumentParser:
         "Redraw a saved study, or export its table, without simulating.",
         "--min-arms",
         {"metavar": "DIR", "help": "the folder that study --out named"},
-        kind="gap (default), ratio or scaled (√N·gap)",
+        kind="gap (default), ratio, scaled (√N·gap) or steps",
         out="a .png, .pdf, .svg, .md, .tex or .csv file (default: DIR/KIND.png)",
     )
     command(

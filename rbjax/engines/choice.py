@@ -34,7 +34,7 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
 
 def family_of(run: Run, schedule: Schedule) -> Hashable:
     """Equal for runs that can share a batch."""
-    return run.engine, run.engine.kinship(run, schedule), run.burn_in, run.steps
+    return run.engine, run.engine.kinship(run, schedule), run.burn_in, run.steps, run.frames
 
 
 def families(jobs: Sequence[Job], schedule: Schedule) -> list[list[Job]]:

@@ -30,10 +30,12 @@ class Batch(ABC, Generic[Tally]):
     """Replications that advance together on one worker. All their runs have the same burn-in and steps.
 
     A *tally* is what a batch counts during a phase: any pytree of integer arrays, so that tallies add up exactly.
+    A timed problem has other tables at each step. So each of its phases is one step, whose number is `step`.
     """
 
     def __init__(self, jobs: Sequence[Job], worker: Worker) -> None:
         self.jobs, self.worker, self.count = jobs, worker, replications_in(jobs)
+        self.step = 0
 
     @abstractmethod
     def advance(self, phase: Phase) -> Tally:
@@ -43,8 +45,15 @@ class Batch(ABC, Generic[Tally]):
     def totals(self, tally: Tally) -> Totals:
         """What a tally amounts to."""
 
+    @abstractmethod
+    def histogram(self) -> np.ndarray:
+        """[R, S]: the arms in each state now."""
+
     def reward_by_type(self) -> np.ndarray:
-        """[R, M], over all measured steps. Only engines that take several kinds of arm define it."""
+        """[R, M], over the measured steps since the last call.
+
+        Only engines that take several kinds of arm define it.
+        """
         raise NotImplementedError
 
     def each(self, value: Callable[[Run], Any]) -> np.ndarray:
@@ -57,7 +66,43 @@ class Batch(ABC, Generic[Tally]):
 
     def complete(self) -> list[Records]:
         """Runs the burn-in and the windows, and returns the records of each job."""
-        run = self.jobs[0].run
+        run, ends = self.jobs[0].run, np.cumsum([len(job.replications) for job in self.jobs])
+        records = self._traced(run) if run.frames else self._totalled(run) if run.is_stepwise else self._averaged(run)
+        return [
+            _trimmed(records.between(end - len(job.replications), end), job)
+            for job, end in zip(self.jobs, ends, strict=True)
+        ]
+
+    def _traced(self, run: Run) -> Records:
+        self.advance(Phase(0, 1, measuring=False))
+        frames, first = [], 0
+        for length in run.frames:
+            histogram = self.histogram()
+            if run.setup.problem.is_timed:
+                features = np.sum([self._one_step(step) for step in range(first, first + length)], axis=0)
+            else:
+                features = self.totals(self.advance(Phase(1 + first, length, measuring=True))).features
+            frames.append(np.hstack([features[:, : features.shape[1] // 2], histogram]))
+            first += length
+        nothing = np.zeros((self.count, 0))
+        return Records(nothing[:, None], nothing, np.stack(frames, axis=1), nothing)
+
+    def _totalled(self, run: Run) -> Records:
+        self.advance(Phase(0, 1, measuring=False))
+        totals, by_type, rewards = np.zeros(()), np.zeros(()), []
+        for step, weight in enumerate(run.setup.problem.weights):
+            features = self._one_step(step)
+            totals = totals + weight * features
+            by_type = by_type + weight * (self.reward_by_type() if run.setup.problem.types > 1 else features[:, :1])
+            rewards.append(features[:, :1].copy())
+        return Records(totals[:, None], by_type, np.stack(rewards, axis=1), np.zeros((self.count, 0)))
+
+    def _one_step(self, step: int) -> np.ndarray:
+        """The features [R, F] of one step of a timed problem."""
+        self.step = step
+        return self.totals(self.advance(Phase(1 + step, 1, measuring=True))).features
+
+    def _averaged(self, run: Run) -> Records:
         detailed = any(job.replications.start < run.detailed_replications for job in self.jobs)
         tallies = self._measure(run.short_windows if detailed else [[steps] for steps in run.windows])
         by_window = [self.totals(jax.tree.map(lambda *parts: sum(parts), *each)) for each in tallies]
@@ -66,11 +111,7 @@ class Batch(ABC, Generic[Tally]):
             np.stack([self.totals(one).features for each in tallies for one in each], axis=1) if detailed else totals
         )
         by_type = self.reward_by_type() if run.setup.problem.types > 1 else totals[..., :1].sum(axis=1)
-        ends = np.cumsum([len(job.replications) for job in self.jobs])
-        return [
-            _trimmed(Records(totals, by_type, short, extras.sum(axis=1)).between(end - len(job.replications), end), job)
-            for job, end in zip(self.jobs, ends, strict=True)
-        ]
+        return Records(totals, by_type, short, extras.sum(axis=1))
 
     def _measure(self, windows: list[list[int]]) -> list[list[Tally]]:
         """Runs the burn-in, and returns a tally for each part of each window."""

@@ -1,5 +1,6 @@
 """What is asked of an engine, and what it hands back."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +17,7 @@ _MIN_STEPS_FOR_WINDOWS = 8
 _MIN_STEPS_FOR_SHORT_WINDOWS = 64
 _DETAILED_REPLICATIONS = 256
 _TYPE_ENTRIES = 2**20
+_STEP_ENTRIES = 2**22
 
 
 class Phase(NamedTuple):
@@ -42,7 +44,10 @@ class Phase(NamedTuple):
 
 @dataclass(frozen=True)
 class Run:
-    """The full definition of a replication, apart from its number."""
+    """The full definition of a replication, apart from its number.
+
+    A trace has `frames`, the lengths of the stretches of steps that it shows.
+    """
 
     setup: Setup
     arms: int
@@ -50,6 +55,12 @@ class Run:
     seed: int
     burn_in: int
     steps: int
+    frames: tuple[int, ...] = ()
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether the host looks at a batch after each step or frame. Such batches are large, to make up for it."""
+        return self.setup.problem.is_timed or bool(self.frames)
 
     @property
     def work(self) -> int:
@@ -73,13 +84,17 @@ class Run:
     @property
     def detailed_replications(self) -> int:
         """How many replications keep their short windows. The first few are enough for the check."""
+        if self.frames:
+            return sys.maxsize
+        if self.is_stepwise:
+            return max(_DETAILED_REPLICATIONS, _STEP_ENTRIES // self.steps)
         return _DETAILED_REPLICATIONS if self.steps >= _MIN_STEPS_FOR_SHORT_WINDOWS else 0
 
     @property
     def replications_by_type(self) -> int:
         """How many replications keep their reward by type: with many types, memory allows only the first."""
         problem = self.setup.problem
-        return max(16, _TYPE_ENTRIES // problem.types) if problem.population else 0
+        return max(16, _TYPE_ENTRIES // problem.types) if problem.population and not self.frames else 0
 
 
 @dataclass(frozen=True)
@@ -101,6 +116,10 @@ class Records(NamedTuple):
     Those are `by_type` [R or fewer, M] of reward, and the features in `short_windows` [R or fewer, 8, F]. `extras`
     [R, X] are the `Totals` of that name. Replications that the first release saved have none, so there may be fewer
     than R.
+
+    A timed run has one window, in which each step has its weight, and its `short_windows` [R or fewer, T, 1] are each
+    step's reward. Those of a trace [R, frames, 1 + K + S] are the payoffs, and the arms in each state as the frame
+    begins.
     """
 
     features: np.ndarray

@@ -40,21 +40,39 @@ class PoissonSolution(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, policy: np.ndarray) -> "PoissonSolution":
-        split = [bands(payoff) for payoff in (problem.r, *problem.c)]
-        outsized = [(number, band) for number, parts in enumerate(split) for band in parts[1:]]
-        payoffs = np.stack([parts[0] for parts in split] + [band for _, band in outsized], axis=-1)
-        payoff_of = np.array([*range(len(split)), *(number for number, _ in outsized)])
+        payoffs, payoff_of = banded_payoffs(problem)
+        ordinary = 1 + len(problem.c)
         factored, means = Factored.of(under(policy, problem.P)), under(policy, payoffs)
-        values = factored.solve(means[..., : len(split)])[1]
-        if outsized:
-            values = np.concatenate([values, factored.solve_sparse(means[..., len(split) :])[1]], axis=-1)
+        values = factored.solve(means[..., :ordinary])[1]
+        if len(payoff_of) > ordinary:
+            values = np.concatenate([values, factored.solve_sparse(means[..., ordinary:])[1]], axis=-1)
         drift = generator(problem.P).reshape(problem.types, -1, problem.states) @ values
         return cls(payoffs, values, drift.reshape(payoffs.shape), payoff_of, factored.stationary())
+
+    def at(self, step: int) -> "PoissonSolution":
+        """In the long run, every step has the same."""
+        return self
+
+    def features(self, step: int) -> "Features":
+        """The integer tables of all that engines add up."""
+        count = len(self.payoff_of)
+        payoffs, drift, values = (each.reshape(-1, count) for each in (self.payoffs, self.drift, self.values))
+        unit = np.r_[unit_for(payoffs), unit_for(np.vstack([drift, values]))]
+        tables = integer_tables(np.hstack([payoffs, drift]), unit)
+        return Features(tables, _counted(values, unit[count:]), unit, self.payoff_of)
 
     def folded(self) -> "PoissonSolution":
         """The same with one band for each payoff."""
         payoffs, values, drift = (fold(array, self.payoff_of) for array in (self.payoffs, self.values, self.drift))
         return PoissonSolution(payoffs, values, drift, np.arange(payoffs.shape[-1]), self.stationary)
+
+
+def banded_payoffs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The `payoffs` and `payoff_of` of a `PoissonSolution`."""
+    split = [bands(payoff) for payoff in (problem.r, *problem.c)]
+    outsized = [(number, band) for number, parts in enumerate(split) for band in parts[1:]]
+    payoffs = np.stack([parts[0] for parts in split] + [band for _, band in outsized], axis=-1)
+    return payoffs, np.array([*range(len(split)), *(number for number, _ in outsized)])
 
 
 def fold(banded: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -78,28 +96,18 @@ class Features(NamedTuple):
     """The columns that engines add up: the B bands of the payoffs, and then a control for each. They count in `unit`.
 
     `tables` are side by side [M·S·A + 1, 2B], and `ends` [M·S + 1, B] is h. Last rows are zero, for padding.
-    `feature_of` [2B] folds the columns into the F features: the reward, the K costs, and a control for each.
+    A timed problem has no end terms, so its `ends` has no columns. `payoff_of` [B] is as in `PoissonSolution`.
     """
 
     tables: tuple[np.ndarray, ...]
     ends: np.ndarray
     unit: np.ndarray
-    feature_of: np.ndarray
+    payoff_of: np.ndarray
 
-    @classmethod
-    def of(cls, solution: PoissonSolution) -> "Features":
-        count = len(solution.payoff_of)
-        payoffs, drift, values = (
-            each.reshape(-1, count) for each in (solution.payoffs, solution.drift, solution.values)
-        )
-        largest = [np.abs(array).max(axis=0) for array in (payoffs, drift, values)]
-        exponents = np.frexp(np.concatenate([largest[0], np.maximum(*largest[1:])]))[1]
-        unit = np.ldexp(1.0, np.maximum(exponents, -900) - FEATURE_BITS)
-        real = [*payoffs.T, *drift.T]
-        columns = [slice(first, first + _VECTOR) for first in range(0, len(real), _VECTOR)]
-        tables = tuple(_counted(np.transpose(real[part]), unit[part]) for part in columns)
-        feature_of = np.concatenate([solution.payoff_of, solution.payoff_of + solution.payoff_of.max() + 1])
-        return cls(tables, _counted(values, unit[count:]), unit, feature_of)
+    @property
+    def feature_of(self) -> np.ndarray:
+        """[2B]: folds the columns into the F features: the reward, the K costs, and a control for each."""
+        return np.concatenate([self.payoff_of, self.payoff_of + self.payoff_of.max() + 1])
 
     @property
     def is_banded(self) -> bool:
@@ -121,23 +129,39 @@ class Features(NamedTuple):
         def product(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
             # A matrix product's rounding would depend on R.
             counts = np.ascontiguousarray(counts, float)
-            return np.stack([(counts * column).sum(axis=1) for column in table[:-1].T], axis=1)
+            sums = [(counts * column).sum(axis=1) for column in table[:-1].T]
+            return np.reshape(sums, (-1, len(counts))).T
 
         totals, ends = product(visits, np.hstack(self.tables)), product(leaving, self.ends)
-        totals[:, ends.shape[1] :] += ends
+        totals[:, self._ended] += ends
         return self._folded(totals, ends)
 
     def of_limbs(self, tally: np.ndarray) -> Totals:
         """From the sums [R, `tally_columns`, 2]."""
         totals, ends = tally[:, : len(self.unit)].copy(), tally[:, len(self.unit) :]
-        totals[:, ends.shape[1] :] += ends
+        totals[:, self._ended] += ends
         return self._folded(from_limbs(totals), from_limbs(ends))
 
+    @property
+    def _ended(self) -> slice:
+        """The columns of the controls that have end terms."""
+        return slice(len(self.unit) - self.ends.shape[1], None)
+
     def _folded(self, totals: np.ndarray, ends: np.ndarray) -> Totals:
-        count = ends.shape[1]
-        return Totals(
-            fold(totals * self.unit, self.feature_of), fold(ends * self.unit[count:], self.feature_of[:count])
-        )
+        extras = fold(ends * self.unit[self._ended], self.payoff_of) if ends.shape[1] else ends
+        return Totals(fold(totals * self.unit, self.feature_of), extras)
+
+
+def unit_for(real: np.ndarray) -> np.ndarray:
+    """For each column: the power of two in which its entries have at most `FEATURE_BITS` bits."""
+    largest = np.array([np.abs(column).max() for column in real.T])
+    return np.ldexp(1.0, np.maximum(np.frexp(largest)[1], -900) - FEATURE_BITS)
+
+
+def integer_tables(real: np.ndarray, unit: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The columns of `real` in their `unit`, as the `tables` of `Features`."""
+    columns = [slice(first, first + _VECTOR) for first in range(0, len(unit), _VECTOR)]
+    return tuple(_counted(real[:, part], unit[part]) for part in columns)
 
 
 def _counted(real: np.ndarray, unit: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rbjax.engines import measures
+from rbjax.engines.timed_values import TimedValues
 from rbjax.memo import Memo
 from rbjax.policies.interface import Controller
 from rbjax.problems.model import Problem
@@ -14,6 +15,7 @@ from rbjax.problems.start import Start
 from rbjax.relaxation.solution import Relaxation, start_matters
 
 T = TypeVar("T")
+Values = measures.PoissonSolution | TimedValues
 
 
 def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
@@ -34,7 +36,7 @@ class Setup:
     relaxation: Relaxation
     controller: Controller
     start: Start
-    solve_values: Callable[[Problem, np.ndarray], measures.PoissonSolution]
+    solve_values: Callable[[Problem, np.ndarray], Values]
     label: str = ""
     origin: "Setup | None" = None
     _tables: Memo = field(default_factory=Memo, init=False, repr=False)
@@ -54,9 +56,20 @@ class Setup:
 
     @property
     def single_arm_policy(self) -> np.ndarray:
-        """[M, S, A]: the controller's, or else the LP's."""
-        followed = self.controller.followed()
-        return self.relaxation.single_arm_policy.reshape(self.problem.r.shape) if followed is None else followed
+        """[M, S, A], or [T, M, S, A] if the problem is timed: the controller's, or else the LP's."""
+        followed, problem = self.controller.followed(), self.problem
+        if followed is None:
+            return self.relaxation.single_arm_policy.reshape((-1,) * problem.is_timed + problem.r.shape)
+        return np.broadcast_to(followed, (problem.steps, *problem.r.shape)) if problem.is_timed else followed
+
+    def policy_at(self, step: int) -> np.ndarray:
+        """[M, S, A]: that policy at one step. The last one goes on past the end."""
+        policy = self.single_arm_policy
+        return policy[min(step, len(policy) - 1)] if self.problem.is_timed else policy
+
+    def features(self, step: int = 0) -> measures.Features:
+        """The integer tables of all that engines add up at a step. In the long run, step 0 stands for all."""
+        return self.derived(_features, step)
 
 
 @same_from_any_start
@@ -66,12 +79,11 @@ def has_closed_classes(setup: Setup) -> bool:
 
 
 @same_from_any_start
-def poisson_solution(setup: Setup) -> measures.PoissonSolution:
+def values(setup: Setup) -> Values:
     """The values of the reward and the costs under the single-arm policy."""
     return setup.solve_values(setup.problem, setup.single_arm_policy)
 
 
 @same_from_any_start
-def features(setup: Setup) -> measures.Features:
-    """The integer tables of all that engines add up."""
-    return measures.Features.of(setup.derived(poisson_solution))
+def _features(setup: Setup, step: int) -> measures.Features:
+    return setup.derived(values).features(step)

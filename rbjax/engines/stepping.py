@@ -20,10 +20,12 @@ _SHORTEST, _LONGEST = 8, 128
 
 
 def program_length(run: Run, schedule: Schedule, most: int = _LONGEST) -> int | None:
-    """An even length that wastes few turns on the run's windows, or None if the schedule needs no fixed length."""
+    """A length that wastes few turns on the run's windows, or None if the schedule needs no fixed length."""
     if schedule.staged:
         return None
-    window, most = max(run.short_windows[0]), min(most, _LONGEST)
+    if run.setup.problem.is_timed:
+        return 1
+    window, most = max(run.frames or run.short_windows[0]), min(most, _LONGEST)
     # Long windows waste little at any length, so they all share one program.
     calls = -(-window // max(most, 1))
     length = most if calls > 4 else max(-(-window // calls), min(_SHORTEST, most))

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rbjax.engines.jobs import Records, Run
-from rbjax.engines.setup import features, has_closed_classes
+from rbjax.engines.setup import has_closed_classes
 from rbjax.estimation import memory, rare_events
 from rbjax.estimation.estimates import Estimate, Regression, estimate, regress
 from rbjax.policies.counting.count_rule import CountRule
@@ -30,10 +30,15 @@ class Samples:
     control_variates: bool
     is_stationary: bool = False
 
+    @property
+    def steps_averaged(self) -> int:
+        """By how many steps the totals are divided."""
+        return self.run.steps
+
     @cached_property
     def means(self) -> np.ndarray:
         """[R, F], per arm and step: the reward, the costs, then a control for each."""
-        return self.records.features.sum(axis=1) / (self.run.arms * self.run.steps)
+        return self.records.features.sum(axis=1) / (self.run.arms * self.steps_averaged)
 
     @property
     def rewards(self) -> np.ndarray:
@@ -43,9 +48,12 @@ class Samples:
     @cached_property
     def resolution(self) -> np.ndarray:
         """[F]: what rounding alone can do to a mean."""
-        measured = self.run.setup.derived(features)
-        share = _ROUNDING_IN_BANDS if measured.is_banded else _ROUNDING
-        return measured.ordinary_unit + share * np.abs(self.means).max(axis=0)
+        return self.run.setup.features().ordinary_unit + self.rounding * np.abs(self.means).max(axis=0)
+
+    @property
+    def rounding(self) -> float:
+        """The share of a total that adding up can lose."""
+        return _ROUNDING_IN_BANDS if self.run.setup.features().is_banded else _ROUNDING
 
     @cached_property
     def _offsets(self) -> np.ndarray:
@@ -77,7 +85,7 @@ class Samples:
         differ.
         """
         extras, payoffs = self.records.extras / (self.run.arms * self.run.steps), self.means.shape[1] // 2
-        if not self.control_variates or len(extras) < len(self.means):
+        if not self.control_variates or len(extras) < len(self.means) or not extras.size:
             return self.means[:, :0]
         own = list(range(payoffs, extras.shape[1]))
         columns = [*own[:2], *range(payoffs * self.is_stationary), *own[2:]]
@@ -134,7 +142,7 @@ class Samples:
         if not problem.population:
             return None
         arms = problem.type_counts(self.run.arms)
-        means = totals / (np.where(arms > 0, arms, np.nan) * self.run.steps)
+        means = totals / (np.where(arms > 0, arms, np.nan) * self.steps_averaged)
         errors = means.std(axis=0, ddof=1) / math.sqrt(len(means)) if len(means) > 1 else np.nan * means[0]
         return means.mean(axis=0), errors
 

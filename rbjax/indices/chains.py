@@ -13,7 +13,8 @@ from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_bandit, require_problem
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.chains import generator, recurrent_classes
-from rbjax.relaxation.solution import values_at_prices
+from rbjax.relaxation.solution import relax, values_at_prices
+from rbjax.relaxation.timed import advantages
 
 _ENTRIES_AT_ONCE = 2**18
 _FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
@@ -103,6 +104,9 @@ def gittins(transitions: ArrayLike, rewards: ArrayLike, discount: float) -> Indi
 def lp(problem: Problem) -> Indices:
     """r(s, 1) − r(s, 0) + (P(s, 1, ·) − P(s, 0, ·))·h, where h solves the Bellman equation at the LP's price.
 
+    With a horizon or a discount, h comes from the backward recursion at each step's price, and there is a first axis of
+    steps.
+
     Args:
         problem: A restless bandit.
 
@@ -114,6 +118,9 @@ def lp(problem: Problem) -> Indices:
         [2, 1, 0]
     """
     require_bandit(require_problem(problem), "The LP index", remedy="Use relax for its prices.")
+    if problem.is_timed:
+        by_step = advantages(problem, relax(problem).prices)
+        return Indices(by_step if problem.population else by_step[:, 0])
     gains, values = values_at_prices(problem)
     change = np.diff(problem.P, axis=2)
     scores, reach = (np.diff(problem.r)[..., 0] + expected(change, values)[..., 0], expected(change, gains)[..., 0])

@@ -12,13 +12,23 @@ from rbjax.instances.applications import (
     gilbert_elliott,
     machine_maintenance,
 )
-from rbjax.instances.published import conveyor_belt, flappy_bird, no_sync_8, no_sync_12, three_state
+from rbjax.instances.published import (
+    bernoulli_bandit,
+    circulant,
+    conveyor_belt,
+    flappy_bird,
+    no_sync_8,
+    no_sync_12,
+    three_state,
+)
 from rbjax.instances.synthetic import dirichlet, flappy_focus, heterogeneous, typed
-from rbjax.problems.model import Problem
+from rbjax.problems.model import REPLACEABLE, Problem
 
 __all__ = [
     "adherence",
     "age_of_information",
+    "bernoulli_bandit",
+    "circulant",
     "content_moderation",
     "conveyor_belt",
     "dirichlet",
@@ -34,7 +44,7 @@ __all__ = [
 ]
 
 _CONSTRUCTORS: list[Callable[..., Problem]] = [
-    flappy_bird, three_state, conveyor_belt, no_sync_8, no_sync_12, dirichlet,
+    flappy_bird, three_state, conveyor_belt, no_sync_8, no_sync_12, bernoulli_bandit, circulant, dirichlet,
     age_of_information, gilbert_elliott, machine_maintenance, adherence, content_moderation,
     flappy_focus, typed, heterogeneous,
 ]  # fmt: skip
@@ -42,10 +52,13 @@ BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor 
 
 
 def build(name: str, parameters: Mapping[str, object]) -> Problem:
-    """The built-in problem of that name."""
+    """The built-in problem of that name. The `parameters` are its own, or those of `Problem.replace`."""
     name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
     known = describe(name)["parameters"]
-    return BUILT_IN[name](**{choose(f"parameter of {name}", key, known): parameters[key] for key in parameters})
+    values = {choose(f"parameter of {name}", key, [*known, *REPLACEABLE]): parameters[key] for key in parameters}
+    own: dict[str, Any] = {key: value for key, value in values.items() if key in known}
+    others: dict[str, Any] = {key: value for key, value in values.items() if key not in known}
+    return BUILT_IN[name](**own).replace(**others)
 
 
 def describe(name: str) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from rbjax.errors import real_number, whole_number
 from rbjax.problems.model import RestlessBandit
 from rbjax.problems.validation import MAX_STATES
 
+_LONGEST_BERNOULLI = 60  # It has horizon·(horizon + 1)/2 states.
+
 
 def flappy_bird(k: int = 4, m: int = 21, p: float = 0.9, alpha: float | None = None) -> RestlessBandit:
     """Episodes of k hard or m easy pipes; an unwatched bird crashes at a hard pipe with probability p.
@@ -126,3 +128,64 @@ def _no_sync(right_actions: list[int], first_paid: int, fork: int, budget_fracti
         transitions[state, 1 - right, 0] = 1
         rewards[state, right] = state >= first_paid
     return RestlessBandit(transitions, rewards, budget_fraction, "exactly", name=f"no-sync-{states}")
+
+
+def bernoulli_bandit(horizon: int = 15, alpha: float = 1 / 3) -> RestlessBandit:
+    """Arms with unknown chances of a win, from Beta(1, 1); a pull earns the posterior mean (Zhang and Frazier, 2021).
+
+    An arm that has had n pulls and w wins is in state n(n + 1)/2 + w. All start in state 0.
+
+    Args:
+        horizon: The number of steps, which also sets the number of states.
+        alpha: α, the share of arms that are pulled at each step.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> rbjax.instances.bernoulli_bandit(horizon=3).states
+        6
+    """
+    horizon = whole_number("horizon", horizon, 1, _LONGEST_BERNOULLI)
+    pulls, wins = np.tril_indices(horizon)
+    states, mean = np.arange(len(pulls)), (wins + 1) / (pulls + 2)
+    transitions = np.zeros((len(states), 2, len(states)))
+    transitions[states, 0, states] = 1
+    # An arm reaches the deepest states only at the last step, so where it goes from there does not matter.
+    deepest = pulls == horizon - 1
+    transitions[states, 1, np.where(deepest, states, states + pulls + 1)] += 1 - mean
+    transitions[states, 1, np.where(deepest, states, states + pulls + 2)] += mean
+    rewards = np.stack([0 * mean, mean], axis=1)
+    return RestlessBandit(
+        transitions, rewards, alpha, "exactly", axes="sas", horizon=horizon, start=0, name="bernoulli-bandit"
+    ).built_for_its_horizon()
+
+
+def circulant(discount: float = 0.5, alpha: float = 0.5) -> RestlessBandit:
+    """Four states on a ring, where Whittle's policy is not asymptotically optimal (Zhang and Frazier, 2022).
+
+    The rewards are −1, 0, 0 and 1. With probability ½ an active arm moves one state up, and a passive one down.
+
+    Args:
+        discount: Step t counts discountᵗ times.
+        alpha: α, the share of arms that are active at each step.
+
+    Returns:
+        The restless bandit.
+
+    Example:
+        >>> round(18 * rbjax.relax(rbjax.instances.circulant()).upper_bound, 6)
+        1.0
+    """
+    still, rewards = np.eye(4), np.array([-1.0, 0, 0, 1])
+    return RestlessBandit.from_matrices(
+        passive=(still + np.roll(still, -1, axis=1)) / 2,
+        active=(still + np.roll(still, 1, axis=1)) / 2,
+        passive_rewards=rewards,
+        active_rewards=rewards,
+        budget_fraction=alpha,
+        constraint="exactly",
+        discount=discount,
+        start=[1 / 6, 1 / 3, 1 / 2, 0],
+        name="circulant",
+    )

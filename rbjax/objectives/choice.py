@@ -3,13 +3,14 @@
 from rbjax.engines.setup import Setup
 from rbjax.objectives.interface import Objective
 from rbjax.objectives.long_run import LongRun
+from rbjax.objectives.total import Total
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.problems.model import Problem, require_problem
 
 
 def objective_of(problem: Problem) -> Objective:
-    """So far, every problem has the long-run average."""
-    return LongRun()
+    """The total reward if it has a horizon or a discount, and otherwise the long-run average."""
+    return Total() if problem.is_timed else LongRun()
 
 
 def setup_for(

@@ -59,7 +59,7 @@ def symptoms(samples: Samples, gap: Estimate, strictness: Strictness) -> Symptom
 def has_guarantee(run: Run) -> bool:
     """Whether a theorem says that the start does not matter: for the ID policy, with the LP's own π."""
     setup, controller = run.setup, run.setup.controller
-    if type(controller) is not IdRule or controller.shuffle != (setup.problem.types > 1):
+    if setup.problem.is_timed or type(controller) is not IdRule or controller.shuffle != (setup.problem.types > 1):
         return False
     if setup.derived(diagnostics).warning or not limits(setup.problem, run.arms).all():
         return False

@@ -8,15 +8,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from rbjax.engines.jobs import Job, Records, Run
-from rbjax.engines.measures import PoissonSolution
-from rbjax.engines.setup import Setup
+from rbjax.engines.setup import Setup, Values
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.settings import Settings
 from rbjax.policies.interface import build
 from rbjax.policies.names import LabelledPolicy
 from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import Relaxation, start_of
+from rbjax.relaxation.solution import Relaxation, relax, started
 
 T = TypeVar("T")
 
@@ -26,7 +25,10 @@ Asking = Generator[list[Job], list[Records], T]
 
 
 class Verdict(NamedTuple):
-    """`convergence` is `passed`, `unchecked` or `failed`. If it failed, the true reward is in `reward_range`."""
+    """`convergence` is `passed`, `unchecked`, `failed` or `not_applicable`.
+
+    If it failed, the true reward is in `reward_range`.
+    """
 
     convergence: str
     reward_range: tuple[float, float] | None
@@ -49,15 +51,11 @@ class Objective(ABC):
     """What is being maximised. To add one, subclass this and return it from `choice.objective_of`."""
 
     @abstractmethod
-    def relax(self, problem: Problem) -> Relaxation:
-        """The LP from which policies are made."""
-
-    @abstractmethod
     def bound(self, setup: Setup, arms: int) -> Relaxation:
         """The LP that bounds the reward of N arms from the setup's start."""
 
     @abstractmethod
-    def solve_values(self, problem: Problem, policy: np.ndarray) -> PoissonSolution:
+    def solve_values(self, problem: Problem, policy: np.ndarray) -> Values:
         """The values under the single-arm `policy`, from which the control variates are made."""
 
     @abstractmethod
@@ -70,6 +68,5 @@ class Objective(ABC):
 
     def setup(self, problem: Problem, policy: LabelledPolicy, arms: int, start: object) -> Setup:
         """Builds the policy for N arms of the problem. `start` is as the user gave it."""
-        problem = problem.first(arms)
-        relaxation, parsed = self.relax(problem), start_of(start, problem, arms)
-        return Setup(problem, relaxation, build(policy.policy, problem), parsed, self.solve_values, policy.label)
+        problem, parsed = started(problem, arms, start)
+        return Setup(problem, relax(problem), build(policy.policy, problem), parsed, self.solve_values, policy.label)

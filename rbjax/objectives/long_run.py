@@ -15,9 +15,6 @@ from rbjax.relaxation.solution import Relaxation, relax
 class LongRun(Objective):
     """Bounded by the stationary LP, and checked for convergence."""
 
-    def relax(self, problem: Problem) -> Relaxation:
-        return relax(problem)
-
     def bound(self, setup: Setup, arms: int) -> Relaxation:
         problem = setup.problem.as_simulated(arms)
         if setup.derived(has_closed_classes):

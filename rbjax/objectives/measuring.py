@@ -13,16 +13,14 @@ from rbjax.objectives.other_starts import compare_starts
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
 
-_DEFAULT_WORK = 8e9
-_FEWEST, _PILOT, _MOST = 32, 64, 1024
-_FEWEST_FOR_REL_ERROR = 16  # Fewer could stop on a variance that is small by luck.
+_MOST = 1024
 _LENGTHENING_ALLOWED = 32  # Times the work of a first run of the fewest replications, if that is over max_work.
 
 
 def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     """Lengthens the run until it has settled, adds work until it is precise, and then tries other starts."""
-    count = _replications(run, settings)
-    first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, _FEWEST)) * run.work
+    count = precision.first_count(run, settings, _MOST)
+    first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, precision.FEWEST)) * run.work
     allowance = max(settings.most_for_convergence, first_work)
     strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
     while True:
@@ -32,12 +30,12 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         found = convergence.symptoms(samples, gap, strictness)
         if settings.burn_in is None and _longer_may_help(run, found, settings):
             longer = lengthened(run, settings.steps)
-            planned = _replications(longer, settings)
+            planned = precision.first_count(longer, settings, _MOST)
             if longer != run and planned * longer.work <= allowance:
                 # A few replications are often enough to show that this is still too short.
-                run, count, strictness = longer, min(planned, _PILOT), convergence.AFTER_FAILING
+                run, count, strictness = longer, min(planned, precision.PILOT), convergence.AFTER_FAILING
                 continue
-        if (planned := _replications(run, settings)) > count:
+        if (planned := precision.first_count(run, settings, _MOST)) > count:
             count = planned
         elif further := precision.further(Effort(run, count), gap, settings):
             run, count = further
@@ -60,10 +58,3 @@ def _has_full_burn_in(run: Run) -> bool:
 def _longer_may_help(run: Run, found: Symptoms, settings: Settings) -> bool:
     can_outlast_memory = settings.steps is None or run.burn_in < longest_useful_burn_in(run)
     return found.drifts or found.beats_bound or (found.remembers and can_outlast_memory)
-
-
-def _replications(run: Run, settings: Settings) -> int:
-    """How many to run before `rel_error` has its say."""
-    affordable = 2 ** int(math.log2(max(_DEFAULT_WORK / run.work, 1)))
-    count = settings.replications or min(max(affordable, _FEWEST), _PILOT if settings.rel_error else _MOST)
-    return max(count, _FEWEST_FOR_REL_ERROR) if settings.rel_error else count

@@ -9,6 +9,9 @@ from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
 
+_DEFAULT_WORK = 8e9
+FEWEST, PILOT = 32, 64
+_FEWEST_FOR_REL_ERROR = 16  # Fewer could stop on a variance that is small by luck.
 _MOST_REPLICATIONS = MAX_REPLICATIONS // 10
 _MOST_GROWTH = 8  # In one round.
 _LONG_REPLICATIONS = 128  # Enough for every control and check.
@@ -20,6 +23,13 @@ class Effort(NamedTuple):
 
     run: Run
     replications: int
+
+
+def first_count(run: Run, settings: Settings, most: int, pilot: int = PILOT) -> int:
+    """How many replications to run before `rel_error` has its say: by default, up to `most` or else `pilot`."""
+    affordable = 2 ** int(math.log2(max(_DEFAULT_WORK / run.work, 1)))
+    count = settings.replications or min(max(affordable, FEWEST), pilot if settings.rel_error else most)
+    return max(count, _FEWEST_FOR_REL_ERROR) if settings.rel_error else count
 
 
 def standing(gap: Estimate, settings: Settings) -> str | None:

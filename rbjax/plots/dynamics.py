@@ -117,20 +117,26 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
     top = max(trace.histogram[len(trace.times) // 10 :].max() for trace in labelled.values())
     panels[0].set(ylabel="share of arms", ylim=(0, 1.15 * top))
     entries = {"follows the single-arm policy": layers[0][2], "does not": layers[0][1]}
-    style.legend(figure, entries, loc="outside lower center", ncols=2)
+    if all(trace.following is not None for trace in labelled.values()):
+        style.legend(figure, entries, loc="outside lower center", ncols=2)
 
     def show(frame: int, rescale: bool = False) -> list[Any]:
         for trace, whole, following, caption in layers:
-            for bars, heights in ((whole, trace.histogram), (following, trace.following)):
+            for bars, heights in ((whole, trace.histogram), (following, _following(trace))):
                 bars.set_data(np.stack([heights[frame], 0 * heights[frame]], axis=1).ravel()[:-1])
             caption.set_text(
-                f"step {trace.times[frame]:,}\nreward {trace.reward[frame]:.3g}, bound {trace.upper_bound:.3g}"
+                f"step {trace.times[frame]:,}\nreward {trace.reward[frame]:.3g}, LP {trace.lp_reward[frame]:.3g}"
             )
         if rescale:
             panels[0].set_ylim(0, 1.15 * max(layer[0].histogram[frame].max() for layer in layers))
         return [artist for layer in layers for artist in layer[1:]]
 
     return figure, show, len(first.times)
+
+
+def _following(trace: Trace) -> np.ndarray:
+    """Over replications the bars have one colour."""
+    return trace.histogram if trace.following is None else trace.following
 
 
 def following_by_id(
@@ -153,7 +159,7 @@ def following_by_id(
     """
     labelled = _labelled(traces, MeanField)
     if any(trace.following_by_id is None for trace in labelled.values()):
-        raise InputError("Only the ID policy's mean field has IDs. Use rbjax.trace for other policies.")
+        raise InputError("Only a trace of one replication and the ID policy's mean field have IDs. Draw one of those.")
     figure, panels = style.panels(len(labelled), size=(4.6, 3.4))
     lowest = min(0.9, *(np.quantile(trace.following_by_id, 0.01) for trace in labelled.values()))
     for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
@@ -171,6 +177,8 @@ def following_by_id(
 def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
     """Reward, the share of arms that follow the single-arm policy, and budget use.
 
+    Traces over replications have no share that follows, and their bands hold 95% of the replications.
+
     Args:
         traces: What `trace` returns: one, a list, or a dict with labels.
         path: A file to save it to, ending in .png, .pdf or .svg.
@@ -183,13 +191,19 @@ def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure
         >>> figure = rbjax.plots.over_time(watched, path="series.png")
     """
     labelled, entries = _labelled(traces), {}
-    figure, panels = style.panels(3, size=(6.0, 1.9), columns=1, sharex=True)
+    names = {"reward": "reward", "share_following": "share following", "budget_use": "budget use"}
+    if any(trace.following is None for trace in labelled.values()):
+        del names["share_following"]
+    figure, panels = style.panels(len(names), size=(6.0, 1.9), columns=1, sharex=True)
     for number, (label, trace) in enumerate(labelled.items()):
         look = {"color": style.line(number)["color"], "linestyle": ("-", "--", ":", "-.")[number % 4]}
-        for axes, values in zip(panels, (trace.reward, trace.share_following, trace.budget_use), strict=True):
-            entries[label] = axes.plot(trace.times, values, linewidth=1.2, **look)[0]
-    entries["LP bound"] = panels[0].axhline(trace.upper_bound, color=style.GUIDE, linewidth=0.8)
-    for axes, name in zip(panels, ("reward", "share following", "budget use"), strict=True):
+        for axes, name in zip(panels, names, strict=True):
+            entries[label] = axes.plot(trace.times, getattr(trace, name), linewidth=1.2, **look)[0]
+            if band := getattr(trace, f"{name}_band", None):
+                for low, high in zip(np.atleast_2d(band.low.T), np.atleast_2d(band.high.T), strict=True):
+                    axes.fill_between(trace.times, low, high, color=look["color"], alpha=0.2, linewidth=0)
+    [entries["LP"]] = panels[0].plot(trace.times, trace.lp_reward, color=style.GUIDE, linewidth=0.8)
+    for axes, name in zip(panels, names.values(), strict=True):
         axes.set_ylabel(name)
     panels[-1].set_xlabel("step")
     style.legend(figure, entries, loc="outside upper center", ncols=min(len(entries), 4))

@@ -18,7 +18,7 @@ from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import alias, bits
 from rbjax.sampling.fusion import stage
@@ -39,6 +39,7 @@ class FTVA(Following):
     """
 
     def build(self, problem: Problem) -> Controller:
+        require_long_run(problem, "FTVA")
         require_bandit(problem, "FTVA", identical=True)
         mu = relax(problem).y.sum(axis=-1).ravel()
         twin_moves = alias.alias_table(np.vstack([problem.P.reshape(-1, problem.states), mu]))

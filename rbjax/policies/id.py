@@ -6,6 +6,7 @@ Hong, Xie, Chen and Wang, arXiv 2402.05689; with K budgets, Zhang, Hong and Wang
 latter reassign the IDs by intervals. Here they are shuffled, as in the blog post of Hong et al.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,11 +20,10 @@ from rbjax.policies.counting.allocation import Allocation, RandomOrder
 from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal, real_costs
 from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
-from rbjax.policies.single_arm import Following, ideal_actions
+from rbjax.policies.single_arm import Following, action_table, ideal_actions, on_average
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
-from rbjax.sampling.alias import alias_table
 from rbjax.sampling.fusion import lookup, stage
 
 _HALVINGS = 25  # About as many as it takes to find the cut in a random order.
@@ -49,7 +49,7 @@ class ID(Following):
 
     def build(self, problem: Problem) -> Controller:
         policy = self.probabilities(problem)
-        return IdRule(policy, alias_table(policy), shuffle=bool(self.shuffle) and problem.types > 1)
+        return IdRule(policy, action_table(policy), shuffle=bool(self.shuffle) and problem.types > 1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,20 +156,20 @@ class RandomOrderRule(_PrefixRule, CountRule):
     @classmethod
     def of(cls, policy: np.ndarray) -> "RandomOrderRule":
         """The rule that follows `policy` [M, S, A]."""
-        return cls(policy, alias_table(policy))
+        return cls(policy, action_table(policy))
 
     def wishing(self, problem: Problem) -> sparse.csr_array:
-        return block_diagonal(self.policy.reshape(-1, 1, problem.actions))
+        return block_diagonal(on_average(self.policy).reshape(-1, 1, problem.actions))
 
     def count_tables(self, problem: Problem) -> np.ndarray:
         """The costs of each group's wish."""
-        return real_costs(problem).reshape(self.policy.size, -1)
+        return real_costs(problem).reshape(problem.r.size, -1)
 
     def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
         return RandomOrder(groups, tables, crowd.limits, self.policy.shape[-1]), memory
 
     def draws(self, branches: int) -> int:
-        return branches + _HALVINGS * self.policy.size
+        return branches + _HALVINGS * math.prod(self.policy.shape[-3:])
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         """Reveals only as much of the order as it takes: coin flips halve the arms still undecided."""

@@ -91,7 +91,10 @@ class Controller(Frozen):
         """Each arm's action, and the new memory."""
 
     def followed(self) -> np.ndarray | None:
-        """The single-arm policy [M, S, A] that the arms try to follow, if there is one."""
+        """The single-arm policy [M, S, A] that the arms try to follow, if there is one.
+
+        A timed problem's is by step.
+        """
         return None
 
     def places(self, memory: Any, step: Step) -> jax.Array:

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.errors import choose, whole_number
+from rbjax.errors import InputError, choose, whole_number
+from rbjax.memo import ByContent, Memo
 from rbjax.policies.counting import rounding
 from rbjax.policies.counting.allocation import two_actions
 from rbjax.policies.counting.count_rule import Crowd
@@ -22,10 +23,12 @@ from rbjax.policies.interface import Controller, Policy
 from rbjax.problems.model import Problem
 from rbjax.relaxation.lookahead import FEASIBLE, CommonBases, Lookahead
 from rbjax.relaxation.solution import relax, values_at_prices
+from rbjax.relaxation.timed import values_by_step
 from rbjax.sampling.fusion import anywhere
 
 _BIAS, _NONE = _TERMINALS = ("bias", "none")
-_LONGEST = 10**4
+_USUAL, _LONGEST = 10, 10**4
+_MOST_ENTRIES_OVER_TIME, _ENTRIES_OF_A_SOLVER = 2 * 10**7, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +38,8 @@ class LPUpdate(Policy):
     A restless bandit's plan is rounded to whole arms by largest remainder. Otherwise costly actions are rounded down.
 
     Args:
-        lookahead: How many steps it plans.
-        terminal: `bias` values the states after those steps as the long-run LP does, and `none` ignores them.
+        lookahead: How many steps it plans. By default it plans to the end of a horizon, and otherwise 10.
+        terminal: `bias` values the states after those steps as the problem's own LP does, and `none` ignores them.
 
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.LPUpdate(lookahead=5), arms=5)
@@ -44,18 +47,23 @@ class LPUpdate(Policy):
         [0, 1, 0, 1, 0]
     """
 
-    lookahead: int = 10
+    lookahead: int | None = None
     terminal: str = _BIAS
 
     def __post_init__(self) -> None:
-        whole_number("lookahead", self.lookahead, 1, _LONGEST)
-        choose("terminal value", self.terminal, _TERMINALS)
+        if self.lookahead is not None:
+            object.__setattr__(self, "lookahead", whole_number("lookahead", self.lookahead, 1, _LONGEST))
+        object.__setattr__(self, "terminal", choose("terminal value", self.terminal, _TERMINALS))
 
     def build(self, problem: Problem) -> Controller:
-        steps = whole_number("lookahead", self.lookahead, 1, _LONGEST)
-        with_bias = choose("terminal value", self.terminal, _TERMINALS) == _BIAS
-        terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
-        planner = _Planner(problem, steps, terminal)
+        to_the_end = problem.is_timed and problem.steps == problem.horizon
+        steps, with_bias = self.lookahead or (problem.steps if to_the_end else _USUAL), self.terminal == _BIAS
+        planner: _Planner | _TimedPlanner
+        if problem.is_timed:
+            planner = _TimedPlanner(problem, steps, with_bias)
+        else:
+            terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
+            planner = _Planner(problem, steps, terminal)
         return PlanningRule(planner, steps, with_bias, problem.unit_cost, terms=Terms.of(problem))
 
 
@@ -66,7 +74,7 @@ class _Planner(Lookahead):
     def _common(self) -> CommonBases | None:
         return self.common_bases(np.maximum(relax(self.problem).y.sum(axis=-1), 0).ravel())
 
-    def plan(self, parameters: jax.Array) -> jax.Array:
+    def plan(self, parameters: jax.Array, clock: Any) -> jax.Array:
         """`first_steps`, for one lane."""
         like = jnp.zeros(self.problem.r.size)
         if (common := self._common) is None:
@@ -77,13 +85,50 @@ class _Planner(Lookahead):
         return jnp.where(fits.any(), known, asked)
 
 
+class _TimedPlanner(ByContent):
+    """Has an LP for each step, which ends with the values of the problem's own LP if it ends before the problem does."""
+
+    def __init__(self, problem: Problem, lookahead: int, with_bias: bool) -> None:
+        values = values_by_step(problem, relax(problem).prices) * with_bias
+        # Far from both ends, the steps' values differ only by a constant, and so their LPs are the same.
+        unit = 1e-9 * (problem.reward_size or 1)
+        values = np.round((values - values.max(axis=-1, keepdims=True)) / unit) * unit + 0.0
+        ends = np.minimum(np.arange(problem.steps) + lookahead, problem.steps)
+        self._keys = [(int(end - step), values[end].tobytes()) for step, end in enumerate(ends)]
+        entries = sum(steps * np.count_nonzero(problem.P) + _ENTRIES_OF_A_SOLVER for steps, _ in set(self._keys))
+        if entries > _MOST_ENTRIES_OVER_TIME:
+            raise InputError(
+                f"lp_update would keep LPs of {entries:,} entries in all for the {problem.steps:,} steps of "
+                f"{problem.name}, and the limit is {_MOST_ENTRIES_OVER_TIME:,}. Use a shorter lookahead, or lp_index."
+            )
+        super().__init__(problem.P, problem.r, problem.c, problem.spends_exactly, problem.weights, ends, values)
+        self._problem, self._programs = problem, Memo()
+        self._program(0)
+
+    def _program(self, step: int) -> Lookahead:
+        steps, terminal = key = self._keys[min(max(step, 0), len(self._keys) - 1)]
+        shape = self._problem.P.shape[:2]
+        return self._programs.get(key, lambda: Lookahead(self._problem, steps, np.frombuffer(terminal).reshape(shape)))
+
+    def plan(self, parameters: jax.Array, clock: Any) -> jax.Array:
+        """The best first step at that clock, for one lane."""
+
+        def on_host(lanes: np.ndarray, clocks: np.ndarray) -> np.ndarray:
+            steps = np.empty((len(lanes), self._problem.r.size))
+            for each in np.unique(clocks):
+                steps[clocks == each] = self._program(int(each) - 1).first_steps(lanes[clocks == each])
+            return steps
+
+        return call_host(on_host, jnp.zeros(self._problem.r.size), parameters, clock)
+
+
 class PlanningRule(LaneRule):
     """Plays the first step of the `planner`'s plan, in whole arms."""
 
     saved_as = "LPUpdate"
     work = 4000
 
-    planner: _Planner = field(metadata={"static": True})
+    planner: _Planner | _TimedPlanner = field(metadata={"static": True})
     lookahead: int = field(metadata={"static": True})
     with_bias: bool = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
@@ -92,7 +137,7 @@ class PlanningRule(LaneRule):
         budgets = crowd.limits[: len(self.terms.budgets_per_arm)]
         # Where there are no arms yet, there is no budget either.
         parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(crowd.arms, 1)
-        plan = crowd.arms * self.planner.plan(parameters).reshape(len(groups), -1)
+        plan = crowd.arms * self.planner.plan(parameters, crowd.clock).reshape(len(groups), -1)
         if self.unit_cost:
             active = jnp.clip(plan[:, 1], 0, groups)
             total = jnp.minimum(jnp.floor(active.sum() + 0.5 + rounding.NEARLY_WHOLE), budgets[0])

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax import indices
-from rbjax.errors import InputError, real_number
+from rbjax.errors import InputError
 from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller, Policy
+from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.policies.step import Step
 from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.timing import checked_discount
 from rbjax.relaxation.bellman import expected
 from rbjax.sampling import alias
 from rbjax.sampling.fusion import lookup
@@ -108,6 +110,9 @@ class Priority(Scoring):
 class LPIndex(Scoring):
     """By the advantage of acting at the LP's price (Gast, Gaujal and Yan, 2023).
 
+    With a horizon or a discount, each step has its own price and ranking. States that tie at the price first get the
+    LP's own amounts (Zhang and Frazier, 2021).
+
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.LPIndex(), arms=5)
         >>> agent.act([2, 0, 2, 1, 2]).tolist()
@@ -117,13 +122,17 @@ class LPIndex(Scoring):
     def state_scores(self, problem: Problem) -> np.ndarray:
         return without_rounding(indices.lp(problem).values, problem)
 
+    def build(self, problem: Problem) -> Controller:
+        require_bandit(problem, "LPIndex")
+        return PlannedPriority.of(problem) if problem.is_timed else super().build(problem)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Whittle(Scoring):
     """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable.
 
     Args:
-        discount: Of the index. 1 is the average reward.
+        discount: Of the index, where 1 is the average reward. By default it is the problem's, or else 1.
 
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Whittle(discount=0.9), arms=5)
@@ -131,13 +140,15 @@ class Whittle(Scoring):
         [0, 1, 0, 1, 0]
     """
 
-    discount: float = 1.0
+    discount: float | None = None
 
     def __post_init__(self) -> None:
-        real_number("discount", self.discount, 0, 1, ends="(]")
+        checked_discount(self.discount)
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        result = indices.whittle(problem.transitions, problem.rewards, self.discount, axes="sas")
+        result = indices.whittle(
+            problem.transitions, problem.rewards, self.discount or problem.discount or 1, axes="sas"
+        )
         if not np.all(result.indexable):
             raise InputError(
                 f"{problem.name} has no Whittle index. {result.message} Use lp_index, which always exists."

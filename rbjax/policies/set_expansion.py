@@ -19,7 +19,7 @@ from rbjax.policies.interface import Controller
 from rbjax.policies.priority import LPIndex
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
 from rbjax.sampling.fusion import anywhere, is_staging, stage
@@ -47,6 +47,7 @@ class SetExpansion(Following):
         return None
 
     def build(self, problem: Problem) -> Controller:
+        require_long_run(problem, type(self).__name__)
         require_bandit(problem, type(self).__name__, identical=True)
         mu, alpha = relax(problem).y.sum(axis=-1).ravel(), problem.budgets_per_arm[0]
         beta = np.float64(max(min(alpha, 1 - alpha), 0))

@@ -14,12 +14,12 @@ import numpy as np
 
 from rbjax.errors import InputError
 from rbjax.policies.counting.host import call_host
-from rbjax.policies.counting.rounding import NEARLY_WHOLE
+from rbjax.policies.counting.rounding import solved_set
 from rbjax.policies.interface import Controller
 from rbjax.policies.set_expansion import FocusRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.chains import under
 from rbjax.relaxation.cones import BestFocus, gauge
 from rbjax.relaxation.diagnostics import diagnose
@@ -41,6 +41,7 @@ class SetOptimization(Following):
     """
 
     def build(self, problem: Problem) -> Controller:
+        require_long_run(problem, "SetOptimization")
         require_bandit(problem, "SetOptimization", identical=True)
         policy, mu, alpha = (
             self.probabilities(problem),
@@ -69,8 +70,7 @@ class BestFocusRule(FocusRule):
         def solve(counts: np.ndarray) -> list[np.ndarray]:
             return [each.sum() * program.within(each / each.sum()) if each.sum() > 0 else each for each in counts]
 
-        # The solver is accurate to about 1e-8 of all the arms.
-        return jnp.minimum(jnp.floor(call_host(solve, everyone, everyone) + NEARLY_WHOLE + 1e-7 * arms), everyone)
+        return solved_set(call_host(solve, everyone, everyone), everyone)
 
     def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         return super().act(jnp.zeros_like(memory), states, step)

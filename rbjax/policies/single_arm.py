@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -21,7 +22,7 @@ class Following(Policy):
     """Follows `single_arm_policy`, or by default the LP's, with the rule `unvisited` where μ(s) = 0.
 
     `single_arm_policy` is [S, A], or with two actions [S], the chance of the active one. It takes a
-    leading M axis when the problem does.
+    leading M axis when the problem does. With a horizon or a discount it may also be [T, S, A].
     """
 
     unvisited: str = "return"
@@ -31,18 +32,39 @@ class Following(Policy):
         choose("rule for unvisited states", self.unvisited, RULES)
 
     def probabilities(self, problem: Problem) -> np.ndarray:
-        """[M, S, A]."""
+        """[M, S, A], or [T, M, S, A] for a timed problem."""
+        full = (problem.steps, *problem.r.shape) if problem.is_timed else problem.r.shape
         if self.single_arm_policy is None:
-            return relax(problem, unvisited=self.unvisited).single_arm_policy.reshape(problem.r.shape)
+            return relax(problem, unvisited=self.unvisited).single_arm_policy.reshape(full)
         name, shape = "single_arm_policy", problem.rewards.shape
         values = validation.numeric(name, self.single_arm_policy)
+        if problem.is_timed and values.shape == (problem.steps, *shape):
+            return validation.distributions(name, values).reshape(full)
         if problem.actions == 2 and values.shape == shape[:-1]:
             validation.reject(name, values, (values < 0) | (values > 1), "A probability lies in [0, 1].")
             values = np.stack([1 - values, values], axis=-1)
         values = validation.shaped(name, values, shape, f"[{'M, ' * bool(problem.population)}S, A]")
-        return validation.distributions(name, values).reshape(problem.r.shape)
+        return np.broadcast_to(validation.distributions(name, values).reshape(problem.r.shape), full)
+
+
+def varies_by_step(policy: np.ndarray | None) -> bool:
+    """Whether a single-arm policy has a first axis of steps."""
+    return policy is not None and policy.ndim == 4
+
+
+def on_average(policy: np.ndarray) -> np.ndarray:
+    """[M, S, A]: its mean over any steps, which allows each action that some step does."""
+    return policy.mean(axis=0) if varies_by_step(policy) else policy
+
+
+def action_table(policy: np.ndarray) -> np.ndarray:
+    """The alias table of a single-arm policy: [M·S, columns], after any axis of steps."""
+    table = alias.alias_table(policy)
+    return table.reshape(*policy.shape[:-3], -1, table.shape[1])
 
 
 def ideal_actions(table: np.ndarray, flat_states: jax.Array, step: Step) -> jax.Array:
-    """Draws from the alias table of a single-arm policy. Every policy uses the same words for this."""
-    return alias.draw_each(table, flat_states, step.stream(0), step.clock)
+    """Draws from an `action_table`. Every policy uses the same words for this."""
+    if table.ndim == 3:
+        flat_states += jnp.clip(step.time, 0, len(table) - 1) * table.shape[1]
+    return alias.draw_each(table.reshape(-1, table.shape[-1]), flat_states, step.stream(0), step.clock)

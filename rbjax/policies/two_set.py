@@ -22,7 +22,7 @@ from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.policies.step import Step
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_long_run
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.cones import LargestSet
 from rbjax.relaxation.local_control import LocalControl, local_control, reach
@@ -54,6 +54,7 @@ class TwoSet(Policy):
         choose("rule for unvisited states", self.unvisited, RULES)
 
     def build(self, problem: Problem) -> Controller:
+        require_long_run(problem, "TwoSet")
         solution = relax(problem, unvisited=self.unvisited)
         control, policy = _stable_control(problem, solution), solution.single_arm_policy.reshape(problem.r.shape)
         scaling, radius = reach(problem, solution, control)
@@ -168,8 +169,7 @@ class TwoSetRule(LaneRule):
         done = is_feasible(everyone) | jnp.isnan(everyone).any()
         arguments = (done, last, everyone, margin, ~is_feasible(last))
         found = lax.cond(anywhere(~done), lambda: call_host(solve, everyone, *arguments), lambda: everyone)
-        # The solver is accurate to about 1e-8 of all the arms.
-        return jnp.minimum(jnp.floor(found + rounding.NEARLY_WHOLE + 1e-7 * everyone.sum()), everyone)
+        return rounding.solved_set(found, everyone)
 
     def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
         wished, costs = groups.reshape(len(_TAGS), -1, self.wishes), self.terms.costs

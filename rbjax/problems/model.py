@@ -11,13 +11,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rbjax.arguments import given
 from rbjax.errors import InputError, choose, real_number, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import layout, validation
+from rbjax.problems import layout, timing, validation
 from rbjax.problems.magnitudes import ordinary_size
+from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
 
 CONSTRAINTS = ("at_most", "exactly")
+REPLACEABLE = ("budget_fraction", "constraint", "horizon", "discount", "start")
 POPULATIONS = ("types", "individuals")
+# A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
+BUDGET_ALLOWANCE = 1 + 1e-14
 _SOLUTIONS_KEPT = 16
 _DEFAULT_ARMS = 1000
 
@@ -42,7 +47,13 @@ class Problem:
     constraint: str
     population: str | None
     name: str
-    # Set only where the start decides which closed classes the arms can reach: [M, S].
+    horizon: int | None = None
+    discount: float | None = None
+    # The problem's own start, as the user gave it.
+    start: str | int | np.ndarray | None = None
+    # Set if the states record the past only for so many steps, which no horizon may then pass.
+    longest_horizon: int | None = None
+    # Where the LP starts: [M, S]. In the long run it is set only if it decides which closed classes the arms can reach.
     start_distribution: np.ndarray | None = None
     # How an ambiguous file was read. Every result of the problem repeats it.
     note: str | None = None
@@ -81,6 +92,17 @@ class Problem:
             shares = validation.shaped("fractions", fractions, (self.types,), "[M]")
             shares = validation.distributions("fractions", shares)
         self._set(r=r.reshape(shape), fractions=shares)
+
+    def _set_objective(self, horizon: object, discount: object, start: object) -> None:
+        self._set(horizon=timing.checked_horizon(horizon), discount=timing.checked_discount(discount))
+        self._set(start=own_start(start, self))
+        if self.longest_horizon and not (self.is_timed and self.steps <= self.longest_horizon):
+            raise InputError(
+                f"{self.name} was built for a horizon of {self.longest_horizon}, and has no states for later steps. "
+                f'Build it for the horizon that you want: rbjax.load("{self.name}", horizon=...), or --set horizon=....'
+            )
+        if self.is_timed:
+            timing.require_within_limits(self.horizon, self.discount, self.r.size, int(np.count_nonzero(self.P)))
 
     def _with(self, **values: Any) -> Self:
         changed = copy.copy(self)
@@ -134,6 +156,21 @@ class Problem:
         """Whether the kinds come in the shares `fractions`."""
         return self.population == "types"
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether it has a horizon or a discount. Otherwise the objective is the long-run average."""
+        return self.horizon is not None or self.discount is not None
+
+    @property
+    def steps(self) -> int:
+        """T, the number of steps that count in a timed problem."""
+        return timing.steps_that_count(self.horizon, self.discount)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """[T]: how much each step of a timed problem counts."""
+        return (self.discount or 1.0) ** np.arange(self.steps)
+
     @cached_property
     def unit_cost(self) -> bool:
         """Whether the one budget counts the arms that take action 1 of two."""
@@ -150,9 +187,50 @@ class Problem:
         digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
         for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
             digest.update(np.ascontiguousarray(array).data)
+        if self.is_timed or self.start is not None:
+            start = np.asarray(self.start if isinstance(self.start, np.ndarray) else str(self.start))
+            digest.update(repr((self.horizon, self.discount, start.dtype.kind)).encode() + start.tobytes())
         if self.start_distribution is not None:
             digest.update(np.ascontiguousarray(self.start_distribution).data)
         return digest.hexdigest()
+
+    def replace(
+        self,
+        *,
+        budget_fraction: float | None = None,
+        constraint: str | None = None,
+        horizon: float | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
+    ) -> Self:
+        """The same arms with another budget, objective or start. What is None stays as it is.
+
+        `horizon=math.inf` takes the horizon away, and `discount=1` the discount.
+        """
+        changed = self
+        if budget_fraction is not None or constraint is not None:
+            changed = changed._with_budget(budget_fraction, constraint)
+        if any(value is not None for value in (horizon, discount, start)):
+            changed = changed._with(start_distribution=None)
+            pairs = ((horizon, self.horizon), (discount, self.discount), (start, self.start))
+            changed._set_objective(*(old if new is None else new for new, old in pairs))
+        return changed
+
+    def _with_budget(self, fraction: float | None, constraint: str | None) -> Self:
+        raise InputError(
+            f"budget_fraction and constraint apply to restless bandits, and {self.name} is a weakly "
+            "coupled MDP. Change its budgets_per_arm instead."
+        )
+
+    def in_the_long_run(self) -> Self:
+        """The same arms and budgets with no horizon, discount or start."""
+        if not self.is_timed and self.start is None:
+            return self
+        return self._with(horizon=None, discount=None, start=None, start_distribution=None)
+
+    def built_for_its_horizon(self) -> Self:
+        """The same problem, which refuses any longer horizon."""
+        return self._with(longest_horizon=self.horizon)
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
         """The same problem with other rewards [M, S, A]."""
@@ -173,13 +251,17 @@ class Problem:
     def budgets(self, arms: int) -> np.ndarray:
         """What N arms may spend in a step, for each budget."""
         total = self.budgets_per_arm * arms
-        # The tolerance is for products such as 0.29 × 100 = 28.999…
-        return np.minimum(np.floor(total * (1 + 1e-14)), arms) if self.unit_cost else total
+        return np.minimum(np.floor(total * BUDGET_ALLOWANCE), arms) if self.unit_cost else total
+
+    @property
+    def listed_arms(self) -> int | None:
+        """How many arms it lists, as individuals or by each one's start, if it does."""
+        return self.types if self.has_individuals else listed_arms(self.start, self)
 
     def arms_or_default(self, arms: object) -> int:
-        """N as the user gave it. By default it is 1,000, or all the individuals."""
+        """N as the user gave it. By default it is the number of arms that the problem lists, or else 1,000."""
         if arms is None:
-            return self.types if self.has_individuals else _DEFAULT_ARMS
+            return self.listed_arms or _DEFAULT_ARMS
         return whole_number("arms", arms, 1, validation.MAX_ARMS)
 
     def first(self, arms: int) -> Self:
@@ -195,7 +277,7 @@ class Problem:
         shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
         start = None if self.start_distribution is None else self.start_distribution[part]
         arrays = {"P": self.P[part], "r": self.r[part], "c": self.c[:, part], "start_distribution": start}
-        return self._with(**arrays, fractions=shares / shares.sum())
+        return self._with(**arrays, fractions=shares / shares.sum(), start=start_of_kinds(self, part))
 
     def type_counts(self, arms: int) -> np.ndarray:
         """Whole arms of each kind, by largest remainder."""
@@ -222,7 +304,7 @@ class Problem:
             data["population"] = self.population
         if self.has_shares:
             data["fractions"] = self.fractions
-        return data
+        return data | given(horizon=self.horizon, discount=self.discount, start=self.start)
 
     def summary(self) -> dict[str, Any]:
         """What a result's provenance says of the problem."""
@@ -234,14 +316,17 @@ class Problem:
             "actions": self.actions,
             "budgets_per_arm": self.budgets_per_arm.tolist(),
             "constraint": self.constraint,
-        }
+        } | given(horizon=self.horizon, discount=self.discount)
 
     def __repr__(self) -> str:
         budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm)
         kinds = f"{self.types:,} {self.population}, " if self.population else ""
+        timed = "".join(
+            f", {name} {value}" for name, value in given(horizon=self.horizon, discount=self.discount).items()
+        )
         return (
             f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {self.actions} actions, "
-            f"{self.constraint} {budgets} per arm)"
+            f"{self.constraint} {budgets} per arm{timed})"
         )
 
 
@@ -256,6 +341,11 @@ class RestlessBandit(Problem):
         population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
         fractions: The share of each type. By default they are equal.
         axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
+        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
+            long-run average.
+        discount: Step t counts discountᵗ times, from t = 0.
+        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
+            here or as an option of the simulation.
         name: What results call the problem.
 
     Example:
@@ -274,11 +364,15 @@ class RestlessBandit(Problem):
         population: str | None = None,
         fractions: ArrayLike | None = None,
         axes: str | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
         name: str = "problem",
     ) -> None:
         self._set_arms(transitions, rewards, population, fractions, actions=2, axes=axes)
         self._set(c=np.broadcast_to([0.0, 1.0], (1, *self.r.shape)), name=name)
         self._set(**_budget(budget_fraction, constraint))
+        self._set_objective(horizon, discount, start)
 
     @classmethod
     def from_matrices(
@@ -293,6 +387,9 @@ class RestlessBandit(Problem):
         constraint: str = "at_most",
         population: str | None = None,
         fractions: ArrayLike | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
         name: str = "problem",
     ) -> Self:
         """From one [S, S] matrix per action, with `rewards` [S, 2] or one vector of rewards per action."""
@@ -315,6 +412,9 @@ class RestlessBandit(Problem):
             population=population,
             fractions=fractions,
             axes="sas",
+            horizon=horizon,
+            discount=discount,
+            start=start,
             name=name,
         )
 
@@ -323,10 +423,10 @@ class RestlessBandit(Problem):
         """α."""
         return float(self.budgets_per_arm[0])
 
-    def replace(self, *, budget_fraction: float | None = None, constraint: str | None = None) -> Self:
-        """The same arms under another budget."""
-        fraction = self.budget_fraction if budget_fraction is None else budget_fraction
-        return self._with(**_budget(fraction, constraint or self.constraint))
+    def _with_budget(self, fraction: float | None, constraint: str | None) -> Self:
+        return self._with(
+            **_budget(self.budget_fraction if fraction is None else fraction, constraint or self.constraint)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"budget_fraction": self.budget_fraction, "constraint": self.constraint}
@@ -343,6 +443,11 @@ class WeaklyCoupledMDP(Problem):
         population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
         fractions: The share of each type. By default they are equal.
         axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
+        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
+            long-run average.
+        discount: Step t counts discountᵗ times, from t = 0.
+        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
+            here or as an option of the simulation.
         name: What results call the problem.
 
     Example:
@@ -360,6 +465,9 @@ class WeaklyCoupledMDP(Problem):
         population: str | None = None,
         fractions: ArrayLike | None = None,
         axes: str | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
         name: str = "problem",
     ) -> None:
         self._set_arms(transitions, rewards, population, fractions, actions=None, axes=axes)
@@ -373,21 +481,10 @@ class WeaklyCoupledMDP(Problem):
         paid_rest = (c > 0) & (np.arange(self.actions) == 0)
         validation.reject("costs", c, paid_rest, "Action 0 must be free, since refused arms take it.")
         self._set(c=c.reshape(-1, *self.r.shape), budgets_per_arm=budgets, constraint="at_most", name=name)
+        self._set_objective(horizon, discount, start)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
-
-
-def with_budget(problem: Problem, budget_fraction: float | None, constraint: str | None = None) -> Problem:
-    """The problem with the overrides that were given."""
-    if budget_fraction is None and constraint is None:
-        return problem
-    if not isinstance(problem, RestlessBandit):
-        raise InputError(
-            f"budget_fraction and constraint apply to restless bandits, and {problem.name} is a weakly "
-            "coupled MDP. Change its budgets_per_arm instead."
-        )
-    return problem.replace(budget_fraction=budget_fraction, constraint=constraint)
 
 
 def require_problem(problem: object) -> Problem:
@@ -411,6 +508,13 @@ def require_bandit(
         )
     if identical and problem.types > 1:
         raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")
+
+
+def require_long_run(problem: Problem, user: str, remedy: str = "Use id, lp_index or lp_update.") -> None:
+    """Refuses a timed problem, in a message that names the `user` of this function."""
+    if problem.is_timed:
+        has = "a discount" if problem.horizon is None else "a horizon"
+        raise InputError(f"{user} is defined only for the long-run average, and {problem.name} has {has}. {remedy}")
 
 
 def _budget(fraction: object, constraint: object) -> dict[str, Any]:

@@ -1,20 +1,26 @@
 """Where the arms start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.problems import validation
-from rbjax.problems.model import Problem
+
+if TYPE_CHECKING:
+    from rbjax.problems.model import Problem
 
 StartLike = str | int | ArrayLike
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state.
+    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state, or they are `dealt`.
+
+    `dealt` [groups, S] holds whole arms, whose states are shuffled within each group. A group is a kind of arm, or all
+    the individuals together.
 
     `name` is for messages. The other fields mark the starts that have a name of their own.
     """
@@ -25,13 +31,14 @@ class Start:
     state: int | None = None
     is_uniform: bool = False
     is_stationary: bool = False
+    dealt: np.ndarray | None = None
 
     @property
     def is_given_distribution(self) -> bool:
         """Whether the user gave the distribution's own numbers."""
         return self.states is None and self.state is None and not (self.is_uniform or self.is_stationary)
 
-    def shares(self, problem: Problem, arms: int) -> np.ndarray:
+    def shares(self, problem: "Problem", arms: int) -> np.ndarray:
         """[M, S]: the expected share of each kind's arms in each state."""
         if self.states is None:
             return self.distribution
@@ -40,13 +47,70 @@ class Start:
         totals = counts.sum(axis=1, keepdims=True)
         return np.where(totals > 0, counts / np.maximum(totals, 1), self.distribution)
 
+    def in_whole_arms(self, problem: "Problem", arms: int) -> "Start":
+        """With the distribution dealt out by largest remainder.
 
-def spread_states(problem: Problem, count: int) -> np.ndarray:
+        Individuals with distributions of their own still draw.
+        """
+        laws, pooled = self.distribution, problem.has_individuals
+        if self.states is not None or (laws.max(axis=1) == 1).all() or (pooled and (laws != laws[0]).any()):
+            return self
+        sizes = np.array([arms]) if pooled else problem.type_counts(arms)
+        dealt = _largest_remainders(laws[: len(sizes)], sizes)
+        shares = np.where(sizes[:, None] > 0, dealt / np.maximum(sizes, 1)[:, None], laws[: len(sizes)])
+        return replace(self, distribution=np.broadcast_to(shares, laws.shape), dealt=dealt)
+
+
+def _largest_remainders(laws: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """[groups, S]. What a state loses by rounding in one group counts for it in the next, so small groups add up."""
+    wanted = laws * sizes[:, None]
+    counts, owed = np.floor(wanted + 1e-9).astype(np.int64), np.zeros(laws.shape[1])
+    for group in np.flatnonzero(counts.sum(axis=1) < sizes):
+        remainders = wanted[group] - counts[group]
+        owed += remainders
+        lucky = np.argsort(np.where(remainders > 0, -owed.round(9), np.inf), kind="stable")
+        lucky = lucky[: sizes[group] - counts[group].sum()]
+        counts[group, lucky] += 1
+        owed[lucky] -= 1
+    return counts
+
+
+def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | None:
+    """A start that is to be part of a problem: checked, and in a form that can be saved."""
+    if start is None:
+        return None
+    parsed = parse_start(start, problem, problem.types if problem.has_individuals else listed_arms(start, problem))
+    if parsed is None or parsed.is_uniform:
+        return "uniform" if parsed else "stationary"
+    if parsed.is_given_distribution:
+        # Whole numbers stay so, since with N = S only their type says that they are the arms' states.
+        return np.array(start, int) if np.asarray(start).dtype.kind in "iu" else validation.numeric("start", start)
+    return parsed.state if parsed.states is None else parsed.states
+
+
+def listed_arms(start: object, problem: "Problem") -> int | None:
+    """The length of a start that can only be each arm's state."""
+    if start is None or isinstance(start, str) or (values := validation.numeric("start", start)).ndim != 1:
+        return None
+    could_be_distribution = len(values) == problem.states and values.sum() > 0 and abs(values.sum() - 1) < 0.5
+    return None if could_be_distribution or (values != values.round()).any() else len(values)
+
+
+def start_of_kinds(problem: "Problem", part: slice) -> str | int | np.ndarray | None:
+    """The problem's own start, for only some of its kinds."""
+    start = problem.start
+    if not isinstance(start, np.ndarray):
+        return start
+    by_kind = start.ndim == 2 or (problem.has_individuals and lists_each_arm(start, problem, problem.types))
+    return start[part] if by_kind else start
+
+
+def spread_states(problem: "Problem", count: int) -> np.ndarray:
     """Up to `count` states, evenly spaced from the first to the last."""
     return np.unique(np.linspace(0, problem.states - 1, count).round().astype(int))
 
 
-def parse_start(start: object, problem: Problem, arms: int | None) -> Start | None:
+def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | None:
     """From `uniform`, a state's index, a distribution, or each arm's state. None for `stationary`."""
     shape = problem.P.shape[:2]
     uniform = np.full(shape, 1 / problem.states)
@@ -66,7 +130,7 @@ def parse_start(start: object, problem: Problem, arms: int | None) -> Start | No
     return Start("given distribution", np.broadcast_to(validation.distributions("start", values), shape))
 
 
-def lists_each_arm(start: object, problem: Problem, arms: int) -> bool:
+def lists_each_arm(start: object, problem: "Problem", arms: int) -> bool:
     """Whether `start` is read as each arm's state. When N = S, only the type of its numbers tells."""
     if start is None or isinstance(start, str) or (values := validation.numeric("start", start)).shape != (arms,):
         return False

@@ -6,7 +6,7 @@ to the rewards makes the optimum unique, so that the answer does not depend on w
 """
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from scipy.sparse import linalg
 from rbjax.errors import InputError
 from rbjax.memo import ByContent
 from rbjax.problems.model import Problem
+from rbjax.relaxation import fluid
 
 MAX_ENTRIES = 10**6
 _REWARD_SCALE = 1e4  # Makes HiGHS's finest tolerance fine enough to see the change.
@@ -26,12 +27,6 @@ _RECENT = 12
 _COMMON_ENTRIES = 15_000
 _PILOT_ARMS = (10**6, 10**4, 10**3, 300, 100, 30)
 _PILOT_LANES, _PILOT_STEPS = 128, 12
-_OPTIONS: dict[str, Any] = {
-    "output_flag": False,
-    "presolve": "off",
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
-}
 
 
 class CommonBases(NamedTuple):
@@ -84,11 +79,20 @@ class Lookahead(ByContent):
                 f"An LP over {steps:,} steps of {problem.name} has {entries:,} entries, and the limit is "
                 f"{MAX_ENTRIES:,}. Use a shorter lookahead, or fewer kinds of arm."
             )
-        super().__init__(problem.P, problem.r, problem.c, problem.spends_exactly, problem.reward_size, steps, terminal)
+        super().__init__(
+            problem.P,
+            problem.r,
+            problem.c,
+            problem.spends_exactly,
+            problem.reward_size,
+            steps,
+            terminal,
+            problem.discount or 1,
+        )
         self._first, self.problem = problem.r.size, problem
-        self._matrix, self._targets = _constraints(problem, steps)
+        self._matrix, self._targets = fluid.constraints(problem, steps)
         self._with_rows = sparse.hstack([self._matrix, sparse.eye_array(self._matrix.shape[0])], format="csc")
-        self._solver = _solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
+        self._solver = fluid.solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
         self._bases, self._lock = _Bases(self._targets.shape[1]), threading.Lock()
         self._keeps_bases = np.prod(self._targets.shape) <= _KEPT_ENTRIES // 100
 
@@ -136,18 +140,18 @@ class Lookahead(ByContent):
 
     def solve(self, parameters: np.ndarray) -> np.ndarray:
         """The same for one lane, by HiGHS from its last basis."""
-        targets, solver = self._targets @ parameters, self._solver
-        solver.changeRowsBounds(len(targets), np.arange(len(targets), dtype=np.int32), targets, targets)
+        solver = self._solver
+        fluid.set_targets(solver, self._targets @ parameters)
         for _ in range(2):
             solver.run()
-            if solver.getModelStatus().name == "kOptimal":
+            if fluid.is_solved(solver):
                 return np.array(solver.getSolution().col_value[: self._first])
             solver.clearSolver()
         # The rule's checks then report counts that do not add up.
         return np.full(self._first, np.nan)
 
     def _keep_basis(self) -> int | None:
-        if not self._keeps_bases or self._solver.getModelStatus().name != "kOptimal":
+        if not self._keeps_bases or not fluid.is_solved(self._solver):
             return None
         basic, columns = self._solver.getBasicVariables()[1], self._matrix.shape[1]
         basic = np.where(basic < 0, columns - 1 - basic, basic)
@@ -161,40 +165,12 @@ class Lookahead(ByContent):
         return len(self._bases.tests) - 1 if self._keeps_bases else None
 
 
-def _constraints(problem: Problem, steps: int) -> tuple[sparse.csc_array, sparse.csr_array]:
-    """The equations A·v = T·parameters, as A and T. The variables v ≥ 0 are each step's y, and then any slacks."""
-    places, budgets, each_step = problem.types * problem.states, len(problem.c), sparse.eye_array(steps)
-    leaving = sparse.kron(sparse.eye_array(places), np.ones((1, problem.actions)))
-    arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in problem.P])
-    flow = sparse.kron(each_step, leaving) - sparse.kron(sparse.eye_array(steps, k=-1), arriving)
-    spending = sparse.kron(each_step, sparse.csr_array(problem.c.reshape(budgets, -1)))
-    matrix = sparse.vstack([flow, spending])
-    if not problem.spends_exactly:
-        matrix = sparse.hstack([matrix, sparse.eye_array(matrix.shape[0], steps * budgets, k=-steps * places)])
-    targets = sparse.block_diag([sparse.eye_array(steps * places, places), np.tile(np.eye(budgets), (steps, 1))])
-    return sparse.csc_array(matrix), sparse.csr_array(targets)
-
-
 def _objective(problem: Problem, steps: int, terminal: np.ndarray, variables: int) -> np.ndarray:
     size = problem.reward_size or 1.0
     rewards = np.tile(np.clip(problem.r / size, -_LARGEST_REWARD, _LARGEST_REWARD), (steps, 1, 1, 1))
     ending = np.clip(terminal / size, -(_LARGEST_REWARD**2), _LARGEST_REWARD**2)
-    rewards[-1] += np.einsum("msat,mt->msa", problem.P, ending)
+    discount = problem.discount or 1.0
+    rewards[-1] += discount * np.einsum("msat,mt->msa", problem.P, ending)
+    rewards *= (discount ** np.arange(steps))[:, None, None, None]
     changed = rewards.ravel() + _CHANGE * np.random.default_rng(0).random(rewards.size)
     return np.pad(_REWARD_SCALE * changed, (0, variables - rewards.size))
-
-
-def _solver(matrix: sparse.csc_array, rewards: np.ndarray) -> Any:
-    import highspy
-
-    solver, (rows, columns) = highspy.Highs(), matrix.shape
-    for name, value in _OPTIONS.items():
-        solver.setOptionValue(name, value)
-    solver.addRows(
-        rows, np.zeros(rows), np.zeros(rows), 0, np.zeros(rows, np.int32), np.zeros(0, np.int32), np.zeros(0)
-    )
-    starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
-    solver.addCols(
-        columns, -rewards, np.zeros(columns), np.full(columns, np.inf), matrix.nnz, starts, indices, matrix.data
-    )
-    return solver

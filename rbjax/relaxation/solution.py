@@ -14,7 +14,8 @@ import numpy as np
 from rbjax.errors import InputError, choose
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import Start, StartLike, parse_start
+from rbjax.problems.start import Start, StartLike, listed_arms, parse_start
+from rbjax.relaxation import timed
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
@@ -23,7 +24,7 @@ from rbjax.relaxation.programs import SolverFailure, solve_direct
 from rbjax.relaxation.unvisited import RETURN, RULES, policy_from
 
 _DIRECT_ENTRIES = 50_000
-_ACCURATE, _ACCEPTABLE = 1e-9, 1e-6
+_ACCURATE, _ACCURATE_OVER_TIME, _ACCEPTABLE = 1e-9, 3e-7, 1e-6
 _CAP_GROWTH = 1e3
 # Policy iteration cannot see which end component is better through a smaller chance than this.
 _LEAST_EXIT = 1e-6
@@ -33,13 +34,15 @@ _LEAST_EXIT = 1e-6
 class Relaxation:
     """The LP's solution. Arrays over states have a leading M axis if the problem has a population.
 
+    With a horizon or a discount, every array also has a first axis of steps, and the bound is on the total reward.
+
     Attributes:
         upper_bound: No policy earns more per arm, at any N.
         y: [S, A]: the share of time spent in each state with each action.
         single_arm_policy: [S, A]: the chance of each action in each state.
         prices: [K]: what one more unit of each budget would earn.
         budget_use: [K]: the mean cost per arm.
-        duality_gap: How far the true optimum can lie above `upper_bound`.
+        duality_gap: How far the true optimum can lie from `upper_bound`.
 
     Example:
         >>> rbjax.relax(rbjax.load("three-state")).single_arm_policy[:, 1].round(2).tolist()
@@ -54,14 +57,14 @@ class Relaxation:
     duality_gap: float
 
 
-def relax(problem: Problem, *, unvisited: str = "return", start: StartLike = "stationary") -> Relaxation:
+def relax(problem: Problem, *, unvisited: str = "return", start: StartLike | None = None) -> Relaxation:
     """Solves the LP whose value bounds the reward per arm of every policy.
 
     Args:
         problem: The arms and their budgets.
         unvisited: The single-arm policy in states that the LP never visits: `return` soonest, or act at `uniform`.
-        start: `uniform`, a state's index or a distribution. It matters only if it decides which closed classes the arms
-            can reach.
+        start: In place of the problem's own: `uniform`, a state's index or a distribution. In the long run it matters
+            only if it decides which closed classes the arms can reach.
 
     Returns:
         The bound, with the frequencies, policy and prices that attain it.
@@ -71,15 +74,31 @@ def relax(problem: Problem, *, unvisited: str = "return", start: StartLike = "st
         0.08
     """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
-    if (given := parse_start(start, require_problem(problem), None)) and start_matters(problem):
-        problem = problem.starting_from(given.distribution)
+    if require_problem(problem).start_distribution is None or start is not None:
+        problem = _with_its_start(problem, start)
     return problem.solutions.get((problem.fingerprint, unvisited), lambda: _read_only(_relax(problem, unvisited)))
+
+
+def _with_its_start(problem: Problem, start: object) -> Problem:
+    """With the distribution from which its LP starts, if that needs one."""
+    start = problem.start if start is None else start
+    arms = problem.types if problem.has_individuals else listed_arms(start, problem)
+    if problem.is_timed:
+        return problem.starting_from(start_of(start, problem, arms).shares(problem, arms or 1))
+    given = None if start is None else parse_start(start, problem, arms)
+    problem = problem.in_the_long_run()
+    return problem.starting_from(given.shares(problem, arms or 1)) if given and start_matters(problem) else problem
 
 
 def _relax(problem: Problem, unvisited: str) -> Relaxation:
     if unvisited == RETURN:
         return _solve(problem)
     solution = relax(problem)
+    if problem.is_timed:
+        is_visited = solution.y.any(axis=-1, keepdims=True)
+        return replace(
+            solution, single_arm_policy=np.where(is_visited, solution.single_arm_policy, 1 / problem.actions)
+        )
     policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
     return replace(solution, single_arm_policy=problem.as_given(policy))
 
@@ -105,9 +124,39 @@ def values_at_prices(problem: Problem) -> Values:
 
 
 def start_of(start: object, problem: Problem, arms: int | None) -> Start:
-    """Any start that a user can give. None and `stationary` are the LP's own distribution μ."""
-    given = parse_start("stationary" if start is None else start, problem, arms)
-    return given or Start("stationary", relax(problem).y.sum(axis=-1).reshape(problem.P.shape[:2]), is_stationary=True)
+    """Any start that a user can give. None is the problem's own, or else `stationary`: the long-run LP's μ."""
+    start = problem.start if start is None else start
+    if start is None and problem.is_timed:
+        raise InputError(
+            f"{problem.name} has a horizon or a discount, so its reward depends on where the arms start. Give start "
+            "(--start): a state, a distribution, each arm's state, uniform or stationary."
+        )
+    if given := parse_start("stationary" if start is None else start, problem, arms):
+        return given
+    shares = relax(problem.in_the_long_run()).y.sum(axis=-1)
+    return Start("stationary", shares.reshape(problem.P.shape[:2]), is_stationary=True)
+
+
+class Started(NamedTuple):
+    """The `problem` from which the policy for N arms is made, and their `start`."""
+
+    problem: Problem
+    start: Start
+
+
+def started(problem: Problem, arms: int, start: object = None) -> Started:
+    """For N arms. The LP of a timed problem is the one for their very shares and budgets."""
+    problem = problem.first(arms)
+    parsed = start_of(start, problem, arms)
+    if not problem.is_timed:
+        return Started(problem.in_the_long_run(), parsed)
+    parsed = parsed.in_whole_arms(problem, arms)
+    return Started(problem.as_simulated(arms).starting_from(parsed.shares(problem, arms)), parsed)
+
+
+def for_policies(problem: Problem, arms: int) -> Problem:
+    """The same problem where the arms are not simulated, so that only a policy that plans through time needs a start."""
+    return started(problem, arms).problem if problem.is_timed and problem.start is not None else problem.first(arms)
 
 
 def start_matters(problem: Problem) -> bool:
@@ -117,14 +166,18 @@ def start_matters(problem: Problem) -> bool:
 
 def _solve(problem: Problem) -> Relaxation:
     best = None
-    for attempt in _attempts(problem):
+    for attempt in _timed_attempts(problem) if problem.is_timed else _attempts(problem):
         best = attempt if best is None or attempt.error < best.error else best
-        if best.error <= _ACCURATE:
+        if best.error <= (_ACCURATE_OVER_TIME if problem.is_timed else _ACCURATE):
             break
     if best is None or best.error > _ACCEPTABLE:
         raise _refusal(problem)
-    y, policy = problem.as_given(best.y), problem.as_given(best.policy)
+    y, policy = (each if problem.population else each[..., 0, :, :] for each in (best.y, best.policy))
     return Relaxation(best.value, y, policy, best.prices, best.budget_use, best.duality_gap)
+
+
+def _timed_attempts(problem: Problem) -> Iterator[Certified]:
+    return timed.attempts(problem, list(_with_capped_penalties(problem, np.ones(problem.r.shape, bool))))
 
 
 def _attempts(problem: Problem) -> Iterator[Certified]:
@@ -164,6 +217,8 @@ def _refusal(problem: Problem) -> InputError:
                 f"{failure}: its {name} range from {ordinary:.1e} to {largest:.1e} in size, and both ends matter. "
                 f"Make the largest {name} smaller."
             )
+    if problem.is_timed:
+        return InputError(f"{failure}. Use a shorter horizon or a smaller discount, or merge kinds of arm.")
     return InputError(
         f"{failure}: its chain is nearly decomposable (the least positive transition probability is {least:.1e}). "
         "Set negligible probabilities to zero, or make them larger."

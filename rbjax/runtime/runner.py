@@ -71,6 +71,7 @@ class Runner:
             answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}
         for task in tasks:
             task.run_seconds += sum(task.reused_seconds.values())
+        self._names.clear()  # Or the runs' tables would be kept for the whole study.
 
     def fetch(self, jobs: Sequence[Job]) -> list[Records]:
         """The records of jobs that begin at replication 0."""

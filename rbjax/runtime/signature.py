@@ -11,7 +11,7 @@ import numpy as np
 
 from rbjax.engines.jobs import Run
 from rbjax.engines.per_arm.engine import code_of
-from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key
 from rbjax.sampling.streams import GENERATOR
 
@@ -24,7 +24,7 @@ def signature(run: Run) -> str:
     problem, controller, start = identity(run.setup)
     if not built_in_key(run.setup.controller):
         controller += code_of(run).digest
-    if run.setup.derived(features).is_banded:
+    if run.setup.features().is_banded:
         problem += " in bands"  # The first release lost the ordinary rewards of such a problem.
     parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine.name, run.seed)
     return hashlib.sha256(repr((*parts, run.burn_in, run.steps)).encode()).hexdigest()[:32]
@@ -55,16 +55,16 @@ def _start(setup: Setup) -> str:
 @same_from_any_start
 def _controller(setup: Setup) -> str:
     controller = setup.controller
-    leaves = jax.tree.leaves(controller)
     if key := built_in_key(controller):
         static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
-        unchecked = [
-            id(getattr(controller, each.name))
+        checked = [
+            each.name
             for each in fields(cast(Any, controller))
-            if each.metadata == FROM_THE_PROBLEM
+            if each.metadata != FROM_THE_PROBLEM and not each.metadata.get("static")
         ]
-        return _digest((_rounded(leaf) for leaf in leaves if id(leaf) not in unchecked), f"{key}{static}")
-    arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in leaves]
+        numbers = jax.tree.leaves([getattr(controller, name) for name in checked])
+        return _digest(map(_rounded, numbers), f"{key}{static}")
+    arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
     # The structure holds the static fields. Addresses in it would differ from one process to the next.
     structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure(controller)))
     return _digest([*arrays, _rounded(setup.single_arm_policy)], structure)

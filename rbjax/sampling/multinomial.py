@@ -22,7 +22,7 @@ class _Rounds(NamedTuple):
     """Draws as [rounds, places]: from which of the `rows`, with what `chances`, and to which of the `outcomes`."""
 
     rows: np.ndarray
-    chances: np.ndarray
+    chances: Any
     outcomes: np.ndarray
 
 
@@ -49,12 +49,25 @@ class Splits(NamedTuple):
         draws = [np.maximum(np.diff(matrix.indptr) - 1, 0) for matrix in matrices]
         places = max(1, *(-(-each.sum() // max(each.max(), 1)) for each in draws))
         size = max(max(matrix.shape) for matrix in matrices)
-        dealt, last = zip(*(_deal(*pair, places, size) for pair in zip(matrices, draws, strict=True)), strict=True)
+        dealt, last = zip(
+            *(_deal(*pair, places, size, pair[0].data) for pair in zip(matrices, draws, strict=True)), strict=True
+        )
         bounds = np.cumsum([0, *(len(each.rows) for each in dealt)]).astype(np.int32)
         # Padded to a power of two, so that similar problems share a program.
         spare = [(0, (1 << int(bounds[-1]).bit_length()) - bounds[-1]), (0, 0)]
         rounds = _Rounds(*(np.pad(np.concatenate(tables), spare) for tables in zip(*dealt, strict=True)))
         return cls(bounds, rounds, np.array(last))
+
+    def chances_of(self, matrix: sparse.csr_array, entries: np.ndarray) -> np.ndarray:
+        """[versions, rounds, places]: the chances of one of the matrices, with each row of `entries` as its nonzeros."""
+        draws = np.maximum(np.diff(matrix.indptr) - 1, 0)
+        rounds, _ = _deal(matrix, draws, self.rounds.rows.shape[1], self.size, entries.T)
+        return np.ascontiguousarray(np.moveaxis(rounds.chances, -1, 0))
+
+    def with_chances(self, index: int, chances: jax.Array) -> "Splits":
+        """With one version of the `chances_of` matrix number `index`."""
+        table = lax.dynamic_update_slice_in_dim(self.rounds.chances, chances, self.bounds[index], axis=0)
+        return self._replace(rounds=self.rounds._replace(chances=table))
 
     @property
     def size(self) -> int:
@@ -75,20 +88,31 @@ class Splits(NamedTuple):
         return sent.arrived.at[self.last[index]].add(sent.left)
 
 
-def _deal(matrix: sparse.csr_array, draws: np.ndarray, places: int, size: int) -> tuple[_Rounds, np.ndarray]:
-    """The rounds and the last outcomes. A row that wraps round to the next place is too short to meet itself."""
+def _deal(
+    matrix: sparse.csr_array, draws: np.ndarray, places: int, size: int, entries: np.ndarray
+) -> tuple[_Rounds, np.ndarray]:
+    """The rounds and the last outcomes. A row that wraps round to the next place is too short to meet itself.
+
+    The matrix's nonzeros are `entries`, whose further axes the chances get too.
+    """
     count = max(draws.max(), -(-draws.sum() // places))
     row = np.repeat(np.arange(len(draws)), draws)
     place, turn = np.divmod(np.arange(len(row)), max(count, 1))
     entry = np.arange(len(row)) + (matrix.indptr[:-1] - (np.cumsum(draws) - draws))[row]
     rounds = _Rounds(
-        np.zeros((count, places), np.int32), np.zeros((count, places)), np.zeros((count, places), np.int32)
+        np.zeros((count, places), np.int32),
+        np.zeros((count, places, *entries.shape[1:])),
+        np.zeros((count, places), np.int32),
     )
-    for table, values in zip(rounds, (row, matrix.data[entry], matrix.indices[entry]), strict=True):
+    for table, values in zip(rounds, (row, entries[entry], matrix.indices[entry]), strict=True):
         table[turn, place] = values
     filled = np.flatnonzero(np.diff(matrix.indptr))
-    last_entry, last, ahead = matrix.indptr[filled + 1] - 1, np.zeros(size, np.int32), np.zeros(size)
-    last[filled], ahead[filled] = matrix.indices[last_entry], matrix.data[last_entry]
+    last_entry, last, ahead = (
+        matrix.indptr[filled + 1] - 1,
+        np.zeros(size, np.int32),
+        np.zeros((size, *entries.shape[1:])),
+    )
+    last[filled], ahead[filled] = matrix.indices[last_entry], entries[last_entry]
     # Each chance becomes a share of what is still ahead in its row, summed from the end so that nothing cancels.
     for rows, chances in zip(rounds.rows[::-1], rounds.chances[::-1], strict=True):
         np.add.at(ahead, rows, chances)

@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     TIES = SPLITS + 1
     WIDENING = SPLITS + 2
     SHADOWS = SPLITS + 3
+    DEALING = SPLITS + 4
 
 
 def threefry(key: Any, first: Any, second: Any, rounds: int = 13) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from rbjax.errors import InputError, real_number
 from rbjax.objectives.choice import objective_of
 from rbjax.policies.interface import Policy
 from rbjax.policies.names import LabelledPolicy
-from rbjax.problems.model import Problem, require_problem, with_budget
+from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import lists_each_arm
 
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
@@ -62,10 +62,10 @@ def require_one_meaning(start: Any, cells: list[Cell]) -> None:
         )
 
 
-def labelled_problems(problems: Any, constraint: str | None) -> dict[str, Problem]:
-    """One problem, a list or a dict, each under `constraint` if that is given."""
+def labelled_problems(problems: Any, **changes: Any) -> dict[str, Problem]:
+    """One problem, a list or a dict, each with the `changes` that `Problem.replace` takes."""
     found = labelled("problems", problems, lambda problem: require_problem(problem).name)
-    return {label: with_budget(require_problem(problem), None, constraint) for label, problem in found.items()}
+    return {label: require_problem(problem).replace(**changes) for label, problem in found.items()}
 
 
 def with_budgets(problems: dict[str, Problem], fractions: Any) -> dict[str, Problem]:
@@ -75,7 +75,7 @@ def with_budgets(problems: dict[str, Problem], fractions: Any) -> dict[str, Prob
     given = listed("budget_fractions", fractions)
     values = dict.fromkeys(real_number("budget_fraction", value, 0, 1) for value in given)
     return {
-        f"{label} (α = {value:.12g})" if len(values) > 1 else label: with_budget(problem, value)
+        f"{label} (α = {value:.12g})" if len(values) > 1 else label: problem.replace(budget_fraction=value)
         for label, problem in problems.items()
         for value in values
     }
@@ -84,6 +84,6 @@ def with_budgets(problems: dict[str, Problem], fractions: Any) -> dict[str, Prob
 def _sizes(arms: Any, problem: Problem) -> list[int]:
     if arms is not None:
         return list(dict.fromkeys(map(problem.arms_or_default, listed("arms", arms))))
-    if problem.has_individuals:
+    if problem.has_individuals and not problem.is_timed:
         return [*(size for size in DEFAULT_SIZES if size < problem.types), problem.types]
-    return list(DEFAULT_SIZES)
+    return [problem.listed_arms] if problem.listed_arms else list(DEFAULT_SIZES)

@@ -19,7 +19,7 @@ from rbjax.studies.traces import trace
 
 _LEVEL = 1e-6
 _REPLICATIONS = 128
-_RUN: dict[str, Any] = {"start": "uniform", "steps": 60}
+_STEPS = 60
 
 
 def check_policy(
@@ -45,12 +45,15 @@ def check_policy(
 def _check_cell(cell: Cell, seed: int) -> None:
     # A trace has no padding, so it shows if padding matters.
     seeds = range(seed + 1, seed + 1 + _REPLICATIONS)
-    alone = [trace(cell.problem, cell.policy, cell.arms, frames=1, seed=each, **_RUN).reward[0] for each in seeds]
-    expected, setup = estimate(np.array(alone), floor=1e-9 * cell.problem.reward_size), cell.setup(_RUN["start"])
+    problem = cell.problem
+    weights = problem.weights if problem.is_timed else np.ones(1)
+    common: dict[str, Any] = {"start": "uniform", "steps": None if problem.is_timed else _STEPS}
+    alone = [trace(problem, cell.policy, cell.arms, frames=len(weights), seed=each, **common).reward for each in seeds]
+    expected, setup = estimate(alone @ weights, floor=1e-9 * problem.reward_size), cell.setup(common["start"])
     for engine in dict.fromkeys(each.name for each in choice.ENGINES if not each.obstacle(setup, cell.arms)):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResultWarning)
-            options: dict[str, Any] = _RUN | {
+            options: dict[str, Any] = common | {
                 "engine": engine,
                 "burn_in": 0,
                 "replications": _REPLICATIONS,

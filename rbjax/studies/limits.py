@@ -25,8 +25,8 @@ def limits_of(outcomes: Mapping[Cell, Measured | Failure], seed: int) -> dict[Ce
             curves.setdefault(cell.problem_label, {})[cell] = outcome
     found: dict[Cell, Estimate] = {}
     for curve in curves.values():
-        work = sum(each.run.work * each.result.replications for each in curve.values())
-        largest = max((each.run for each in curve.values()), key=lambda run: run.arms)
+        runs = {each.run: each.result.replications for each in curve.values() if each.run}
+        work, largest = sum(run.work * count for run, count in runs.items()), max(runs, key=lambda run: run.arms)
         if len(curve) > 1 and work >= _LEAST_WORK and has_guarantee(largest):
             with contextlib.suppress(InputError):
                 limit = limit_of(largest.setup, _REL_ERROR, seed, max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * work))

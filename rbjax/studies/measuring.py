@@ -14,12 +14,15 @@ from rbjax.engines import choice
 from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup
 from rbjax.errors import Failure, InputError, ResultWarning
+from rbjax.estimation.samples import Samples
+from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives.choice import objective_of
 from rbjax.objectives.interface import Measurement
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
 from rbjax.policies.interface import built_in_key
-from rbjax.relaxation.solution import Relaxation
+from rbjax.relaxation.solution import Relaxation, relax, started
+from rbjax.relaxation.timed import rewards_by_step
 from rbjax.runtime.runner import Runner, Task
 from rbjax.runtime.signature import identity
 from rbjax.studies.cells import Cell
@@ -34,7 +37,7 @@ class Measured(NamedTuple):
     result: Result
     controls: np.ndarray
     floor: float
-    run: Run
+    run: Run | None
 
 
 def measure_cells(
@@ -50,7 +53,7 @@ def measure_cells(
     for cell in cells:
         objective = objective_of(cell.problem)
         try:
-            objective.relax(cell.problem.first(cell.arms))  # Solved before the clock starts.
+            relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
             began = time.perf_counter()
             run = objective.first_run(setups.of(cell), cell.arms, settings)
             if settings.engine == choice.AUTO and (
@@ -58,7 +61,8 @@ def measure_cells(
             ):
                 run = _as_saved(run, name, runner)
             seconds, bounds[cell] = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
-            tasks[cell] = Task(objective.measure(run, bounds[cell].upper_bound, settings), run_seconds=seconds)
+            own = replace(settings, start=cell.problem.start) if settings.start is None else settings
+            tasks[cell] = Task(objective.measure(run, bounds[cell].upper_bound, own), run_seconds=seconds)
         except InputError as error:
             outcomes[cell] = error
     runner.drive(list(tasks.values()))
@@ -85,14 +89,14 @@ def _as_saved(run: Run, engine: str, runner: Runner) -> Run:
 
 
 class _Setups:
-    """Cells that differ only in N share a setup, and so their tables and batches."""
+    """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
 
     def __init__(self, start: object, keep_last: bool) -> None:
         self._start, self._keep_last, self._made = start, keep_last, dict[tuple[str, int], Setup]()
 
     def of(self, cell: Cell) -> Setup:
         """Made now, or for an earlier cell."""
-        key = (cell.problem_label, cell.problem.first(cell.arms).types)
+        key = (cell.problem_label, cell.arms if cell.problem.is_timed else cell.problem.first(cell.arms).types)
         if key not in self._made or self._made[key].start.states is not None:
             self._made[key] = _or_last(cell.setup(self._start)) if self._keep_last else cell.setup(self._start)
         return self._made[key]
@@ -103,7 +107,7 @@ def _or_last(setup: Setup) -> Setup:
 
     A user's controller always gets a new one, since its code may have changed.
     """
-    if not built_in_key(setup.controller) or setup.problem.P.size > _LARGEST_KEPT:
+    if not built_in_key(setup.controller) or setup.single_arm_policy.size * setup.problem.states > _LARGEST_KEPT:
         return setup
     return setup.problem.last_setup.get(identity(setup), lambda: setup)
 
@@ -125,7 +129,7 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         rewards_by_start=measured.verdict.rewards_by_start,
         budgets=(cell.problem.budgets(cell.arms) / cell.arms).tolist(),
         budget_use=samples.budget_use(),
-        prices=bound.prices.tolist(),
+        prices=(cell.problem.weights @ bound.prices if cell.problem.is_timed else bound.prices).tolist(),
         reward_by_type=by_type,
         reward_by_type_se=by_type_se,
         engine=samples.run.engine.name,
@@ -138,7 +142,18 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         run_seconds=task.run_seconds,
         warnings=[*filter(None, [cell.problem.note]), *measured.warnings],
         rewards=samples.rewards.copy(),
+        **_over_time(samples),
     )
+
+
+def _over_time(samples: Samples) -> dict[str, Any]:
+    """The fields of a result that only a timed problem has."""
+    if not isinstance(samples, TimedSamples):
+        return {}
+    problem, (rewards, errors) = samples.run.setup.problem, samples.reward_by_step()
+    planned = rewards_by_step(problem, samples.run.setup.relaxation.y)
+    by_step = {"reward_by_step": rewards, "reward_by_step_se": errors, "lp_reward_by_step": planned}
+    return by_step | {"horizon": problem.horizon, "discount": problem.discount}
 
 
 def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:

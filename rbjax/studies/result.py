@@ -14,10 +14,12 @@ from rbjax.estimation.estimates import Estimate
 from rbjax.runtime.signature import STREAMS_VERSION
 from rbjax.sampling.streams import GENERATOR
 
+_TIMED = ("horizon", "discount", "reward_by_step", "reward_by_step_se", "lp_reward_by_step")
+
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """What `simulate` found. Rewards and gaps are per arm and per step.
+    """What `simulate` found. Rewards and gaps are per arm: per step in the long run, and otherwise in total.
 
     Attributes:
         problem: The problem's name.
@@ -27,13 +29,13 @@ class Result:
         reward: The mean reward, corrected by the control variates.
         gap: The bound less the reward.
         plain_reward: The mean reward without that correction.
-        convergence: `passed`, `unchecked` or `failed`.
+        convergence: `passed`, `unchecked` or `failed`; or, with a horizon or a discount, `not_applicable`.
         precision: With `rel_error`: `reached`, `capped` or `zero`.
         reward_range: If `convergence` is `failed`, what to report in place of `reward`.
         rewards_by_start: The reward from each start that was tried.
         budgets: What one arm may spend, for each budget.
         budget_use: What it did spend.
-        prices: The LP's price of each budget.
+        prices: The LP's price of each budget: what one more unit of it at every step would earn.
         reward_by_type: With a population: the reward per arm of each kind.
         reward_by_type_se: Its standard error.
         engine: The engine that ran it.
@@ -46,6 +48,11 @@ class Result:
         run_seconds: The time spent simulating.
         warnings: All that should be known before the result is trusted.
         rewards: Each replication's plain mean reward.
+        horizon: The problem's, if it has one.
+        discount: Likewise.
+        reward_by_step: With either: each step's own reward, with no discount.
+        reward_by_step_se: Its standard error.
+        lp_reward_by_step: What the LP's solution earns at each step. Only its total is a bound.
         provenance: What it takes to get the same numbers again.
 
     Example:
@@ -81,6 +88,11 @@ class Result:
     run_seconds: float
     warnings: list[str]
     rewards: np.ndarray
+    horizon: int | None = None
+    discount: float | None = None
+    reward_by_step: np.ndarray | None = None
+    reward_by_step_se: np.ndarray | None = None
+    lp_reward_by_step: np.ndarray | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -103,7 +115,7 @@ class Result:
                 row |= {name: [use.mean for use in value], f"{name}_se": [use.se for use in value]}
             elif name == "reward_range":
                 row |= dict(zip(("reward_min", "reward_max"), value or (np.nan, np.nan), strict=True))
-            elif name not in ("rewards", "provenance"):
+            elif name not in ("rewards", "provenance") and (name not in _TIMED or self.reward_by_step is not None):
                 row[name] = value.tolist() if isinstance(value, np.ndarray) else value
         low, high = self.gap.ci
         return row | {"gap_low": low, "gap_high": high, "ratio": self.ratio, "replications": self.replications}
@@ -126,16 +138,19 @@ class Result:
             )
         if self.reward_by_type is not None:
             lines["by type"] = np.array2string(self.reward_by_type, precision=5, threshold=8, max_line_width=200)
-        lines["convergence"] = self.convergence
+        if self.reward_by_step is None:
+            lines["convergence"], steps = self.convergence, f"({self.burn_in:,} + {self.steps:,} steps)"
+        else:
+            lines["by step"] = np.array2string(self.reward_by_step, precision=5, threshold=8, max_line_width=200)
+            steps = f"{self.steps:,} steps" + (f" at discount {self.discount:g}" if self.discount else "")
         if self.precision:
             lines["precision"] = self.precision
-        lines["run"] = (
-            f"{self.replications:,} × ({self.burn_in:,} + {self.steps:,} steps) from {self.start}, seed {self.seed}"
-        )
+        lines["run"] = f"{self.replications:,} × {steps} from {self.start}, seed {self.seed}"
         lines["engine"] = (
             f"{self.engine} on {self.device}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
         )
-        title = f"{self.policy} on {self.problem}, N = {self.arms:,} (± is a 95% interval)"
+        totals = "" if self.reward_by_step is None else "totals per arm; "
+        title = f"{self.policy} on {self.problem}, N = {self.arms:,} ({totals}± is a 95% interval)"
         return "\n".join([title, *(f"  {name:<13} {text}" for name, text in lines.items())])
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ from rbjax.arguments import names_its_options
 from rbjax.errors import Failure
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, one_policy
-from rbjax.problems.model import Problem, require_problem, with_budget
+from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
@@ -24,6 +24,8 @@ def simulate(
     *,
     budget_fraction: float | None = None,
     constraint: str | None = None,
+    horizon: int | None = None,
+    discount: float | None = None,
     unvisited: str | None = None,
     steps: int | None = None,
     burn_in: int | None = None,
@@ -45,13 +47,15 @@ def simulate(
         arms: N. By default it is 1,000, or all the individuals that the problem lists.
         budget_fraction: α, in place of the problem's own.
         constraint: `at_most` or `exactly`, in place of the problem's own.
+        horizon: The number of steps whose rewards are added up, in place of the problem's own.
+        discount: Step t counts discountᵗ times. It takes the place of the problem's own.
         unvisited: For a policy given by name: `return` or `uniform`, its rule in states that the LP never visits.
         steps: The measured steps of each replication. By default there are at least 1,000.
         burn_in: The steps before measuring. By default it is lengthened until the convergence checks pass.
         replications: How many independent runs to make. By default it is 32 to 1,024, by their cost.
         seed: Decides every random draw.
-        start: `stationary`, `uniform`, a state's index, a distribution, or each arm's state. Naming one turns off
-            the check from other starts.
+        start: In place of the problem's own: `stationary`, `uniform`, a state's index, a distribution, or each arm's
+            state. Naming one turns off the check from other starts.
         engine: `auto`, `per_arm`, `counts` or `hybrid`. All are exact.
         rel_error: Works on until the gap's 95% interval is within this share of the gap.
         max_work: The cap on that work and on lengthened runs, in arm-steps. By default it is 10¹¹ and 3·10¹⁰.
@@ -71,7 +75,9 @@ def simulate(
         steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
         rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
     )  # fmt: skip
-    problem = with_budget(require_problem(problem), budget_fraction, constraint)
+    problem = require_problem(problem).replace(
+        budget_fraction=budget_fraction, constraint=constraint, horizon=horizon, discount=discount
+    )
     cell = Cell(problem.name, problem, *one_policy(policy, unvisited), problem.arms_or_default(arms))
     with progress_bar(progress) as bar:
         outcome = measuring.measure_cells([cell], settings, Runner(Hardware.local(settings.schedule), bar))[cell]

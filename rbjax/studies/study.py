@@ -37,6 +37,8 @@ def study(
     *,
     budget_fractions: float | Iterable[float] | None = None,
     constraint: str | None = None,
+    horizon: int | None = None,
+    discount: float | None = None,
     unvisited: str | None = None,
     steps: int | None = None,
     burn_in: int | None = None,
@@ -57,9 +59,11 @@ def study(
     Args:
         problems: One problem, a list, or a dict with labels.
         policies: One policy or name, a list, or a dict with labels.
-        arms: The values of N. By default they are 100, 300, 1,000, 3,000 and 10,000.
+        arms: The values of N. By default they are 100, 300, 1,000, 3,000 and 10,000, or as many as a problem lists.
         budget_fractions: Values of α, in place of each problem's own.
         constraint: As in `simulate`.
+        horizon: As in `simulate`.
+        discount: As in `simulate`.
         unvisited: As in `simulate`.
         steps: As in `simulate`.
         burn_in: As in `simulate`.
@@ -87,7 +91,10 @@ def study(
         steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
         rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
     )  # fmt: skip
-    given, min_arms = labelled_problems(problems, constraint), fits.checked_min_arms(min_arms)
+    given, min_arms = (
+        labelled_problems(problems, constraint=constraint, horizon=horizon, discount=discount),
+        fits.checked_min_arms(min_arms),
+    )
     cells = all_cells(with_budgets(given, budget_fractions), labelled_policies(policies, unvisited=unvisited), arms)
     require_one_meaning(settings.start, cells)
     with contextlib.ExitStack() as stack:
@@ -110,7 +117,11 @@ def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folde
             saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
         progress.describe(f"{group[0].policy_label} ({len(outcomes)} of {len(cells)} rows done)")
         measured = measuring.measure_cells(group, settings, runner, saved.engines_chosen() if saved else {})
-        outcomes, limits = outcomes | measured, limits | limits_of(measured, settings.seed)
+        limits |= limits_of(measured, settings.seed)
+        # A run holds its tables, which can be large.
+        outcomes |= {
+            cell: each._replace(run=None) if isinstance(each, Measured) else each for cell, each in measured.items()
+        }
     return Study(*_rows(cells, outcomes, limits), _differences(cells, outcomes), provenance)
 
 

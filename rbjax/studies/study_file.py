@@ -9,7 +9,7 @@ from rbjax.errors import InputError, choose
 from rbjax.objectives.settings import OPTIONS, Settings
 from rbjax.policies import names
 
-_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "min_arms", *OPTIONS]
+_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "horizon", "discount", "min_arms", *OPTIONS]
 
 
 def read_study(path: storage.PathLike) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rbjax import storage
+from rbjax.errors import choose
 from rbjax.estimation import fits
 from rbjax.problems.validation import MAX_ARMS
 from rbjax.reports import tables
@@ -17,7 +18,17 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-EXPORTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex", "gap.png", "scaled.png")
+EXPORTS = (
+    "study.json",
+    "table.csv",
+    "fits.csv",
+    "differences.csv",
+    "table.md",
+    "table.tex",
+    "gap.png",
+    "scaled.png",
+    "steps.png",
+)
 _LABELS = {"problem": str, "policy": str, "arms": int, "status": str, "warnings": list}
 _NUMBERS = "upper_bound reward reward_se gap gap_se gap_low gap_high ratio reward_min reward_max"
 _MEASURED = dict.fromkeys(_NUMBERS.split(), float) | {"convergence": str, "engine": str, "replications": int}
@@ -81,9 +92,11 @@ class Study:
         return _frame(fits.fit(self.rows, min_arms))
 
     def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
-        """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N."""
-        from rbjax.reports import scaling
+        """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N; or `steps`."""
+        from rbjax.reports import scaling, steps
 
+        if choose("kind of plot", kind, [*scaling.KINDS, "steps"]) == "steps":
+            return steps.by_step(self.rows, path)
         return scaling.against_arms(self.rows, fits.fit(self.rows, min_arms), kind, path)
 
     def to_markdown(self) -> str:
@@ -114,6 +127,8 @@ class Study:
         self.plot(min_arms=min_arms, path=folder / "gap.png")
         if any("limit" in row for row in self.rows):
             self.plot("scaled", min_arms=min_arms, path=folder / "scaled.png")
+        if any("reward_by_step" in row for row in self.rows):
+            self.plot("steps", path=folder / "steps.png")
 
     def notes(self) -> list[str]:
         """Each error and warning once, with the rows that it concerns."""

@@ -62,31 +62,31 @@ def measure(
 
 def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_STEPS, **options: Any) -> dict[str, Any]:
     """Lengthens a whole call to `simulate`, with every step measured, until it lasts about half a second."""
-    compiling = 0.0
+    compiling, lengths = 0.0, dict[str, Any]()
     while True:
+        if not problem.is_timed:
+            lengths = {"steps": steps, "burn_in": 0, "start": "stationary"}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResultWarning)
             result = simulate(
                 problem,
                 arms=arms,
                 replications=replications,
-                steps=steps,
-                burn_in=0,
-                start="stationary",
+                **lengths,
                 progress=False,
                 **options,
             )
         compiling += result.compile_seconds
-        if result.run_seconds > _SECONDS / 2 or steps >= _MOST_STEPS:
+        if result.run_seconds > _SECONDS / 2 or steps >= _MOST_STEPS or problem.is_timed:
             break
         steps = min(int(steps * _SECONDS / result.run_seconds), _MOST_STEPS)
-    each = result.run_seconds / (result.replications * steps)
+    each = result.run_seconds / (result.replications * result.steps)
     row = {
         "arms": result.arms,
         "replications": result.replications,
         "engine": result.engine,
         "device": result.device,
-        "steps": steps,
+        "steps": result.steps,
     }
     rate = result.arms / each if result.engine == "per_arm" else None
     return row | {"seconds_per_step": each, "arm_steps_per_second": rate, "compile_seconds": compiling}

@@ -1,30 +1,65 @@
-"""One replication, watched step by step."""
+"""A simulation, watched step by step."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from rbjax.engines import choice
+from rbjax.engines.jobs import Job, Run
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.watching import Sights, watch
-from rbjax.errors import seed_number, whole_number
+from rbjax.engines.setup import Setup
+from rbjax.errors import InputError, whole_number
 from rbjax.objectives.choice import objective_of, setup_for
-from rbjax.objectives.settings import MAX_STEPS
+from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
+from rbjax.problems.timing import steps_to_follow
+from rbjax.relaxation.timed import rewards_by_step
+from rbjax.runtime.devices import Hardware
+from rbjax.runtime.progress import progress_bar
+from rbjax.runtime.runner import Runner
 
 MAX_FRAMES = 10_000
-_BANDS = 500
+MAX_ENTRIES = 10**8
+_ID_RANGES = 500
+
+
+class Band(NamedTuple):
+    """How a curve varies: 95% of the replications lie from `low` to `high`, and its mean has the standard error `se`."""
+
+    low: np.ndarray
+    high: np.ndarray
+    se: np.ndarray
 
 
 @dataclass(frozen=True, repr=False)
 class Trace:
-    """Each frame averages the steps from its entry of `times` to the next. Shares are of all N arms.
+    """What the arms did over time. Each frame averages the steps from its entry of `times` to the next.
 
-    `histogram` and `following` are [frames, S]: the arms in each state, and those of them whose action was
-    their ideal one, as drawn from the single-arm policy. `following_by_id` is [frames, bands]: the share that
-    follow, in each of up to 500 bands of consecutive IDs. `budget_use` is [frames, K].
+    Attributes:
+        problem: The problem's name.
+        policy: The policy's label.
+        arms: N.
+        steps: How many were run.
+        upper_bound: The LP's bound, as in `simulate`.
+        times: [frames]: the first step of each.
+        histogram: [frames, S]: the share of arms in each state. Over replications, it is taken as each frame begins.
+        reward: [frames], per arm and step, with no discount.
+        budget_use: [frames, K], likewise.
+        lp_reward: [frames]: what the LP's solution earns.
+        following: [frames, S]: the share of all arms that are in each state and take their ideal action, as drawn from
+            the single-arm policy. It is None over replications.
+        following_by_id: [frames, ranges]: the share that do so in each of up to 500 ranges of consecutive IDs. It is
+            None over replications.
+        replications: Over how many the curves are averaged.
+        engine: The engine that ran them.
+        reward_band: Over replications: the `low`, `high` and `se` of `reward`.
+        budget_use_band: Likewise.
+        histogram_band: Likewise.
 
     Example:
         >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
@@ -39,20 +74,28 @@ class Trace:
     upper_bound: float
     times: np.ndarray
     histogram: np.ndarray
-    following: np.ndarray
-    following_by_id: np.ndarray
     reward: np.ndarray
     budget_use: np.ndarray
+    lp_reward: np.ndarray
+    following: np.ndarray | None = None
+    following_by_id: np.ndarray | None = None
+    replications: int = 1
+    engine: str = "per_arm"
+    reward_band: Band | None = None
+    budget_use_band: Band | None = None
+    histogram_band: Band | None = None
 
     @property
-    def share_following(self) -> np.ndarray:
-        """[frames]: the share of all arms that follow the single-arm policy."""
-        return self.following.sum(axis=1)
+    def share_following(self) -> np.ndarray | None:
+        """[frames]: the share of all arms that follow the single-arm policy. It is None over replications."""
+        return None if self.following is None else self.following.sum(axis=1)
 
     def __repr__(self) -> str:
+        following = self.share_following
+        more = f", over {self.replications:,} replications" if following is None else f" and {following[-1]:.1%} follow"
         return (
             f"Trace of {self.policy} on {self.problem}: N = {self.arms:,}, {self.steps:,} steps in {len(self.times)} "
-            f"frames. In the last, the reward is {self.reward[-1]:.4g} and {self.share_following[-1]:.1%} follow."
+            f"frames. In the last, the reward is {self.reward[-1]:.4g}{more}."
         )
 
 
@@ -61,23 +104,29 @@ def trace(
     policy: PolicyLike = "id",
     arms: float | None = None,
     *,
-    steps: int = 1000,
+    steps: int | None = None,
     frames: int = 200,
+    replications: int = 1,
     start: StartLike | None = None,
     seed: int = 0,
     unvisited: str | None = None,
+    engine: str = "auto",
+    progress: bool | None = None,
 ) -> Trace:
-    """Simulates one replication arm by arm, with no burn-in. Memory depends on `frames`, not on `steps`.
+    """Follows the arms from their start, with no burn-in. Memory depends on `frames`, not on `steps`.
 
     Args:
         problem: The arms and their budgets.
         policy: A policy or its name, as in `simulate`.
         arms: N.
-        steps: How many to run.
+        steps: How many to run. By default they are those that count with a horizon or a discount, and otherwise 1,000.
         frames: Into how many stretches of time they are averaged.
+        replications: One is watched arm by arm. More give mean curves with bands, on the fastest engine that applies.
         start: Where the arms start, as in `simulate`.
         seed: Decides every random draw.
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
+        engine: For more than one replication, as in `simulate`.
+        progress: Likewise.
 
     Returns:
         What the arms did in each frame.
@@ -87,24 +136,53 @@ def trace(
         >>> watched.histogram.shape
         (4, 3)
     """
-    count = whole_number("arms", require_problem(problem).arms_or_default(arms), 1, dynamics.MAX_ARMS)
-    steps, bands = whole_number("steps", steps, 1, MAX_STEPS), min(count, _BANDS)
+    settings = Settings.checked(steps=steps, replications=replications, seed=seed, engine=engine)
+    count, steps = require_problem(problem).arms_or_default(arms), steps_to_follow(problem, settings.steps)
     edges = np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1).round().astype(int)
-    setup = setup_for(problem, policy, count, start, unvisited)
+    setup, lengths = setup_for(problem, policy, count, start, unvisited), tuple(np.diff(edges).tolist())
+    if (settings.replications or 1) == 1:
+        curves = _watched(setup, whole_number("arms", count, 1, dynamics.MAX_ARMS), settings.seed, lengths)
+    else:
+        run = Run(setup, count, choice.pick(settings.engine, setup, count), settings.seed, 0, steps, lengths)
+        curves = _replicated(Job(run, range(settings.replications or 1)), progress)
+    bound = objective_of(problem).bound(setup, count)
+    planned = np.full(len(lengths), bound.upper_bound)
+    if problem.is_timed:
+        planned = np.add.reduceat(rewards_by_step(setup.problem, bound.y)[:steps], edges[:-1]) / lengths
+    return Trace(problem.name, setup.label, count, steps, bound.upper_bound, edges[:-1], lp_reward=planned, **curves)
+
+
+def _watched(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -> dict[str, Any]:
+    ranges = min(arms, _ID_RANGES)
     with jax.enable_x64(True):
-        by_frame = watch(setup, count, seed_number(seed), np.diff(edges).tolist(), bands)
-        seen = Sights(*map(np.array, zip(*by_frame, strict=True)))
-    shares = seen.counts.reshape(-1, problem.states, 2) / count
-    return Trace(
-        problem=problem.name,
-        policy=setup.label,
-        arms=count,
-        steps=steps,
-        upper_bound=objective_of(problem).bound(setup, count).upper_bound,
-        times=edges[:-1],
-        histogram=shares.sum(axis=-1),
-        following=shares[..., 1],
-        following_by_id=seen.following / np.diff(-(-np.arange(bands + 1) * count // bands)),
-        reward=seen.payoffs[:, 0] / count,
-        budget_use=seen.payoffs[:, 1:] / count,
-    )
+        seen = Sights(*map(np.array, zip(*watch(setup, arms, seed, lengths, ranges), strict=True)))
+    shares = seen.counts.reshape(len(lengths), -1, 2) / arms
+    return {
+        "histogram": shares.sum(axis=-1),
+        "following": shares[..., 1],
+        "following_by_id": seen.following / np.diff(-(-np.arange(ranges + 1) * arms // ranges)),
+        "reward": seen.payoffs[:, 0] / arms,
+        "budget_use": seen.payoffs[:, 1:] / arms,
+    }
+
+
+def _replicated(job: Job, progress: bool | None) -> dict[str, Any]:
+    run, count, payoffs = job.run, len(job.replications), 1 + len(job.run.setup.problem.c)
+    if (entries := count * len(run.frames) * (payoffs + run.setup.problem.states)) > MAX_ENTRIES:
+        raise InputError(
+            f"This trace would hold {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
+            "Use fewer frames or replications."
+        )
+    with progress_bar(progress) as bar:
+        [records] = Runner(Hardware.local(), bar).fetch([job])
+    seen = records.short_windows / run.arms
+    means = seen[..., :payoffs] / np.array(run.frames)[:, None]
+    curves: dict[str, Any] = {"replications": count, "engine": run.engine.name}
+    for name, values in {
+        "reward": means[..., 0],
+        "budget_use": means[..., 1:],
+        "histogram": seen[..., payoffs:],
+    }.items():
+        low, high = np.quantile(values, [0.025, 0.975], axis=0)
+        curves |= {name: values.mean(axis=0), f"{name}_band": Band(low, high, values.std(axis=0, ddof=1) / count**0.5)}
+    return curves

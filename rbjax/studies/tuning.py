@@ -20,7 +20,7 @@ from rbjax.estimation.samples import Samples
 from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.objectives.settings import Settings
 from rbjax.policies import ID, save
-from rbjax.problems.model import Problem
+from rbjax.problems.model import Problem, require_long_run, require_problem
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import Progress, progress_bar
 from rbjax.runtime.runner import Runner
@@ -100,6 +100,7 @@ def tune(
         20
     """
     iterations, seed = whole_number("iterations", iterations, 1, 10**6), seed_number(seed)
+    require_long_run(require_problem(problem), "tune", "Leave that out.")
     first = ID(unvisited=unvisited, single_arm_policy=single_arm_policy)
     setup, arms = setup_for(problem, first, arms), problem.arms_or_default(arms)
     search = _Search(objective_of(problem).first_run(setup, arms, Settings(engine="per_arm")), seed)

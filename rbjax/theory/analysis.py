@@ -13,7 +13,7 @@ from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import spread_states
 from rbjax.relaxation.diagnostics import diagnose
 from rbjax.relaxation.local_control import local_control
-from rbjax.relaxation.solution import Relaxation, relax
+from rbjax.relaxation.solution import Relaxation, relax, started
 from rbjax.theory.exact import exact_optimum
 from rbjax.theory.mean_field import flows
 
@@ -36,7 +36,9 @@ class Attraction:
 
 @dataclass(frozen=True, repr=False)
 class Analysis:
-    """The fields from `indexable` on are None where they do not apply.
+    """The fields from `mixing_time` on are None where they do not apply.
+
+    With a horizon or a discount, the arrays have a first axis of steps.
 
     The LP is `degenerate` if it splits too few states between actions to keep its tight budgets tight.
     `spectral_radius` is that of the local control, which keeps them so near the optimum: below 1 is locally stable.
@@ -53,9 +55,9 @@ class Analysis:
     prices: np.ndarray
     budget_use: np.ndarray
     duality_gap: float
-    mixing_time: int | None
-    unichain: bool
-    aperiodic: bool
+    mixing_time: int | None = None
+    unichain: bool | None = None
+    aperiodic: bool | None = None
     indexable: bool | None = None
     degenerate: bool | None = None
     spectral_radius: float | None = None
@@ -72,10 +74,14 @@ class Analysis:
     def __repr__(self) -> str:
         answer = {True: "yes", False: "no"}
         lines = {"upper bound": f"{self.upper_bound:.8g}"}
-        lines["price"], lines["budget use"] = (
-            ", ".join(f"{x:.6g}" for x in each) for each in (self.prices, self.budget_use)
-        )
-        lines["mixing time"] = "none" if self.mixing_time is None else f"{self.mixing_time:,}"
+        for name, values in {"price": self.prices, "budget use": self.budget_use}.items():
+            if values.ndim == 1:
+                lines[name] = ", ".join(f"{value:.6g}" for value in values)
+            else:
+                by_budget = (np.array2string(each, 200, 5, threshold=8, suppress_small=True) for each in values.T)
+                lines[f"{name}s"] = f"by step, {', '.join(by_budget)}"
+        if self.unichain is not None:
+            lines["mixing time"] = "none" if self.mixing_time is None else f"{self.mixing_time:,}"
         for name in ("unichain", "aperiodic", "indexable", "degenerate", "locally_stable"):
             if (value := getattr(self, name)) is not None:
                 lines[name.replace("_", " ")] = answer[value]
@@ -96,7 +102,8 @@ class Analysis:
 
     def _policy_lines(self) -> list[str]:
         places = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
-        lines = [f"Single-arm policy ({'kind and ' * (self.y.ndim > 2)}state, μ, then the chance of each action)"]
+        axes = "step, " * (self.prices.ndim > 1) + "kind, " * (self.y.ndim > self.prices.ndim + 1)
+        lines = [f"Single-arm policy ({axes}state, μ, then the chance of each action)"]
         for place in places:
             chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[place])
             lines.append(f"  {' '.join(map(str, place)):<8} {self.y[place].sum():8.6f}   {chances}")
@@ -124,9 +131,17 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         found["exact"] = {
             "arms": arms,
             "optimum": optimum,
-            "upper_bound": relax(problem.as_simulated(arms)).upper_bound,
+            "upper_bound": relax(
+                started(problem, arms).problem if problem.is_timed else problem.as_simulated(arms)
+            ).upper_bound,
         }
     solution = relax(require_problem(problem), unvisited=unvisited)
+    if problem.is_timed:
+        guarantees = dict.fromkeys(
+            ["id", *["lp_index"] * problem.unit_cost, "lp_update"], "gap O(1/√N) over a fixed horizon"
+        )
+        return Analysis(problem.name, **vars(solution), **found, guarantees=guarantees)
+    problem = problem.in_the_long_run()
     chain = diagnose(problem, solution.single_arm_policy)
     found["notes"] += filter(None, [problem.note, chain.warning])
     if problem.unit_cost:

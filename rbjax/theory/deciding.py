@@ -15,10 +15,13 @@ from rbjax.sampling.streams import replication_keys
 
 
 class Decider:
-    """Keeps a rule's `memory` from one step to the next. Its lanes all have the same N."""
+    """Keeps a rule's `memory` from one step to the next. Its lanes all have the same N.
 
-    def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool) -> None:
-        self.rule, self.arms, self.memory = rule, arms, None
+    The rule is told the time only if it is `timed`, and gets random numbers only if it is `random` too.
+    """
+
+    def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool, random: bool) -> None:
+        self.rule, self.arms, self.memory, self._random = rule, arms, None, random
         self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[:, None]
         self._code, self._clock = code_for(setup, 1).program_key, 0 if timed else None
 
@@ -29,7 +32,9 @@ class Decider:
         lanes = groups.shape[1]
         crowd = Crowd(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1))
         if self._clock is not None:
-            crowd = crowd._replace(clock=np.int32(self._clock), keys=replication_keys(0, self.arms, range(lanes)))
+            crowd = crowd._replace(clock=np.int32(self._clock))
+        if self._random:
+            crowd = crowd._replace(keys=replication_keys(0, self.arms, range(lanes)))
         groups = groups.astype(float)
         if self.memory is None:
             self.memory = programs.run(_first_memory, self.rule, groups, crowd, code=self._code)

@@ -1,4 +1,4 @@
-"""Exact long-run rewards of small systems, by dynamic programming on counts."""
+"""Exact rewards of small systems, by dynamic programming on counts."""
 
 import functools
 import math
@@ -10,16 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from rbjax.engines.counts import model
-from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, whole_number
 from rbjax.objectives.choice import setup_for
 from rbjax.policies.counting.count_rule import CountRule, block_diagonal, merging, real_costs, real_limits
 from rbjax.policies.names import PolicyLike
-from rbjax.problems.model import Problem, require_problem
+from rbjax.policies.single_arm import varies_by_step
+from rbjax.problems.model import BUDGET_ALLOWANCE, Problem, require_problem
 from rbjax.problems.start import Start, StartLike
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.chains import Factored
-from rbjax.relaxation.solution import start_of
+from rbjax.relaxation.solution import started
 from rbjax.sampling.enumeration import composition_count, compositions, multinomial_laws, subsets
 from rbjax.theory.deciding import Decider
 
@@ -35,16 +35,17 @@ class _CountChain(NamedTuple):
     rewards: np.ndarray
 
 
-def exact_optimum(problem: Problem, arms: int, *, start: StartLike = "stationary") -> float:
+def exact_optimum(problem: Problem, arms: int, *, start: StartLike | None = None) -> float:
     """The best reward that any policy can earn with a few arms.
 
     Args:
         problem: The arms and their budgets.
         arms: N.
-        start: Where the arms start. It matters only if an arm has several closed classes.
+        start: Where the arms start, as in `simulate`. In the long run it matters only if an arm has several closed
+            classes.
 
     Returns:
-        The long-run reward per arm.
+        The reward per arm: per step in the long run, and otherwise in total.
 
     Example:
         >>> problem = rbjax.load("three-state")
@@ -52,7 +53,7 @@ def exact_optimum(problem: Problem, arms: int, *, start: StartLike = "stationary
         True
     """
     arms = _checked(require_problem(problem), arms)
-    problem = problem.first(arms)
+    problem, parsed = started(problem, arms, start)
     places = problem.types * problem.states
     _refuse_past_limit(problem, arms, 2 * _choice_count(problem, arms) * composition_count(arms, places))
     counts = compositions(arms, places)
@@ -61,10 +62,16 @@ def exact_optimum(problem: Problem, arms: int, *, start: StartLike = "stationary
     first, stop = (np.searchsorted(owner, np.arange(len(counts)), side) for side in ("left", "right"))
     choice = np.minimum(first[:, None] + np.arange((stop - first).max()), stop[:, None] - 1)
     moves, rewards = multinomial_laws(rows, _by_kind(problem.P)), rows @ problem.r.ravel() / arms
+    first = _first_law(problem, parsed, arms, np.ones(1))
+    if problem.is_timed:
+        values = np.zeros(len(counts))
+        for weight in problem.weights[::-1]:
+            values = (weight * rewards + moves @ values)[choice].max(axis=1)
+        return float(first @ values)
     solver = PolicyIteration(moves[choice][None], np.zeros((1, len(counts)), int))
     gains = solver.solve(rewards[choice][None])[0][0]
     _refuse_if_imprecise(problem, solver.factored, solver.chosen(rewards[choice][None])[0], gains)
-    return float(_first_law(problem, start_of(start, problem, arms), arms, np.ones(1)) @ gains)
+    return float(first @ gains)
 
 
 def exact_reward(
@@ -80,7 +87,7 @@ def exact_reward(
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
 
     Returns:
-        The long-run reward per arm.
+        The reward per arm: per step in the long run, and otherwise in total.
 
     Example:
         >>> problem = rbjax.load("three-state")
@@ -90,11 +97,25 @@ def exact_reward(
     arms = _checked(require_problem(problem), arms)
     setup = setup_for(problem, policy, arms, start, unvisited)
     problem, rule = setup.problem, model.count_rule(setup, "exact_reward")
-    chain = _chain_of(setup, rule, arms)
+    decider = Decider(setup, rule, arms, timed=problem.is_timed, random=False)
+    first = _first_law(problem, setup.start, arms, rule.first_tags())
+    if problem.is_timed:
+        return _total_reward(problem, decider, first)
+    chain = _chain_of(problem, decider, 0)
     factored = Factored.of(chain.transitions[None])
     gains = factored.solve(chain.rewards[None, :, None])[0].ravel()
     _refuse_if_imprecise(problem, factored, chain.rewards, gains)
-    return float(_first_law(problem, setup.start, arms, rule.first_tags()) @ gains)
+    return float(first @ gains)
+
+
+def _total_reward(problem: Problem, decider: Decider, law: np.ndarray) -> float:
+    """From the first `law` over the counts."""
+    may_vary, total = decider.rule.in_whole_arms or varies_by_step(decider.rule.followed()), 0.0
+    for step, weight in enumerate(problem.weights):
+        if may_vary or not step:
+            chain = _chain_of(problem, decider, step)
+        total, law = total + weight * law @ chain.rewards, law @ chain.transitions
+    return float(total)
 
 
 def _choice_count(problem: Problem, arms: int) -> int:
@@ -121,7 +142,7 @@ def _feasible_rows(problem: Problem, counts: np.ndarray, arms: int) -> tuple[np.
         parent, taken = subsets(rows[..., 0], *_active_range(problem, arms))
         owner, rows = owner[parent], np.concatenate([rows[parent], taken[..., None]], axis=-1)
         rows[..., 0] -= taken
-    fits = (np.tensordot(rows, real_costs(problem), 2) <= real_limits(problem, arms) * (1 + 1e-14)).all(axis=1)
+    fits = (np.tensordot(rows, real_costs(problem), 2) <= real_limits(problem, arms) * BUDGET_ALLOWANCE).all(axis=1)
     return owner[fits], rows[fits].reshape(-1, problem.r.size)
 
 
@@ -130,10 +151,10 @@ def _by_kind(laws: np.ndarray) -> np.ndarray:
     return block_diagonal(laws.reshape(len(laws), -1, laws.shape[-1])).toarray()
 
 
-def _chain_of(setup: Setup, rule: CountRule, arms: int) -> _CountChain:
+def _chain_of(problem: Problem, decider: Decider, step: int) -> _CountChain:
     """One step from classes to groups, to rows, and to classes again, with every outcome of each listed."""
-    problem, decider = setup.problem, Decider(setup, rule, arms, timed=False)
-    groups, to_groups = _wishes(problem, rule, arms)
+    rule, arms = decider.rule, decider.arms
+    groups, to_groups = _wishes(problem, rule, arms, step)
     allocation = decider.allocate(groups.T)
     if jax.tree.leaves(decider.memory):
         raise InputError(
@@ -153,9 +174,9 @@ def _chain_of(setup: Setup, rule: CountRule, arms: int) -> _CountChain:
     )
 
 
-def _wishes(problem: Problem, rule: CountRule, arms: int) -> tuple[np.ndarray, np.ndarray]:
+def _wishes(problem: Problem, rule: CountRule, arms: int, step: int) -> tuple[np.ndarray, np.ndarray]:
     """Every possible vector of counts by group, and the law over them from each vector of counts by class."""
-    wishing = rule.wishing(problem)
+    wishing = rule.wishing_at(problem, step)
     (classes, groups), possible = wishing.shape, wishing.indices
     _refuse_past_limit(problem, arms, 4 * composition_count(arms, len(possible)) * composition_count(arms, classes))
     by_class = compositions(arms, classes)
@@ -190,8 +211,15 @@ def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray,
 
 
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
-    if start.states is None:
-        return multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
+    """Over the counts by class."""
     places = problem.types * problem.states
-    counts = np.bincount(problem.arm_types(arms) * problem.states + start.states, minlength=places)
-    return multinomial_laws(counts[None], np.kron(tags, np.eye(places)))[0]
+    if start.states is not None or (start.dealt is not None and len(start.dealt) == problem.types):
+        counts = np.rint(start.shares(problem, arms) * problem.type_counts(arms)[:, None]).astype(int)
+        return multinomial_laws(counts.reshape(1, places), np.kron(tags, np.eye(places)))[0]
+    law = multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
+    if start.dealt is not None:
+        # Dealing among individuals is drawing for each, given the totals.
+        by_state = compositions(arms, len(tags) * places).reshape(len(law), -1, problem.states).sum(axis=1)
+        law = law * (by_state == start.dealt).all(axis=1)
+        law /= law.sum()
+    return law

@@ -1,12 +1,14 @@
 """The ID policy's mean field. It depends on IDs, so the arms are cut into cells of consecutive ones."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.policies.counting.count_rule import real_costs
+from rbjax.policies.counting.count_rule import limits_per_arm, real_costs
 from rbjax.policies.id import IdRule
+from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem
 
 _MOST_ENTRIES = 10**8
@@ -22,11 +24,10 @@ def id_flow(
     """
     if cells * problem.r.size > _MOST_ENTRIES:
         raise InputError(f"The ID policy's mean field of {problem.name} has over {_MOST_ENTRIES:,} entries. Use trace.")
-    costs, budgets = real_costs(problem).reshape(*problem.r.shape, -1), problem.budgets_per_arm
-    limits = np.r_[budgets, 1 - budgets * problem.spends_exactly] if problem.unit_cost else budgets
+    costs, limits = real_costs(problem).reshape(*problem.r.shape, -1), limits_per_arm(problem)
     shares = _kinds_by_cell(problem, rule.shuffle, cells)[..., None] * start[:, None]
-    while True:
-        wished = shares[..., None] * rule.policy[:, None]
+    for policy in rule.policy if varies_by_step(rule.policy) else itertools.repeat(rule.policy):
+        wished = shares[..., None] * policy[:, None]
         granted, refusal = _granted(np.einsum("mgsa,msal->gl", wished, costs, optimize=True), limits, problem.unit_cost)
         acting = wished * granted[:, None, None]
         acting[..., refusal] += shares * (1 - granted)[:, None]

@@ -18,7 +18,7 @@ from rbjax.estimation.samples import DRIFT_LEVEL
 from rbjax.objectives.choice import setup_for
 from rbjax.objectives.lengths import default_burn_in, diagnostics
 from rbjax.policies.id import ID
-from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.model import Problem, require_long_run, require_problem
 from rbjax.theory import limit_kernel, limit_model
 from rbjax.theory.limit_model import Limits
 
@@ -110,8 +110,9 @@ def limit(
     """
     rel_error = real_number("rel_error", rel_error, 0, 1, ends="()")
     max_work = real_number("max_work", max_work, 0, 1e30, ends="()")
+    require_long_run(require_problem(problem), "limit", "Leave that out, or estimate the constant by study.")
     return limit_of(
-        setup_for(require_problem(problem), ID(unvisited=unvisited)), rel_error, seed_number(seed), max_work
+        setup_for(problem.in_the_long_run(), ID(unvisited=unvisited)), rel_error, seed_number(seed), max_work
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from rbjax.engines.setup import Setup, features, poisson_solution
+from rbjax.engines.setup import Setup, values
 from rbjax.relaxation.chains import under
 from rbjax.theory.limit_kernel import Bulk, Controls, Tail
 
@@ -51,7 +51,7 @@ def model(setup: Setup, limits: Limits, cells: int) -> Model:
     spreads, is_single = _spreads(setup, limits.loads), len(set(limits.refusals)) == len(limits.refusals)
     controls = Controls(spreads, np.array(_KNOTS if is_single else _FEWER_KNOTS))
     tables = Model(_bulk(setup, limits), _tail(setup, limits, spreads, cells), controls)
-    kind = np.float64 if setup.derived(features).is_banded else np.float32
+    kind = np.float64 if setup.features().is_banded else np.float32
     return jax.tree.map(lambda array: array.astype(kind) if array.dtype == float else array, tables)
 
 
@@ -88,7 +88,7 @@ def _root(covariances: np.ndarray) -> np.ndarray:
 
 
 def _tail(setup: Setup, limits: Limits, spreads: np.ndarray, cells: int) -> Tail:
-    problem, policy, solution = setup.problem, setup.single_arm_policy, setup.derived(poisson_solution).folded()
+    problem, policy, solution = setup.problem, setup.single_arm_policy, setup.derived(values).at(0).folded()
     shares, mu = problem.fractions[:, None, None, None], _frequencies(setup).sum(axis=-1)
     # The reward plus Ph − h has the same long-run mean, and charges a refusal its whole cost at once.
     drift = solution.drift @ np.r_[1, -setup.relaxation.prices]

@@ -8,12 +8,14 @@ import numpy as np
 
 from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
-from rbjax.errors import InputError, whole_number
+from rbjax.errors import whole_number
 from rbjax.objectives.choice import setup_for
 from rbjax.policies.id import IdRule
 from rbjax.policies.names import PolicyLike
-from rbjax.problems.model import Problem
-from rbjax.problems.start import StartLike
+from rbjax.policies.single_arm import varies_by_step
+from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.start import StartLike, listed_arms
+from rbjax.problems.timing import steps_to_follow
 from rbjax.theory.deciding import Decider
 from rbjax.theory.id_flow import id_flow
 
@@ -47,7 +49,7 @@ def mean_field(
     problem: Problem,
     policy: PolicyLike,
     *,
-    steps: int = 1000,
+    steps: int | None = None,
     start: StartLike | None = None,
     unvisited: str | None = None,
 ) -> MeanField:
@@ -56,7 +58,8 @@ def mean_field(
     Args:
         problem: The arms and their budgets.
         policy: `id`, or a policy that the counts engine runs.
-        steps: How many to follow.
+        steps: How many to follow. By default they are those that count with a horizon or a discount, and otherwise
+            1,000.
         start: `stationary`, `uniform`, a state's index or a distribution.
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
 
@@ -68,16 +71,18 @@ def mean_field(
         >>> flow.histogram[0].tolist()
         [1.0, 0.0, 0.0]
     """
-    setup = setup_for(problem, policy, None, start, unvisited)
-    steps = whole_number("steps", steps, 1, MAX_ENTRIES // setup.problem.states)
-    if setup.start.states is not None:
-        raise InputError("The mean field has no single arms. Give start as a distribution or a state's index.")
+    arms = require_problem(problem).listed_arms or listed_arms(start, problem) or _MANY_WHOLE
+    setup = setup_for(problem, policy, arms, start, unvisited)
+    steps = steps_to_follow(
+        problem, None if steps is None else whole_number("steps", steps, 1, MAX_ENTRIES // problem.states)
+    )
+    shares = setup.start.shares(setup.problem, arms)
     following: list[np.ndarray] = []
     if type(setup.controller) is IdRule:
         steps = whole_number("steps, for the ID policy,", steps, 1, MAX_ENTRIES // _CELLS)
-        flow = id_flow(setup.problem, setup.controller, setup.start.distribution, _CELLS, following)
+        flow = id_flow(setup.problem, setup.controller, shares, _CELLS, following)
     else:
-        flow = (visits[..., 0] for visits in flows(setup, setup.start.distribution[..., None]))
+        flow = (visits[..., 0] for visits in flows(setup, shares[..., None]))
     seen = [
         (visits.sum(axis=(0, 2)), (visits * setup.problem.r).sum(), visits[..., 1:].sum())
         for visits in itertools.islice(flow, steps)
@@ -90,10 +95,12 @@ def flows(setup: Setup, starts: np.ndarray) -> Iterator[np.ndarray]:
     """From `starts` [M, S, R], the share of arms by kind, state and action [M, S, A, R] at each step."""
     problem, rule = setup.problem, model.count_rule(setup, "The mean field")
     arms, kind_states = _MANY_WHOLE if rule.in_whole_arms else _MANY, problem.types * problem.states
-    decider, wishing = Decider(setup, rule, arms, timed=True), rule.wishing(problem).T.tocsr()
+    decider, wishing = Decider(setup, rule, arms, timed=True, random=True), rule.wishing(problem).T.tocsr()
     moves = [move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr() for move in rule.moves(problem)]
     classes = np.kron(rule.first_tags()[:, None], (problem.fractions[:, None, None] * starts).reshape(kind_states, -1))
-    while True:
+    for step in itertools.count():
+        if varies_by_step(rule.followed()):
+            wishing = rule.wishing_at(problem, step).T.tocsr()
         classes = classes * (arms / classes.sum(axis=0))
         if rule.retags:
             classes = model.retagged(rule, _whole(classes), arms)

@@ -4,7 +4,7 @@ Counts are float64, which is exact.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,18 +17,24 @@ from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import for_steps
 from rbjax.policies.counting.count_rule import CountRule, Crowd
 from rbjax.policies.faults import NO_FAULT, Fault
+from rbjax.policies.single_arm import varies_by_step
 from rbjax.sampling import discrete
+from rbjax.sampling.fusion import lookup
 from rbjax.sampling.multinomial import Splits
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Chain:
-    """A rule with its `tables`, and its matrices as `splits`: the moves, then the start, then the wishing."""
+    """A rule with its `tables`, and its matrices as `splits`: the moves, then the start, then the wishing.
+
+    If the wishes vary by step, `wish_chances` [T, rounds, places] take the place of the wishing's own.
+    """
 
     rule: CountRule
     tables: Any
     splits: Splits
+    wish_chances: Any
     states: int = field(metadata={"static": True})
     kind_states: int = field(metadata={"static": True})
     groups: int = field(metadata={"static": True})
@@ -40,7 +46,17 @@ class Chain:
         problem = setup.problem
         matrices = model.reachable_matrices(problem, rule, setup.start, obedient)
         sizes = (problem.states, problem.types * problem.states, matrices[-1].shape[1], problem.actions)
-        return cls(rule, rule.count_tables(problem), Splits.of(matrices), *sizes)
+        splits, policy, chances = Splits.of(matrices), rule.followed(), None
+        if policy is not None and varies_by_step(policy):
+            chances = splits.chances_of(matrices[-1], policy.reshape(len(policy), -1)[:, matrices[-1].indices])
+        return cls(rule, rule.count_tables(problem), splits, chances, *sizes)
+
+    def at(self, clock: jax.Array) -> "Chain":
+        """For the step at that clock, which ends by drawing the wishes of the next."""
+        if self.wish_chances is None or not self.wish_chances.size:
+            return self
+        chances = lookup(self.wish_chances, jnp.minimum(clock, len(self.wish_chances) - 1))
+        return replace(self, splits=self.splits.with_chances(len(self.splits.last) - 1, chances))
 
 
 class Lanes(NamedTuple):
@@ -80,7 +96,9 @@ class _Passage(NamedTuple):
 def begin(chain: Chain, lanes: Lanes, *, fixed: Fixed | None) -> jax.Array:
     """The counts by group after the step at clock 0."""
     if fixed:
-        return _straight_through([len(fixed.bounds) - 3], lanes.first, chain, lanes, jnp.int32(0), fixed.bounds)
+        return _straight_through(
+            [len(fixed.bounds) - 3], lanes.first, chain.at(jnp.int32(0)), lanes, jnp.int32(0), fixed.bounds
+        )
     return evolve(lanes.first[:0], chain, lanes, jnp.int32(0), None)
 
 
@@ -113,7 +131,7 @@ def advance(start: Advanced, chain: Chain, lanes: Lanes, phase: Phase, *, fixed:
 
 def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, fixed: Fixed | None) -> jax.Array:
     """The next counts by group, from the counts by row. Unless the program is `fixed`, clock 0 draws from the start."""
-    rows = rows.reshape(rows.size // rows.shape[-1], rows.shape[-1])
+    rows, chain = rows.reshape(rows.size // rows.shape[-1], rows.shape[-1]), chain.at(clock)
     if fixed:
         return _straight_through(range(len(fixed.bounds) - 3), rows, chain, lanes, clock, fixed.bounds)
     wishing = len(chain.splits.last) - 1

@@ -14,7 +14,7 @@ from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.measures import Totals
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.schedule import Schedule, power_of_four
-from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.counting.count_rule import Crowd, real_limits
@@ -25,6 +25,7 @@ from rbjax.sampling.streams import Purpose, subkey
 
 _DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once.
 _CPU_DRAWS, _CPU_LANES, _LANES_WITH_HOST = 2**19, 64, 256
+_STEPWISE_LANES = 1024
 
 
 class CountsEngine(Engine):
@@ -48,14 +49,20 @@ class CountsEngine(Engine):
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
         share = schedule.share(replications_in(jobs))
         setup = jobs[0].run.setup
-        # A call to the host costs as much for one lane as for hundreds.
-        usual = _LANES_WITH_HOST if setup.controller.work else _CPU_LANES
-        lanes = lane_count(setup.derived(model.draws_per_step), share, schedule, usual)
+        lanes = lane_count(setup.derived(model.draws_per_step), share, schedule, usual_lanes(jobs[0].run))
         return [Plan(batch, partial(Counts, lanes=lanes)) for batch in packed(jobs, min(lanes, share))]
 
 
-def lane_count(draws: int, replications: int, schedule: Schedule, most_on_cpu: int = _CPU_LANES) -> int:
-    """The lanes of one program. On a CPU, 64 is usually as fast as any more."""
+def usual_lanes(run: Run) -> int:
+    """On a CPU, 64 is as fast as any more, unless the host has a part in each step.
+
+    That costs the same for hundreds.
+    """
+    return _STEPWISE_LANES if run.is_stepwise else _LANES_WITH_HOST if run.setup.controller.work else _CPU_LANES
+
+
+def lane_count(draws: int, replications: int, schedule: Schedule, most_on_cpu: int) -> int:
+    """The lanes of one program."""
     most = min(most_on_cpu, _CPU_DRAWS // draws) if schedule.staged else schedule.arms_at_once // draws
     return power_of_four(max(4, min(replications, most)))
 
@@ -156,15 +163,25 @@ class Counts(Batch[CountTally]):
         return phase.after(1)
 
     def totals(self, tally: CountTally) -> Totals:
-        return self.setup.derived(features).of_counts(*tally)
+        return self.setup.features(self.step).of_counts(*tally)
 
     def reward_by_type(self) -> np.ndarray:
-        return reward_by_type(self.measured, self.setup.problem)
+        return taken_by_type(self.measured, self.setup.problem)
+
+    def histogram(self) -> np.ndarray:
+        return over_all_kinds(by_state(self.state.groups, self.chain, self.count), self.setup.problem)
 
 
-def reward_by_type(visits: np.ndarray, problem: Problem) -> np.ndarray:
-    """[R, M], from `visits` [R, M·S·A]."""
-    return (visits * problem.r.ravel()).reshape(len(visits), problem.types, -1).sum(axis=-1)
+def taken_by_type(visits: np.ndarray, problem: Problem) -> np.ndarray:
+    """The reward [R, M] of `visits` [R, M·S·A], which it sets back to zero."""
+    rewards = (visits * problem.r.ravel()).reshape(len(visits), problem.types, -1).sum(axis=-1)
+    visits[:] = 0
+    return rewards
+
+
+def over_all_kinds(counts: np.ndarray, problem: Problem) -> np.ndarray:
+    """[R, S], from `counts` [R, M·S]."""
+    return counts.reshape(len(counts), problem.types, problem.states).sum(axis=1)
 
 
 @same_from_any_start

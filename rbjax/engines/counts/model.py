@@ -24,7 +24,12 @@ def draws_per_step(setup: Setup) -> int:
 
 
 def obstacle(setup: Setup) -> str | None:
-    """Why there is no chain on counts, if there is none."""
+    """Why the counts cannot be simulated, if they cannot."""
+    is_pooled = setup.start.dealt is not None and len(setup.start.dealt) < setup.problem.types
+    return "cannot deal a distribution out among individuals." if is_pooled else _obstacle_in_the_rule(setup)
+
+
+def _obstacle_in_the_rule(setup: Setup) -> str | None:
     if not isinstance(setup.controller, CountRule):
         return "takes only policies that ignore the arms' identities (not id, round_robin or a Controller)."
     draws = setup.derived(draws_per_step)
@@ -33,7 +38,7 @@ def obstacle(setup: Setup) -> str | None:
 
 def count_rule(setup: Setup, user: str) -> CountRule:
     """The setup's controller, or an error that begins with `user` if it cannot run on counts."""
-    if reason := obstacle(setup):
+    if reason := _obstacle_in_the_rule(setup):
         raise InputError(f"{user} {reason} Use simulate instead.")
     assert isinstance(setup.controller, CountRule)
     return setup.controller
@@ -44,6 +49,8 @@ def first_counts(problem: Problem, start: Start, arms: int) -> np.ndarray:
     kinds, counts = problem.types, np.zeros(problem.types * (2 + problem.states))
     if start.states is not None:
         np.add.at(counts, 2 * kinds + problem.arm_types(arms) * problem.states + start.states, 1)
+    elif start.dealt is not None:
+        counts[2 * kinds :] = start.dealt.ravel()
     elif start.state is not None:
         counts[2 * kinds + start.state :: problem.states] = problem.type_counts(arms)
     else:
@@ -71,10 +78,10 @@ def retag_lanes(rule: CountRule, classes: jax.Array, arms: jax.Array) -> jax.Arr
 def reachable_matrices(problem: Problem, rule: CountRule, start: Start, obedient: bool) -> list[sparse.csr_array]:
     """The moves, the start and the wishing, without the rows that no arm can reach.
 
-    Arms that are `obedient` always get their wish, and have only the usual start.
+    Arms that are `obedient` always get their wish, and have only the usual start unless that is dealt.
     """
     moves, first, wishing = rule.moves(problem), first_classes(rule, start), rule.wishing(problem)
-    if obedient:
+    if obedient and start.dealt is None:
         first = first[: problem.types]
     classes, wishes = (first.sum(axis=0) > 0) | rule.retags, wishing.shape[1] // wishing.shape[0]
     allowed = np.eye(wishes, problem.actions, dtype=bool) | (not obedient)

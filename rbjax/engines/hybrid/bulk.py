@@ -1,14 +1,16 @@
 """The bulk's chain on counts, and how large the bulk can be."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rbjax.engines.counts.chain import Chain
+from rbjax.engines.counts.model import first_counts
 from rbjax.engines.setup import Setup
 from rbjax.policies.counting.count_rule import real_costs, real_limits
 from rbjax.policies.id import RandomOrderRule
-from rbjax.relaxation.chains import under
+from rbjax.policies.single_arm import on_average
 
 # Standard deviations between what the bulk spends and a limit. Any value is exact: a small one widens often.
 MARGIN = 5.5
@@ -24,6 +26,8 @@ class _Load(NamedTuple):
 
 def start_obstacle(setup: Setup) -> str | None:
     """Why the hybrid engine cannot take this start, if it cannot."""
+    if setup.problem.is_timed:
+        return None if setup.start.states is None else "cannot start from each arm's own state. Use engine auto."
     if setup.start.is_stationary:
         return None
     return f"needs the stationary start, but start is {setup.start.name}. Leave start out, or use engine auto."
@@ -39,15 +43,20 @@ def tail_width(setup: Setup, arms: int) -> int:
     return arms - max(0, int(bulk))
 
 
+def _frequencies(setup: Setup) -> Iterator[np.ndarray]:
+    """[M, S, A] at each step, for arms that are never refused, until the problem ends or they settle."""
+    problem, law = setup.problem, setup.start.distribution
+    for step in range(problem.steps if problem.is_timed else _SETTLING_STEPS):
+        yield (y := law[..., None] * setup.policy_at(step))
+        previous, law = law, np.einsum("msa,msat->mt", y, problem.P)
+        if not problem.is_timed and np.abs(law - previous).sum(axis=1).max() < 1e-13:
+            return
+
+
 def _load(setup: Setup) -> _Load:
-    problem, policy, law = setup.problem, setup.single_arm_policy, setup.start.distribution
+    problem = setup.problem
     costs = real_costs(problem).reshape(*problem.r.shape, -1)
-    chain, moments, seen = under(policy, problem.P), np.stack([under(policy, costs), under(policy, costs**2)]), []
-    for _ in range(_SETTLING_STEPS):
-        seen.append(np.einsum("m,ms,pmsl->pl", problem.fractions, law, moments))
-        previous, law = law, np.einsum("ms,mst->mt", law, chain)
-        if np.abs(law - previous).sum(axis=1).max() < 1e-13:
-            break
+    seen = [np.einsum("m,msa,pmsal->pl", problem.fractions, y, [costs, costs**2]) for y in _frequencies(setup)]
     means, squares = np.stack(seen, axis=1)
     mean, square = (np.take_along_axis(each, means.argmax(axis=0)[None], 0)[0] for each in (means, squares))
     return _Load(mean, np.maximum(square - mean**2, 0))
@@ -55,10 +64,18 @@ def _load(setup: Setup) -> _Load:
 
 def draws_per_step(setup: Setup) -> int:
     """Roughly, as in the counts engine, but only for the actions that the bulk takes."""
-    used = (setup.single_arm_policy > 0) & (setup.start.distribution[..., None] > 0)
+    used = (on_average(setup.single_arm_policy) > 0) & (
+        setup.start.distribution[..., None] + setup.problem.is_timed > 0
+    )
     return int(np.count_nonzero(setup.problem.P[used]) - used.sum() + setup.start.distribution.size // 4 + 1)
 
 
 def bulk_chain(setup: Setup) -> Chain:
     """The bulk's groups are (kind, state, ideal action), as under random tie-breaking, and no arm is overruled."""
     return Chain.of(setup, RandomOrderRule.of(setup.single_arm_policy), obedient=True)
+
+
+def first_origins(setup: Setup, arms: int) -> np.ndarray:
+    """All the arms by the origins of `bulk_chain`."""
+    dealt = setup.start.dealt is not None
+    return first_counts(setup.problem, setup.start, arms) if dealt else setup.problem.type_counts(arms)

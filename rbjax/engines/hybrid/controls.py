@@ -29,13 +29,18 @@ class Hinges(NamedTuple):
         return np.maximum(requests[..., None] - self.knots, 0).sum(axis=0, dtype=np.int64)
 
 
+_NONE = Hinges(np.zeros(0, np.int64), np.zeros(0))
+
+
 def hinges_for(setup: Setup, bulk: int) -> Hinges:
     """For a bulk of so many arms. There are none unless the start is stationary under the single-arm policy."""
+    if setup.problem.is_timed:
+        return _NONE
     policy, law = setup.single_arm_policy, setup.start.distribution[0]
     chance = min(float(law @ policy[0, :, 1]), 1.0)
     spread = np.sqrt(bulk * chance * (1 - chance))
     if not spread or np.abs(law @ under(policy, setup.problem.P)[0] - law).sum() > _STATIONARY:
-        return Hinges(np.zeros(0, np.int64), np.zeros(0))
+        return _NONE
     knots = np.clip(np.round(bulk * chance + spread * np.array(_KNOTS)), 0, bulk - 1)
     above, further = (special.betainc(knots + more, bulk - knots - more + 1, chance) for more in (1, 2))
     # De Moivre's formula for the mean excess, which does not cancel.

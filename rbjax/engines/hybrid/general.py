@@ -21,14 +21,14 @@ from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.measures import Totals
 from rbjax.engines.schedule import Schedule
-from rbjax.engines.setup import Setup, features
+from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import while_steps
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import IdRule, first_refused
-from rbjax.sampling import alias
+from rbjax.sampling import alias, dealing
 from rbjax.sampling.bits import MASK_SIZE
 from rbjax.sampling.fusion import stage
-from rbjax.sampling.streams import Purpose, subkey, threefry, word_pairs
+from rbjax.sampling.streams import Purpose, subkey, word_pairs
 
 _WORK_OF_A_TAIL_ARM = 5
 _ARMS_PER_BATCH = 2**19
@@ -45,7 +45,10 @@ class GeneralHybridEngine(Engine):
         problem, controller = setup.problem, setup.controller
         if type(controller) is not IdRule or controller.shuffle != (problem.types > 1):
             return "runs only the ID policy, with any kinds of arm shuffled. Use engine auto."
-        if problem.has_individuals or problem.P.size * problem.actions**2 > _MOST_TABLE_ENTRIES:
+        if (
+            problem.has_individuals
+            or problem.P.size * problem.actions**2 * (problem.steps if problem.is_timed else 1) > _MOST_TABLE_ENTRIES
+        ):
             return "takes only a few kinds of arm, each with many arms. Use engine auto."
         if setup.derived(bulk.draws_per_step) > model.MAX_DRAWS:
             return f"would need over {model.MAX_DRAWS:,} terms a step. Use engine auto."
@@ -65,7 +68,10 @@ class GeneralHybridEngine(Engine):
         run = jobs[0].run
         room = max(_ARMS_PER_BATCH, schedule.arms_at_once) // _width_for(bulk.tail_width(run.setup, run.arms))
         most = counts.lane_count(
-            run.setup.derived(bulk.draws_per_step), schedule.share(replications_in(jobs)), schedule
+            run.setup.derived(bulk.draws_per_step),
+            schedule.share(replications_in(jobs)),
+            schedule,
+            counts.usual_lanes(run),
         )
         # A spare lane would cost a whole tail.
         lanes = 1 << max(1, min(most, room, schedule.share(replications_in(jobs)))).bit_length() - 1
@@ -152,38 +158,45 @@ class GeneralHybrid(Batch[counts.CountTally]):
         super().__init__(jobs, worker)
         self.run, self.setup, problem = jobs[0].run, jobs[0].run.setup, jobs[0].run.setup.problem
         self.chain = worker.shared(self.setup, bulk.bulk_chain)
-        first = self.each(lambda run: problem.type_counts(run.arms)).T
+        first = self.each(lambda run: bulk.first_origins(self.setup, run.arms)).T
         draws = self.setup.derived(bulk.draws_per_step) + bulk.tail_width(self.setup, self.run.arms) // WORK_OF_A_DRAW
         self.driver = counts.Driver(worker, self.run, self.chain, counts.lanes_of(self, lanes, first), draws)
         keys = np.pad(subkey(self.keys(), Purpose.MOVES), [(0, 0), (0, lanes - self.count)])
         self.tail = self.setup.derived(_tail, self.run.arms)._replace(keys=keys)
-        self.tail_on_device = worker.put(self.tail._replace(moves=None))._replace(
-            moves=worker.shared(self.setup, _moves)
-        )
+        self.tail_on_device = worker.put(self.tail)
         self.groups, self.codes = np.zeros((self.chain.groups, lanes)), np.zeros((lanes, 0), np.int32)
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
     def advance(self, phase: Phase) -> counts.CountTally:
-        before, visits, rest = self._by_state(), np.zeros_like(self.measured), phase
+        visits, rest = np.zeros_like(self.measured), phase
+        before = self._at_the_ends()
         if phase.clock == 0:
             self.groups, rest = self.driver.first_groups(), phase.after(1)
             self._reveal(range(self.count), bulk.tail_width(self.setup, self.run.arms), 0)
+        tail = self.tail_on_device._replace(moves=self.worker.shared(self.setup, _moves, self.step))
         while rest.steps:
             while len(crowded := np.flatnonzero((_spent(self.groups, self.tail) > self.tail.limits).any(axis=1))):
                 self._reveal(crowded, _REVEALED_AT_ONCE, rest.clock)
             start = Advanced(self.groups, self.codes, np.zeros((len(self.groups) + 1, len(self.codes))), np.int32(0))
-            done = self.driver.call(advance, start, next(rest.chunks(self.driver.longest)), self.tail_on_device)
+            done = self.driver.call(advance, start, next(rest.chunks(self.driver.longest)), tail)
             self.groups, self.codes, rest = np.array(done.groups), done.codes, rest.after(int(done.done))
             visits += np.asarray(done.visits).T[: self.count, :-1].astype(np.int64)
             self.worker.report(int(done.done))
         self.measured += visits * phase.measuring
-        return counts.CountTally(visits, before - self._by_state())
+        return counts.CountTally(visits, before - self._at_the_ends())
 
     def totals(self, tally: counts.CountTally) -> Totals:
-        return self.setup.derived(features).of_counts(*tally)
+        return self.setup.features(self.step).of_counts(*tally)
 
     def reward_by_type(self) -> np.ndarray:
-        return counts.reward_by_type(self.measured, self.setup.problem)
+        return counts.taken_by_type(self.measured, self.setup.problem)
+
+    def histogram(self) -> np.ndarray:
+        return counts.over_all_kinds(self._by_state(), self.setup.problem)
+
+    def _at_the_ends(self) -> np.ndarray:
+        """The counts for the end terms, which a timed problem does not have."""
+        return np.zeros((self.count, 0), np.int64) if self.setup.problem.is_timed else self._by_state()
 
     def _by_state(self) -> np.ndarray:
         """[R, M·S], over the bulk and the tail."""
@@ -197,26 +210,11 @@ class GeneralHybrid(Batch[counts.CountTally]):
         if longest > codes.shape[1]:
             codes = np.pad(codes, [(0, 0), (_width_for(longest) - codes.shape[1], 0)], constant_values=padding)
         for lane in lanes:
-            edges, front = np.cumsum(self.groups[:, lane]), np.count_nonzero(codes[lane] == padding)
-            size = int(edges[-1])
-            taken = np.searchsorted(
-                edges, _distinct(subkey(keys[:, [lane]], size), clock, size, min(count, size)), "right"
-            )
+            size, front = int(self.groups[:, lane].sum()), np.count_nonzero(codes[lane] == padding)
+            taken = dealing.picked(self.groups[:, lane], min(count, size), subkey(keys[:, [lane]], size), clock)
             codes[lane, front - len(taken) : front] = taken
             self.groups[:, lane] -= np.bincount(taken, minlength=padding)
         self.codes = codes
-
-
-def _distinct(key: np.ndarray, clock: int, size: int, count: int) -> np.ndarray:
-    """`count` different numbers below `size`, in random order: uniform draws, of which repeats are passed over."""
-    draws = 2 * count
-    while True:
-        high, low = threefry(key, np.arange(draws, dtype=np.uint32), np.uint32(clock))
-        numbers = np.minimum(np.floor((high + low * 2.0**-32) * 2.0**-32 * size), size - 1)
-        firsts = np.sort(np.unique(numbers, return_index=True)[1])
-        if len(firsts) >= count:
-            return numbers[firsts[:count]]
-        draws *= 4
 
 
 def _tail(setup: Setup, arms: int) -> Tail:
@@ -226,7 +224,7 @@ def _tail(setup: Setup, arms: int) -> Tail:
     return Tail(None, limits(problem, arms), costs, None, refusals)
 
 
-def _moves(setup: Setup) -> np.ndarray:
+def _moves(setup: Setup, step: int) -> np.ndarray:
     problem = setup.problem
-    chances = problem.P[..., None] * setup.single_arm_policy[:, None, None]
+    chances = problem.P[..., None] * setup.policy_at(step + 1)[:, None, None]
     return alias.alias_table(chances.reshape(problem.r.size, -1))

@@ -12,18 +12,19 @@ import numpy as np
 from rbjax.engines import measures
 from rbjax.engines.counts import engine as counts
 from rbjax.engines.counts.chain import Chain, Fixed, Lanes, evolve
-from rbjax.engines.hybrid.bulk import bulk_chain, draws_per_step, start_obstacle, tail_width
+from rbjax.engines.hybrid.bulk import bulk_chain, draws_per_step, first_origins, start_obstacle, tail_width
 from rbjax.engines.hybrid.controls import hinges_for
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape, choose_shape
 from rbjax.engines.interface import WORK_OF_A_DRAW, WORK_OF_A_STEP_ON_COUNTS, Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CORE, Schedule
-from rbjax.engines.setup import Setup, features
+from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import while_steps
 from rbjax.engines.worker import Worker
 from rbjax.policies.counting.allocation import two_actions
-from rbjax.sampling.streams import Purpose, subkey, threefry
+from rbjax.sampling import dealing
+from rbjax.sampling.streams import Purpose, subkey
 
 _ARMS_PER_BATCH = 2**21
 _REQUESTS_PER_CALL = 2**19
@@ -51,7 +52,7 @@ class HybridEngine(Engine):
         run = jobs[0].run
         width = tail_width(run.setup, run.arms) + _SPARE_ARMS
         most = min(schedule.share(replications_in(jobs)), max(_ARMS_PER_BATCH, schedule.arms_at_once) // width)
-        lanes = counts.lane_count(run.setup.derived(draws_per_step), most, schedule)
+        lanes = counts.lane_count(run.setup.derived(draws_per_step), most, schedule, counts.usual_lanes(run))
         count = max(1, min(lanes, most))
         shape = choose_shape([width], [count], replace(schedule, processors=1))
         return [Plan(batch, partial(Hybrid, lanes=lanes, shape=shape)) for batch in packed(jobs, count)]
@@ -114,12 +115,13 @@ class Hybrid(Batch[HybridTally]):
         super().__init__(jobs, worker)
         self.setup = jobs[0].run.setup
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
-        self.tail = Tiles(jobs, worker, shape, first_arm=bulk)
+        origins, states = self._dealt(int(bulk[0])) if self.setup.start.dealt is not None else (bulk[None], None)
+        self.tail = Tiles(jobs, worker, shape, first_arm=bulk, states=states)
         draws = self.setup.derived(draws_per_step)
         on_a_core = lanes * draws * WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
         if worker.host_device is not None and on_a_core < counts.kernels_per_step(self.setup) * SECONDS_PER_KERNEL:
             worker = worker.on_host()
-        self.chain, self.lanes = worker.shared(self.setup, bulk_chain), counts.lanes_of(self, lanes, bulk[None])
+        self.chain, self.lanes = worker.shared(self.setup, bulk_chain), counts.lanes_of(self, lanes, origins)
         self.driver = counts.Driver(worker, jobs[0].run, self.chain, self.lanes, draws)
         self.groups = np.zeros((self.chain.groups, lanes))
         self.hinges, self.shadows = self.setup.derived(hinges_for, int(bulk[0])), np.zeros_like(self.groups)
@@ -128,13 +130,23 @@ class Hybrid(Batch[HybridTally]):
         self.shadow_driver = counts.Driver(worker, jobs[0].run, self.chain, shadow_lanes, draws)
         self.longest = min(_longest_chunk(lanes), self.driver.longest, self.tail.longest_feed())
 
+    def _dealt(self, bulk: int) -> tuple[np.ndarray, np.ndarray]:
+        """Picks each tail's states [R, width] from a dealt start. What is left is the bulk, by origin [origins, R]."""
+        arms, states = self.jobs[0].run.arms, self.setup.problem.states
+        everyone, keys = first_origins(self.setup, arms), subkey(self.keys(), Purpose.DEALING)
+        tails = np.array([dealing.picked(everyone[-states:], arms - bulk, key[:, None], 0) for key in keys.T])
+        origins = np.repeat(everyone[:, None], self.count, axis=1)
+        origins[-states:] -= np.transpose([np.bincount(tail, minlength=states) for tail in tails])
+        return origins, tails
+
     def advance(self, phase: Phase) -> HybridTally:
+        self.tail.step = self.step
         visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
         hinges = np.zeros((self.count, len(self.hinges.knots)), np.int64)
         rest = phase
-        if phase.clock == 0 and self.driver.fixed:
+        if phase.clock == 0 and (self.driver.fixed or self.tail.given_states is not None):
             self.groups, rest = self.driver.first_groups(), phase.after(1)
-            self.tail.run(phase._replace(steps=1))
+            self.tail.advance(phase._replace(steps=1))
         while rest.steps:
             if _overflows(self.groups, self.lanes).any():
                 self._widen(rest.clock)
@@ -152,13 +164,16 @@ class Hybrid(Batch[HybridTally]):
         return HybridTally(self.tail.collect(), on_counts, hinges, phase.steps)
 
     def totals(self, tally: HybridTally) -> measures.Totals:
-        tail, bulk = self.tail.totals(tally.tail), self.setup.derived(features).of_counts(*tally.bulk)
+        tail, bulk = self.tail.totals(tally.tail), self.setup.features(self.step).of_counts(*tally.bulk)
         controls = tally.hinges - tally.steps * self.hinges.means
         return measures.Totals(tail.features + bulk.features, np.hstack([tail.extras + bulk.extras, controls]))
 
+    def histogram(self) -> np.ndarray:
+        return self.tail.histogram() + counts.by_state(self.groups, self.chain, self.count)
+
     def _shadow_requests(self, chunk: Phase) -> np.ndarray | int:
         """Moves the shadows on, and returns their requests [steps, R]."""
-        if not self.shadows.any():
+        if not self.shadows.any() or not len(self.hinges.knots):
             return 0
         moved = Bulk(*map(np.array, self.shadow_driver.call(advance_bulk, self.shadows, chunk)))
         self.shadows = moved.groups
@@ -170,8 +185,7 @@ class Hybrid(Batch[HybridTally]):
         while len(crowded := np.flatnonzero(_overflows(self.groups, self.lanes))):
             edges = np.cumsum(self.groups[:, crowded], axis=0)
             ids = edges[-1].astype(np.int64) - 1
-            high, low = threefry(keys[:, crowded], ids.astype(np.uint32), np.uint32(clock))
-            chosen = np.minimum((high + low * 2.0**-32) * 2.0**-32 * edges[-1], ids)
+            chosen = dealing.uniform_below(ids + 1, keys[:, crowded], ids, clock)
             group = (edges <= chosen).sum(axis=0)
             self.groups[group, crowded] -= 1
             self.shadows[group, crowded] += 1

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbjax.engines.setup import Setup, features
+from rbjax.engines.setup import Setup
+from rbjax.policies.single_arm import on_average
 from rbjax.sampling import alias
 
 
@@ -40,19 +41,25 @@ class Tables(NamedTuple):
 def code_count(setup: Setup) -> int:
     """The same for every policy that randomises in one state at most, as the LP's does."""
     states = setup.problem.states
-    return 2 + (states + 1 if np.count_nonzero(setup.single_arm_policy) <= states + 1 else 2 * states)
+    return 2 + (states + 1 if np.count_nonzero(setup.derived(_allowed)) <= states + 1 else 2 * states)
 
 
-def codebook(setup: Setup) -> Codebook:
-    """The codes of the pairs of a state and an ideal action that the single-arm policy allows."""
-    policy, count = setup.single_arm_policy[0], code_count(setup)
-    passive, state = np.nonzero(policy.T[::-1])
+def _allowed(setup: Setup) -> np.ndarray:
+    """[S, 2]: the ideal actions that some step can draw."""
+    return on_average(setup.single_arm_policy)[0] > 0
+
+
+def codebook(setup: Setup, step: int) -> Codebook:
+    """The codes of the pairs of a state and an ideal action that the single-arm policy allows, and one step's moves."""
+    policy, count = setup.policy_at(step + 1)[0], code_count(setup)
+    passive, state = np.nonzero(setup.derived(_allowed).T[::-1])
     ideal, used = 1 - passive, len(state)
     code_of = np.zeros(policy.shape, np.int64)
     code_of[state, ideal] = np.arange(used)
     # The last row draws from the start. It serves the code of arms not yet started, whose feature row is −1.
-    origins = np.vstack([setup.problem.P[0].reshape(-1, len(policy)), setup.start.distribution])
-    drawn = alias.alias_table(origins[:, state] * policy[state, ideal], alias.columns_for(count - 1))
+    moving = setup.problem.P[0].reshape(-1, len(policy))[:, state] * policy[state, ideal]
+    starting = setup.start.distribution[:, state] * setup.policy_at(0)[0, state, ideal]
+    drawn = alias.alias_table(np.vstack([moving, starting]), alias.columns_for(count - 1))
     feature_rows = np.full(2 * count, -1)
     feature_rows[: 2 * used] = (2 * state[:, None] + [0, 1]).ravel()
     moves = drawn[feature_rows]
@@ -60,8 +67,8 @@ def codebook(setup: Setup) -> Codebook:
     return Codebook(code_of, int(ideal.sum()), moves, feature_rows)
 
 
-def tables(setup: Setup) -> Tables:
+def tables(setup: Setup, step: int) -> Tables:
     """With one layer."""
-    book, measured = setup.derived(codebook), setup.derived(features)
+    book, measured = setup.derived(codebook, step), setup.features(step)
     per_step, ends = np.hstack(measured.tables)[book.feature_rows], measured.ends[book.feature_rows // 2]
     return Tables(book.moves[None], per_step[None], ends[None])

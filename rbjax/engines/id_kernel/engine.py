@@ -1,5 +1,6 @@
 """The `per_arm` engine's fast path: plans batches of tiles, and drives them."""
 
+import itertools
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -16,16 +17,18 @@ from rbjax.engines.interface import Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed
 from rbjax.engines.limits import limits
 from rbjax.engines.schedule import Schedule
-from rbjax.engines.setup import Setup, features
+from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import IdRule
+from rbjax.sampling import dealing
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
 _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
 _FEED_ENTRIES = 2**16
 _LEAST_WORK = 16
+_MOST_TIMED_ENTRIES = 10**8
 
 
 class IdKernelEngine(Engine):
@@ -34,9 +37,12 @@ class IdKernelEngine(Engine):
     name = "per_arm"
 
     def obstacle(self, setup: Setup, arms: int) -> str | None:
-        if type(setup.controller) is IdRule and setup.problem.unit_cost and setup.problem.types == 1:
-            return None
-        return "runs only the ID policy on a restless bandit with identical arms. Use engine auto."
+        problem = setup.problem
+        if type(setup.controller) is not IdRule or not problem.unit_cost or problem.types > 1:
+            return "runs only the ID policy on a restless bandit with identical arms. Use engine auto."
+        if problem.is_timed and 4 * problem.steps * problem.P.size > _MOST_TIMED_ENTRIES:
+            return "would need too large a table for each step. Use engine auto."
+        return None
 
     def work_per_step(self, setup: Setup, arms: int) -> int:
         return max(arms, _LEAST_WORK)
@@ -46,7 +52,9 @@ class IdKernelEngine(Engine):
 
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
         # A card is filled with several problems at once, if their tables have one shape.
-        alone = schedule.staged or run.setup.start.states is not None or run.setup.derived(features).is_banded
+        alone = (
+            schedule.staged or run.is_stepwise or run.setup.start.states is not None or run.setup.features().is_banded
+        )
         return run.setup if alone else codebook.code_count(run.setup)
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
@@ -78,21 +86,30 @@ def _plan_tiles(jobs: Sequence[Job], schedule: Schedule, books: int) -> list[Pla
 
 
 class Tiles(Batch[np.ndarray]):
-    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them. A tally is in limbs."""
+    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them. A tally is in limbs.
+
+    Unless their first `states` [R or 1, arms held] are given, they begin from the setup's start.
+    """
 
     def __init__(
-        self, jobs: Sequence[Job], worker: Worker, shape: TileShape, first_arm: np.ndarray | None = None
+        self,
+        jobs: Sequence[Job],
+        worker: Worker,
+        shape: TileShape,
+        first_arm: np.ndarray | None = None,
+        states: np.ndarray | None = None,
     ) -> None:
         super().__init__(jobs, worker)
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
-        self.books = [setup.derived(codebook.codebook) for setup in self.setups]
+        self.books = [setup.derived(codebook.codebook, 0) for setup in self.setups]
         self.tables = self._tables(shape.books)
         self.padding = np.min_scalar_type(self.books[0].padding + 1).type(self.books[0].padding)
         self._lay_out(self._replications(first_arm), shape)
         self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, 4 * shape.blocks))
-        self.tally = np.zeros((self.count, self.setups[0].derived(features).tally_columns, 2), np.int64)
-        self.length = program_length(jobs[0].run, worker.schedule)
-        self.given_states = self.setups[0].start.states
+        self.tally = np.zeros((self.count, self.setups[0].features().tally_columns, 2), np.int64)
+        # A GPU takes two steps a turn.
+        self.length = (length := program_length(jobs[0].run, worker.schedule)) and length + length % 2
+        self.given_states = self._first_states() if states is None else states
         if self.given_states is None:
             size = (self.layout.filled.shape[1], shape.block_size // 2, shape.blocks)
             self.stacks: list[Any] = [np.zeros(size, f"u{2 * self.padding.itemsize}")] * len(self.layout.segments)
@@ -108,15 +125,20 @@ class Tiles(Batch[np.ndarray]):
         return self.collect()
 
     def totals(self, tally: np.ndarray) -> measures.Totals:
-        books, totals = (
-            self.layout.replications.book,
-            measures.Totals(np.empty((self.count, 4)), np.empty((self.count, 2))),
-        )
+        if len(self.setups) == 1:
+            return self.setups[0].features(self.step).of_limbs(tally)
+        books, features, extras = self.layout.replications.book, np.empty((self.count, 4)), np.empty((self.count, 2))
         for book, setup in enumerate(self.setups):
-            totals.features[books == book], totals.extras[books == book] = setup.derived(features).of_limbs(
-                tally[books == book]
-            )
-        return totals
+            features[books == book], extras[books == book] = setup.features().of_limbs(tally[books == book])
+        return measures.Totals(features, extras)
+
+    def histogram(self) -> np.ndarray:
+        grid, book = self.layout.as_grid(self.stacks), self.books[0]
+        by_code = [
+            np.bincount(grid[first:stop].ravel(), minlength=book.padding + 2)
+            for first, stop in itertools.pairwise(self.layout.offsets)
+        ]
+        return np.array(by_code) @ (book.feature_rows[::2, None] // 2 == np.arange(len(book.code_of)))
 
     def longest_feed(self) -> int:
         """The most steps for which `run` can take `requests`."""
@@ -129,9 +151,10 @@ class Tiles(Batch[np.ndarray]):
             feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
             feed.incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
         by_segment = []
+        tables = self.worker.shared(self.setups[0], codebook.tables, self.step) if self.step else self.tables
         for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
             stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
-            done = self.worker.call(advance_tiles, stack, self.tables, feed, chunk.as_argument(), length=self.length)
+            done = self.worker.call(advance_tiles, stack, tables, feed, chunk.as_argument(), length=self.length)
             self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
             by_segment.append(np.asarray(done.totals)[filled])
         self.tally = measures.carried(self.tally + self.layout.by_replication(np.concatenate(by_segment)))
@@ -168,12 +191,19 @@ class Tiles(Batch[np.ndarray]):
         first_arm = np.zeros_like(arms) if first_arm is None else first_arm
         return Replications(key_high, key_low, first_arm, arms, active_limit, passive_limit, requesting, book)
 
+    def _first_states(self) -> np.ndarray | None:
+        start = self.setups[0].start
+        if start.dealt is not None:
+            return dealing.shuffled(start.dealt, subkey(self.keys(), Purpose.DEALING))
+        return None if start.states is None else start.states[None]
+
     def _grid_of(self, states: np.ndarray) -> np.ndarray:
         """The codes of arms in these states, whose ideal actions take the words of clock 0."""
-        ids, grid, owners = np.arange(len(states)), self.layout.blank_grid(self.padding), self.layout.replications
-        keys = np.stack([owners.key_high, owners.key_low])[..., None]
-        even, odd = threefry(keys, (ids // 2).astype(np.uint32), np.uint32(0))
-        asks = np.where(ids % 2, odd, even) < self.setups[0].single_arm_policy[0, states, 1] * 2**32
+        grid, owners = self.layout.blank_grid(self.padding), self.layout.replications
+        ids, keys = owners.first_arm[0] + np.arange(states.shape[1]), np.stack([owners.key_high, owners.key_low])
+        pairs = threefry(keys[..., None], np.arange(ids[0] // 2, ids[-1] // 2 + 1, dtype=np.uint32), np.uint32(0))
+        words = np.stack(pairs, axis=-1).reshape(self.count, -1)[:, ids[0] % 2 :][:, : len(ids)]
+        asks = words < (self.setups[0].policy_at(0)[0, :, 1] * 2**32)[states]
         places = self.layout.position(np.arange(self.count)[:, None], ids)
         grid.ravel()[places] = self.books[0].code_of[states, asks.astype(int)]
         return grid
@@ -181,9 +211,9 @@ class Tiles(Batch[np.ndarray]):
     def _tables(self, books: int) -> codebook.Tables:
         """One layer for each codebook, and as many more as the shape has room for."""
         if books == 1:
-            return self.worker.shared(self.setups[0], codebook.tables)
+            return self.worker.shared(self.setups[0], codebook.tables, 0)
         spare = [(0, books - len(self.setups)), (0, 0), (0, 0)]
-        layers = [setup.derived(codebook.tables) for setup in self.setups]
+        layers = [setup.derived(codebook.tables, 0) for setup in self.setups]
         return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables), spare), *layers))
 
 

@@ -10,6 +10,7 @@ from rbjax.engines.per_arm.environment import Environment, State
 from rbjax.policies.interface import Controller, build
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.problems.model import Problem, require_problem
+from rbjax.relaxation.solution import for_policies
 
 
 @jax.tree_util.register_pytree_node_class
@@ -21,7 +22,7 @@ class Actor:
     Args:
         problem: The environment's problem.
         policy: A policy or its name, as in `simulate`.
-        arms: N. It matters only if the problem lists individuals.
+        arms: N. It matters only if the problem lists individuals, or has a horizon or a discount.
 
     Example:
         >>> import jax
@@ -34,7 +35,7 @@ class Actor:
     """
 
     def __init__(self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None) -> None:
-        problem = require_problem(problem).first(problem.arms_or_default(arms))
+        problem = for_policies(require_problem(problem), problem.arms_or_default(arms))
         self._controller = jax.tree.map(jnp.asarray, build(one_policy(policy).policy, problem))
 
     def init(self, environment: Environment, state: State) -> Any:

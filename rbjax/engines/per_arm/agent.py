@@ -19,6 +19,7 @@ from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
 from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_problem
+from rbjax.relaxation.solution import for_policies
 
 
 class _Acted(NamedTuple):
@@ -48,7 +49,7 @@ class Agent:
         self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None, *, seed: int = 0
     ) -> None:
         self.arms = whole_number("arms", require_problem(problem).arms_or_default(arms), 1, dynamics.MAX_ARMS)
-        self.problem = problem.first(self.arms)
+        self.problem = for_policies(problem, self.arms)
         self.types = self.problem.arm_types(self.arms)
         blank = dynamics.blank_step(self.problem, self.arms, self.arms, bits=64)
         keys = dynamics.first_replication_keys(seed_number(seed), self.arms)
@@ -64,6 +65,11 @@ class Agent:
         if isinstance(states, jax.core.Tracer):
             raise InputError(
                 "An Agent keeps its memory on the host, so it cannot run under jit. Use rbjax.Actor there."
+            )
+        if self.problem.is_timed and self._clock == self.problem.steps:
+            raise InputError(
+                f"All {self._clock:,} steps that count in {self.problem.name} are over. To go on, make a new Agent "
+                "for problem.replace(start=states)."
             )
         given = (self._controller, self._blank, validation.states("states", states, self.arms, self.problem.states))
         with jax.enable_x64(True):

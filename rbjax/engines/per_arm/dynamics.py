@@ -15,7 +15,7 @@ from rbjax.policies.interface import Controller, checked_memory
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
-from rbjax.sampling import alias, streams
+from rbjax.sampling import alias, dealing, streams
 from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
@@ -38,6 +38,13 @@ class Starts(NamedTuple):
         if start.states is not None:
             given[: len(start.states)] = start.states
         return cls(given, np.bool_(start.is_uniform))
+
+    def dealt(self, start: Start, keys: np.ndarray) -> "Starts":
+        """For starts with a leading axis of lanes, whose root `keys` are [2, lanes]: with a dealt start dealt out."""
+        if start.dealt is None:
+            return self
+        states = dealing.shuffled(start.dealt, streams.subkey(keys, Purpose.DEALING))
+        return self._replace(given=np.pad(states, [(0, 0), (0, self.given.shape[1] - states.shape[1])]))
 
     def draw(self, table: Any, step: Step) -> jax.Array:
         """Each arm's first state."""

@@ -21,7 +21,7 @@ from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import Arms, Model, Move
 from rbjax.engines.per_arm.tracing import TracedCode, traced_code
 from rbjax.engines.schedule import Schedule
-from rbjax.engines.setup import Setup, features, same_from_any_start
+from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.counting.count_rule import CountRule
@@ -33,6 +33,7 @@ from rbjax.sampling.fusion import lookup, stage
 
 _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
 _CPU_SHRINK, _GPU_SHRINK = 8, 2  # Between one number of lanes and the next smaller that has its own program.
+_STEPWISE_ARMS = 2**17
 _WORK_OF_DEALING = 60  # For each arm, where a rule's counts are dealt out to them by sorting.
 _WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
 
@@ -59,7 +60,8 @@ class PerArmEngine(Engine):
         return run.setup.owner(_constants), width_for(run.setup, run.arms)
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
-        lanes = max(1, schedule.arms_at_once // width_for(jobs[0].run.setup, jobs[0].run.arms))
+        run = jobs[0].run
+        lanes = max(1, max(schedule.arms_at_once, _STEPWISE_ARMS * run.is_stepwise) // width_for(run.setup, run.arms))
         share = schedule.share(replications_in(jobs))
         while lanes > 1 and lanes >= 2 * share:
             lanes = max(1, lanes // (_CPU_SHRINK if schedule.staged else _GPU_SHRINK))
@@ -141,7 +143,7 @@ class PerArm(Batch[np.ndarray]):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
         super().__init__(jobs, worker)
         self.setup, self.code = jobs[0].run.setup, code_of(jobs[0].run).program_key
-        width, self.features = width_for(self.setup, jobs[0].run.arms), self.setup.derived(features)
+        width = width_for(self.setup, jobs[0].run.arms)
         self.longest = (
             _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * (width + self.setup.controller.work))
         )
@@ -154,7 +156,9 @@ class PerArm(Batch[np.ndarray]):
         self.arms = worker.call(loop.begin, self.model, starts, worker.shared(self.setup, _start_table), code=self.code)
         # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
         kept = lanes if len(jobs) > 1 else min(lanes, jobs[0].run.replications_by_type)
-        self.earned = np.zeros((0 if self.types is None else kept, width, self.measured.rewards.shape[1], 2), np.int64)
+        self.earners = 0 if self.types is None else kept
+        kept = self.earners * any(job.replications.start < job.run.replications_by_type for job in jobs)
+        self.earned = np.zeros((kept, width, self.measured.rewards.shape[1], 2), np.int64)
 
     def _lanes(self, lanes: int, width: int) -> tuple[Step, dynamics.Starts, Any]:
         """Each lane's blank step and its start, and the kinds that they all share. Spare lanes repeat the last."""
@@ -166,15 +170,23 @@ class PerArm(Batch[np.ndarray]):
         replication = np.minimum(np.arange(lanes), self.count - 1)
         job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
         steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
-        keys = np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)
-        return replace(steps, keys=keys), starts, shared_types
+        roots = self.keys()[:, replication]
+        keys = np.moveaxis(dynamics.stream_keys(roots), 1, 0)
+        return replace(steps, keys=keys), starts.dealt(self.setup.start, roots), shared_types
+
+    def _measured_now(self) -> Measured:
+        """With this step's tables for the controls."""
+        if not self.step:
+            return self.measured
+        features, controls = self.measured.features, self.worker.shared(self.setup, _control_tables, self.step)
+        return self.measured._replace(features=features._replace(tables=features.tables[: len(controls)] + controls))
 
     def advance(self, phase: Phase) -> np.ndarray:
-        tally = np.zeros((self.count, self.features.tally_columns, 2), np.int64)
+        tally = np.zeros((self.count, self.setup.features().tally_columns, 2), np.int64)
         for chunk in (phase.after(1) if phase.clock == 0 else phase).chunks(self.length or self.longest):
-            arguments = (self.arms, self.model, self.measured, chunk.as_argument())
+            arguments = (self.arms, self.model, self._measured_now(), chunk.as_argument())
             self.arms, totals = self.worker.call(
-                advance, *arguments, earners=len(self.earned), length=self.length, code=self.code
+                advance, *arguments, earners=self.earners, length=self.length, code=self.code
             )
             tally = measures.carried(tally + np.asarray(totals.features)[: self.count])
             if len(self.earned) and phase.measuring:
@@ -184,13 +196,19 @@ class PerArm(Batch[np.ndarray]):
         return tally
 
     def totals(self, tally: np.ndarray) -> measures.Totals:
-        return self.features.of_limbs(tally)
+        return self.setup.features(self.step).of_limbs(tally)
+
+    def histogram(self) -> np.ndarray:
+        lanes = zip(np.asarray(self.arms.states), self.each(lambda run: run.arms), strict=False)
+        return np.array([np.bincount(states[:arms], minlength=self.setup.problem.states) for states, arms in lanes])
 
     def reward_by_type(self) -> np.ndarray:
         assert self.types is not None
-        units, kinds = self.features.unit[self.features.feature_of == 0], self.setup.problem.types
-        earned = (measures.from_limbs(self.earned[: self.count]) * units).sum(axis=-1)
-        return np.array([np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)])
+        features, kinds = self.setup.features(), self.setup.problem.types
+        earned = (measures.from_limbs(self.earned[: self.count]) * features.unit[features.feature_of == 0]).sum(axis=-1)
+        self.earned[:] = 0
+        by_lane = [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
+        return np.reshape(by_lane, (-1, kinds))
 
 
 @same_from_any_start
@@ -216,8 +234,14 @@ def _costs(setup: Setup, width: int) -> np.ndarray:
 
 @same_from_any_start
 def _measured(setup: Setup) -> Measured:
-    measured = setup.derived(features)
+    measured = setup.features()
     return Measured(measured, np.hstack(measured.tables)[:, measured.feature_of == 0])
+
+
+@same_from_any_start
+def _control_tables(setup: Setup, step: int) -> tuple[np.ndarray, ...]:
+    tables = setup.features(step).tables
+    return tables[len(tables) // 2 :]
 
 
 @same_from_any_start

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from rbjax.engines.limits import cost_table, in_halves, limits
@@ -12,8 +13,9 @@ from rbjax.engines.per_arm import dynamics
 from rbjax.errors import InputError, whole_number
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import StartLike
-from rbjax.relaxation.solution import start_of
+from rbjax.problems.start import Start, StartLike
+from rbjax.relaxation.solution import started
+from rbjax.sampling import dealing
 from rbjax.sampling.alias import alias_table
 
 
@@ -25,12 +27,32 @@ class State(NamedTuple):
     clock: jax.Array
 
 
+class _Deck(NamedTuple):
+    """The `states` of a dealt start, which are shuffled within their `groups`."""
+
+    groups: Any
+    states: Any
+
+    @classmethod
+    def of(cls, start: Start) -> "_Deck | None":
+        """None unless the start is dealt."""
+        if start.dealt is None:
+            return None
+        return cls(np.repeat(np.arange(len(start.dealt)), start.dealt.sum(axis=1)), dealing.in_order(start.dealt))
+
+    def shuffled(self, key: jax.Array) -> jax.Array:
+        """Each arm's state."""
+        words = jax.random.bits(key, (2, len(self.states)), jnp.uint32)
+        return lax.sort((self.groups, *words, self.states), num_keys=3)[-1].astype(jnp.int32)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Tables:
     moves: Any
     starts: dynamics.Starts
     start_table: Any
+    deck: _Deck | None
     rewards: Any
     blank: Step
     # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
@@ -55,12 +77,14 @@ class Environment:
         [5, 5]
     """
 
-    def __init__(self, problem: Problem, arms: float, start: StartLike = "stationary") -> None:
+    def __init__(self, problem: Problem, arms: float, start: StartLike | None = None) -> None:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
-        problem, bits = require_problem(problem).first(arms), 64 if jax.config.read("jax_enable_x64") else 32
+        (problem, parsed), bits = (
+            started(require_problem(problem), arms, start),
+            64 if jax.config.read("jax_enable_x64") else 32,
+        )
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
-        parsed = start_of(start, problem, arms)
-        starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed))
+        starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), _Deck.of(parsed))
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
         tables = _Tables(alias_table(problem.P), *starts, problem.r.ravel(), blank, *budgets)
         self._tables = jax.tree.map(jnp.asarray, tables)
@@ -68,6 +92,8 @@ class Environment:
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
         keys = dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32))
+        if self._tables.deck is not None:
+            return State(self._tables.deck.shuffled(jax.random.fold_in(key, 1)), keys, jnp.uint32(1))
         first = self._tables.starts.draw(
             self._tables.start_table, dynamics.at(replace(self._tables.blank, keys=keys), 0)
         )

@@ -15,8 +15,9 @@ from rbjax.engines.per_arm.loop import Arms, Model, Move
 from rbjax.engines.per_arm.tracing import traced_code
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
-from rbjax.policies.single_arm import ideal_actions
+from rbjax.policies.single_arm import action_table, ideal_actions
 from rbjax.sampling.alias import alias_table
+from rbjax.sampling.streams import replication_keys
 
 _ARM_STEPS_PER_CALL = 2**24
 
@@ -46,9 +47,10 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int
     code = traced_code(setup.controller, problem, arms, arms).program_key
     blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
     steps, starts = jax.tree.map(lambda array: np.asarray(array)[None], (blank, dynamics.Starts.of(setup.start, arms)))
+    starts = starts.dealt(setup.start, replication_keys(seed, arms, [0]))
     model = worker.put(Model(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
-    ideal = worker.put(alias_table(setup.single_arm_policy))
+    ideal = worker.put(action_table(setup.single_arm_policy))
     state, clock = worker.call(loop.begin, model, starts, dynamics.start_table(setup.start), code=code), 1
     for length in lengths:
         parts = []

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from scipy import special
 
+from rbjax.problems.model import BUDGET_ALLOWANCE
 from rbjax.sampling import discrete, enumeration
 from rbjax.sampling.fusion import is_staging
 
@@ -182,8 +183,7 @@ class RandomOrder(Allocation):
         return Outcomes(lane[chance > 0], chance[chance > 0], possible._rows(granted[chance > 0].T))
 
     def _fit(self, groups: Any) -> Any:
-        # The allowance lets ten costs of 0.1 fit a budget of 1.
-        return ((groups[:, None] * self.costs[..., None]).sum(axis=0) <= self.limits * (1 + 1e-14)).all(axis=0)
+        return ((groups[:, None] * self.costs[..., None]).sum(axis=0) <= self.limits * BUDGET_ALLOWANCE).all(axis=0)
 
     def _rows(self, granted: Any) -> Any:
         one = np.eye(self.actions)[..., None]

@@ -21,6 +21,7 @@ from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation
 from rbjax.policies.interface import Controller
+from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem
 
 
@@ -38,7 +39,15 @@ class Crowd(NamedTuple):
 
 def real_limits(problem: Problem, arms: int) -> np.ndarray:
     """[L]: what N arms may spend. A restless bandit has two limits: on the active arms, and on the passive ones."""
-    budgets = problem.budgets(arms)
+    return _limits(problem, problem.budgets(arms), arms)
+
+
+def limits_per_arm(problem: Problem) -> np.ndarray:
+    """The same for each of very many arms."""
+    return _limits(problem, problem.budgets_per_arm, 1)
+
+
+def _limits(problem: Problem, budgets: np.ndarray, arms: int) -> np.ndarray:
     return np.r_[budgets, arms - budgets * problem.spends_exactly] if problem.unit_cost else budgets
 
 
@@ -72,7 +81,16 @@ class CountRule(Controller):
 
     @abstractmethod
     def wishing(self, problem: Problem) -> sparse.csr_array:
-        """The stochastic matrix from classes to groups."""
+        """The stochastic matrix from classes to groups.
+
+        If the policy that it follows varies by step, this is its mean.
+        """
+
+    def wishing_at(self, problem: Problem, step: int) -> sparse.csr_array:
+        """The same at one step."""
+        if (policy := self.followed()) is None or not varies_by_step(policy):
+            return self.wishing(problem)
+        return block_diagonal(policy[step].reshape(-1, 1, problem.actions))
 
     def count_tables(self, problem: Problem) -> Any:
         """Any pytree that `allocate_groups` needs, and that single arms do not. It is made once, on the host."""

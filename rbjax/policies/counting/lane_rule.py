@@ -50,22 +50,24 @@ class CountStep:
     @property
     def time(self) -> Any:
         """0 at the first `allocate`, burn-in included."""
-        return self._timed().clock - 1
+        return _known(self.clock) - 1
 
     def key(self) -> jax.Array:
         """A fresh key for `jax.random`."""
-        return jax.random.wrap_key_data(streams.subkey(self._timed().stream, self.clock), impl="threefry2x32")
+        return jax.random.wrap_key_data(streams.subkey(_known(self.stream), self.clock), impl="threefry2x32")
 
     def generator(self) -> np.random.Generator:
         """A fresh NumPy generator, for a controller that runs `on_host`."""
-        return np.random.default_rng([*self._timed().stream.tolist(), int(self.clock)])
+        return np.random.default_rng([*_known(self.stream).tolist(), int(self.clock)])
 
-    def _timed(self) -> "CountStep":
-        if self.clock is None:
-            raise InputError(
-                "An exact answer needs a policy that uses neither the time nor random numbers. Use simulate."
-            )
-        return self
+
+def _known(value: Any) -> Any:
+    if value is None:
+        raise InputError(
+            "An exact answer needs a policy that uses no random numbers, and in the long run not the time either. "
+            "Use simulate."
+        )
+    return value
 
 
 class Terms(NamedTuple):

@@ -15,11 +15,10 @@ from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation, Settled, Tie, two_actions
 from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal
-from rbjax.policies.single_arm import ideal_actions
+from rbjax.policies.single_arm import action_table, ideal_actions, on_average
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
-from rbjax.sampling.alias import alias_table
 from rbjax.sampling.fusion import lookup, stage
 
 
@@ -61,9 +60,9 @@ class RankedRule(CountRule):
     @classmethod
     def of(cls, policy: np.ndarray, scores: np.ndarray | None = None, **others: Any) -> Self:
         """The rule that ranks states by `scores` [M, S], or all alike. `others` are the fields of a subclass."""
-        scores = np.zeros(policy.shape[:-1]) if scores is None else scores
+        scores = np.zeros(policy.shape[-3:-1]) if scores is None else scores
         merit = np.unique(scores.ravel(), return_inverse=True)[1].astype(np.int32)
-        return cls(policy, alias_table(policy), merit, merit_bits=int(merit.max()).bit_length(), **others)
+        return cls(policy, action_table(policy), merit, merit_bits=int(merit.max()).bit_length(), **others)
 
     def followed(self) -> np.ndarray | None:
         return self.policy
@@ -103,7 +102,7 @@ class RankedRule(CountRule):
 
     def wishing(self, problem: Problem) -> sparse.csr_array:
         tag, state = np.indices((self.tags, len(self.merit))).reshape(2, -1)
-        return block_diagonal(self.policy.reshape(-1, 1, 2)[self.asker(state, tag)])
+        return block_diagonal(on_average(self.policy).reshape(-1, 1, 2)[self.asker(state, tag)])
 
     def count_tables(self, problem: Problem) -> Ranking:
         tag, state, ideal = np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)

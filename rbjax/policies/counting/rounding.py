@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from rbjax.problems.model import BUDGET_ALLOWANCE
 from rbjax.sampling.fusion import stage
 
 _PAIRWISE_STATES = 64
@@ -48,5 +49,12 @@ def granted(requests: jax.Array, costs: Any, limits: jax.Array) -> jax.Array:
         given = jnp.clip(fitting, 0, asked)
         return room - given * cost, given
 
-    # The allowance lets ten costs of 0.1 fit a budget of 1.
-    return lax.scan(serve, limits * (1 + 1e-14), (requests, jnp.asarray(costs, requests.dtype)))[1]
+    return lax.scan(serve, limits * BUDGET_ALLOWANCE, (requests, jnp.asarray(costs, requests.dtype)))[1]
+
+
+def solved_set(solution: jax.Array, everyone: jax.Array) -> jax.Array:
+    """The whole arms of a set that a cone program chose from `everyone`.
+
+    Its solver is accurate to about 1e-8 of them.
+    """
+    return jnp.minimum(jnp.floor(solution + NEARLY_WHOLE + 1e-7 * everyone.sum()), everyone)

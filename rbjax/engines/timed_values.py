@@ -1,0 +1,55 @@
+"""The control variates of a timed problem.
+
+For any values Vₜ with V_T = 0, V₀(S₀) plus the discounted sum of the *drifts* discount·PVₜ₊₁(Sₜ, Aₜ) − Vₜ(Sₜ) has mean
+zero under every policy. Here V is what is still to come under the single-arm policy: of the reward, and of each cost at
+the LP's prices. With the LP's own policy, the first less the others is its dual solution. So the regression can turn
+the reward into the bound less the reduced costs, to which only the arms that leave the LP's path add any noise.
+"""
+
+import numpy as np
+
+from rbjax.engines.measures import Features, PoissonSolution, banded_payoffs, fold, integer_tables, unit_for
+from rbjax.problems.model import Problem
+from rbjax.relaxation.passes import Passes, by_action
+
+
+class TimedValues:
+    """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each band of each payoff."""
+
+    def __init__(self, problem: Problem, policy: np.ndarray, prices: np.ndarray) -> None:
+        self._problem, self._passes, policy = problem, Passes(problem), by_action(policy)
+        self._payoffs, self._payoff_of = banded_payoffs(problem)
+        payoffs = self._payoffs.reshape(problem.r.size, -1)
+        self._unit = unit_for(payoffs)
+        self._tables = integer_tables(payoffs, self._unit)
+        self._shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
+        self._values = np.zeros((problem.steps + 1, self._passes.places, len(self._payoff_of)))
+        by_band, rates = (
+            by_action(np.moveaxis(self._payoffs, -1, 0)),
+            np.pad(prices, [(0, 0), (1, 0)], constant_values=1),
+        )
+        for step in reversed(range(problem.steps)):
+            for band, payoff in enumerate(self._payoff_of):
+                worth = rates[step, payoff] * by_band[band] + self._passes.ahead(self._values[step + 1, :, band])
+                self._values[step, :, band] = (policy[step] * worth).sum(axis=0)
+
+    @property
+    def at_the_start(self) -> np.ndarray:
+        """[1 + K]: the mean of V₀ over the arms, which completes each control."""
+        return fold((self._passes.fractions * self._passes.start) @ self._values[0], self._payoff_of)
+
+    def _drift(self, step: int, now: np.ndarray) -> np.ndarray:
+        """[M·S, A, B]: what the next step's values are worth, less the values `now`."""
+        return np.stack([ahead - now for ahead in self._passes.ahead(self._values[step + 1])], axis=1)
+
+    def at(self, step: int) -> PoissonSolution:
+        """One step, as if the next step's values and this step's shares held for ever."""
+        values, shape = self._passes.discount * self._values[step + 1], self._problem.P.shape[:2]
+        drift, shares = self._drift(step, values).reshape(self._payoffs.shape), self._shares[step].reshape(shape)
+        return PoissonSolution(self._payoffs, values.reshape(*shape, -1), drift, self._payoff_of, shares)
+
+    def features(self, step: int) -> Features:
+        """The integer tables of one step. The first half of them, the payoffs', is the same at every step."""
+        drift = self._drift(step, self._values[step]).reshape(self._problem.r.size, -1)
+        unit, no_ends = unit_for(drift), np.zeros((self._passes.places + 1, 0), np.int64)
+        return Features(self._tables + integer_tables(drift, unit), no_ends, np.r_[self._unit, unit], self._payoff_of)

@@ -1,0 +1,54 @@
+"""The expected total of discountᵗ·reward per arm, from the start. There is no burn-in, and nothing to converge."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rbjax.engines import choice
+from rbjax.engines.jobs import Job, Run
+from rbjax.engines.setup import Setup
+from rbjax.engines.timed_values import TimedValues
+from rbjax.errors import InputError
+from rbjax.estimation.totals import TimedSamples
+from rbjax.objectives import precision
+from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict
+from rbjax.objectives.precision import Effort
+from rbjax.objectives.settings import Settings
+from rbjax.problems.model import Problem
+from rbjax.relaxation.solution import Relaxation, relax
+
+NOT_APPLICABLE = "not_applicable"
+_DEFAULT_STEPS = 2**20  # Over all replications: about as many as a default run of the long-run average has.
+_PILOT = 1024
+
+
+class Total(Objective):
+    """Bounded by the LP over time, which starts from the very shares that the N arms have."""
+
+    def bound(self, setup: Setup, arms: int) -> Relaxation:
+        return setup.relaxation
+
+    def solve_values(self, problem: Problem, policy: np.ndarray) -> TimedValues:
+        return TimedValues(problem, policy, relax(problem).prices)
+
+    def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
+        problem = setup.problem
+        if settings.burn_in or settings.steps not in (None, problem.horizon):
+            raise InputError(
+                f"{problem.name} has a horizon or a discount, which decides the steps that count. Leave out steps and "
+                "burn_in. To count another number of steps, give horizon."
+            )
+        return Run(setup, arms, choice.pick(settings.engine, setup, arms), settings.seed, 0, problem.steps)
+
+    def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
+        settings, most = replace(settings, steps=run.steps), 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
+        effort: Effort | None = Effort(run, precision.first_count(run, settings, most, min(most, _PILOT)))
+        while effort:
+            [records] = yield [Job(run, range(effort.replications))]
+            samples = TimedSamples(run, records, settings.control_variates)
+            gap = replace(samples.reward, mean=bound - samples.reward.mean)
+            gap = gap.no_surer_than(run.setup.relaxation.duality_gap / 2)
+            effort = precision.further(effort, gap, settings)
+        standing = precision.standing(gap, settings)
+        verdict = Verdict(NOT_APPLICABLE, None, {}, [])
+        return Measurement(samples, gap, standing, verdict, precision.warnings(samples, standing, settings))

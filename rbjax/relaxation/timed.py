@@ -1,0 +1,96 @@
+"""The LP of a timed problem, solved and certified.
+
+Maximise Σₜ discountᵗ·yₜ·r over shares yₜ(s, a) ≥ 0 that begin at the start, move by P, and meet each budget at every
+step. The certificate trusts no solver. The lower side is the value of the policy that was found, by a forward pass. The
+upper side is weak duality: at any prices, no policy earns more than the budgets' worth plus what the arms can earn
+alone.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rbjax.problems.model import Problem
+from rbjax.relaxation.certificate import Certified, least_answer, overspending
+from rbjax.relaxation.direct import by_interior_point, by_simplex
+from rbjax.relaxation.passes import Passes, by_place
+from rbjax.relaxation.pricing import solve_by_prices
+
+# In nonzeros of the LP. The simplex method ends at an exact vertex, but its time grows as the square of the steps.
+_SIMPLEX_ENTRIES, _SIMPLEX_STEPS = 10**5, 300
+_INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
+_TIE = 1e-12
+
+
+def attempts(problem: Problem, capped: Sequence[Problem]) -> Iterator[Certified]:
+    """Solutions by one method after another, for each version of the problem with `capped` penalties."""
+    passes = Passes(problem)
+    entries = problem.steps * passes.moves.nnz
+    methods = [
+        *[by_simplex] * (entries <= _SIMPLEX_ENTRIES and problem.steps <= _SIMPLEX_STEPS),
+        *[by_interior_point]
+        * (entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or problem.steps > _SIMPLEX_STEPS)),
+        solve_by_prices,
+    ]
+    for method in methods:
+        for relaxed in capped:
+            least_error = np.inf
+            for policy, prices in method(relaxed):
+                yield (attempt := _certified(passes, policy, prices))
+                if attempt.error > least_error / 2:
+                    break
+                least_error = attempt.error
+
+
+def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
+    """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
+    problem, weights, policy = passes.problem, passes.problem.weights, odds
+    if not problem.spends_exactly:
+        _spare_the_last_step(passes, policy[-1])
+    for step, worth in passes.backward(prices):
+        totals = policy[step].sum(axis=0)
+        policy[step] /= np.where(totals > 0, totals, 1)
+        policy[step][_best_actions(passes, worth[:, totals == 0], totals == 0), totals == 0] = 1
+    upper = passes.fractions * passes.start @ worth.max(axis=0) + weights @ prices @ problem.budgets_per_arm
+    y = np.stack(list(passes.forward(policy)))
+    payoffs = np.stack([passes.rewards, np.abs(passes.rewards), *passes.costs]) * passes.fractions
+    totals = np.tensordot(y, payoffs, ((1, 2), (1, 2)))
+    (value, size), use = weights @ totals[:, :2], totals[:, 2:]
+    size += weights @ (np.abs(prices) * use).sum(axis=1) + least_answer(problem)
+    error = max(abs(upper - value) / size, (weights * overspending(problem, use)).max())
+    error = float(np.nan_to_num(error, nan=np.inf))
+    return Certified(
+        float(upper), by_place(y, problem), by_place(policy, problem), prices, use, abs(upper - value), error
+    )
+
+
+def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:
+    """At the last step, an action that earns no more than action 0 is of no use."""
+    useless = passes.rewards <= passes.rewards[0]
+    idle = (odds * useless).sum(axis=0)
+    odds[useless] = 0
+    odds[0] = idle
+
+
+def _best_actions(passes: Passes, worth: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """For these places. Ties go to the cheapest."""
+    best = worth.max(axis=0)
+    tied = worth >= best - _TIE * (np.abs(best) + passes.problem.reward_size)
+    return np.where(tied, passes.costs[..., places].sum(axis=0), np.inf).argmin(axis=0)
+
+
+def values_by_step(problem: Problem, prices: np.ndarray) -> np.ndarray:
+    """[T + 1, M, S]: what an arm can earn from each step on, if it pays `prices` [T, K]."""
+    values = [worth.max(axis=0) for _, worth in Passes(problem).backward(prices)]
+    return np.stack([*reversed(values), 0 * values[0]]).reshape(-1, problem.types, problem.states)
+
+
+def advantages(problem: Problem, prices: np.ndarray) -> np.ndarray:
+    """[T, M, S], for a restless bandit: Qₜ(s, 1) − Qₜ(s, 0), with the `prices` paid at later steps only."""
+    gains = [worth[1] - worth[0] + prices[step] for step, worth in Passes(problem).backward(prices)]
+    return np.stack(gains[::-1]).reshape(-1, problem.types, problem.states)
+
+
+def rewards_by_step(problem: Problem, y: np.ndarray) -> np.ndarray:
+    """[T]: what the LP's solution `y` earns per arm at each step, with no discount."""
+    return y.reshape(len(y), -1) @ (problem.fractions[:, None, None] * problem.r).ravel()

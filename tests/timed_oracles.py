@@ -1,0 +1,166 @@
+"""Expected rewards at each step of a timed problem, by listing every outcome for every single arm.
+
+They follow the definitions in the manual, and share no code with the package. A *rule* takes the time and the arms'
+states, and yields each list of actions with its chance. Arms are listed kind by kind, and `kinds` gives each one's.
+"""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+
+import cvxpy
+import numpy as np
+
+
+def rewards_by_step(problem, kinds, starts, rule):
+    """Per arm, from the equally likely `starts`."""
+    law, rewards = dict.fromkeys(starts, 1 / len(starts)), np.zeros(problem.horizon)
+    for time in range(problem.horizon):
+        following = defaultdict(float)
+        for states, weight in law.items():
+            for chance, actions in rule(time, states):
+                rewards[time] += weight * chance * problem.r[kinds, states, actions].mean()
+                for targets, moving in _products(problem.P[kinds, states, actions]):
+                    following[targets] += weight * chance * moving
+        law = following
+    return rewards
+
+
+def optimum(problem, kinds, starts):
+    @functools.cache
+    def value(time, states):
+        if time == problem.horizon:
+            return 0
+        return max(
+            problem.r[kinds, states, actions].mean()
+            + (problem.discount or 1)
+            * sum(p * value(time + 1, to) for to, p in _products(problem.P[kinds, states, actions]))
+            for actions in itertools.product(range(problem.actions), repeat=len(kinds))
+            if _fits(problem, kinds, states, actions)
+            and (problem.constraint == "at_most" or sum(actions) == budget(problem, kinds))
+        )
+
+    return np.mean([value(0, states) for states in starts])
+
+
+def _products(laws):
+    for outcome in itertools.product(*(np.flatnonzero(law).tolist() for law in laws)):
+        yield outcome, math.prod(law[each] for law, each in zip(laws, outcome, strict=True))
+
+
+def budget(problem, kinds):
+    return math.floor(problem.budgets_per_arm[0] * len(kinds) + 1e-9)
+
+
+def _fits(problem, kinds, states, actions):
+    return (problem.c[:, kinds, states, actions].sum(axis=1) <= problem.budgets_per_arm * len(kinds) + 1e-9).all()
+
+
+def fluid_program(problem, shares, steps, budgets):
+    """The value, y [steps, M, S, A] and the prices [steps, K] of the LP from `shares` [M, S] of all the arms."""
+    y, discount = cvxpy.Variable((steps, problem.r.size), nonneg=True), problem.discount or 1
+    leaving = np.repeat(np.eye(shares.size), problem.actions, axis=0)
+    arriving = np.einsum("msat,mn->msant", problem.P, np.eye(problem.types)).reshape(problem.r.size, -1)
+    use, limits = y @ problem.c.reshape(len(budgets), -1).T, np.tile(budgets, (steps, 1))
+    spending = use == limits if problem.constraint == "exactly" else use <= limits
+    flow = [y[0] @ leaving == shares.ravel(), *(y[t + 1] @ leaving == y[t] @ arriving for t in range(steps - 1))]
+    weights = discount ** np.arange(steps)
+    program = cvxpy.Problem(cvxpy.Maximize(weights @ y @ problem.r.ravel()), [spending, *flow])
+    program.solve(solver=cvxpy.HIGHS)
+    return program.value, y.value.reshape(steps, *problem.r.shape), spending.dual_value / weights[:, None]
+
+
+def action_values(problem, prices):
+    """Q [T, M, S, A], with the prices paid."""
+    values, by_step = np.zeros(problem.P.shape[:2]), []
+    for price in prices[::-1]:
+        ahead = (problem.discount or 1) * np.einsum("msat,mt->msa", problem.P, values)
+        by_step.insert(0, problem.r - np.tensordot(price, problem.c, 1) + ahead)
+        values = by_step[0].max(axis=-1)
+    return np.array(by_step)
+
+
+def single_arm_policy(problem, y, prices):
+    mass, best = y.sum(axis=-1, keepdims=True), np.eye(problem.actions)[action_values(problem, prices).argmax(axis=-1)]
+    return np.where(mass > 1e-12, y / np.maximum(mass, 1e-12), best)
+
+
+def in_order(problem, kinds, policy, orders):
+    """The ID policy under one order, or random tie-breaking under all."""
+
+    def rule(time, states):
+        for (ideal, chance), order in itertools.product(_products(policy[time, kinds, states]), orders):
+            actions = [0] * len(kinds)
+            for place, arm in enumerate(order):
+                actions[arm] = ideal[arm]
+                if not _fits(problem, kinds, states, actions):
+                    actions[arm] = 0
+                    break
+                if problem.constraint == "exactly" and sum(actions) + len(kinds) - place - 1 < budget(problem, kinds):
+                    actions = [1 if each in order[place:] else actions[each] for each in range(len(kinds))]
+                    break
+            yield chance / len(orders), actions
+
+    return rule
+
+
+def _first(problem, kinds, queue, wanted):
+    count = budget(problem, kinds) if problem.constraint == "exactly" else min(wanted, budget(problem, kinds))
+    return [int(arm in queue[:count]) for arm in range(len(kinds))]
+
+
+def by_scores(problem, kinds, scores):
+    orders = list(itertools.permutations(range(len(kinds))))
+
+    def rule(time, states):
+        own = scores[kinds, states]
+        for order in orders:
+            yield 1 / len(orders), _first(problem, kinds, sorted(order, key=lambda arm: -own[arm]), (own >= 0).sum())
+
+    return rule
+
+
+def lp_index(problem, kinds, y, prices):
+    worth = action_values(problem, prices)
+
+    def rule(time, states):
+        surplus = (worth[time, kinds, states, 1] - worth[time, kinds, states, 0]).round(9)
+        places = list(zip(kinds, states, strict=True))
+        passive, active = np.transpose([y[time][place] for place in places])
+        quotas = np.where(passive > 1e-9, (active * len(kinds)).round(), np.inf)
+        in_quota = [active[arm] > 1e-9 and places[:arm].count(place) < quotas[arm] for arm, place in enumerate(places)]
+        queue = sorted(
+            range(len(kinds)),
+            key=lambda arm: (-surplus[arm], not in_quota[arm], passive[arm] > 1e-9, active[arm] <= 1e-9, places[arm]),
+        )
+        yield 1, _first(problem, kinds, queue, ((surplus + prices[time] > 1e-9) | in_quota).sum())
+
+    return rule
+
+
+def lp_update(problem, kinds):
+    @functools.cache
+    def plan(time, places):
+        shares = np.zeros(problem.P.shape[:2])
+        np.add.at(shares, tuple(np.transpose(places)), 1 / len(kinds))
+        y = fluid_program(problem, shares, problem.horizon - time, [budget(problem, kinds) / len(kinds)])[1]
+        wanted = (y[0, ..., 1] * len(kinds)).round(6).ravel()
+        counts = np.floor(wanted)
+        counts[np.argsort(counts - wanted, kind="stable")[: math.floor(wanted.sum() + 0.5001 - counts.sum())]] += 1
+        return counts.reshape(shares.shape)
+
+    def rule(time, states):
+        places = list(zip(kinds, states, strict=True))
+        counts = plan(time, tuple(sorted(places)))
+        yield 1, [int(places[:arm].count(place) < counts[place]) for arm, place in enumerate(places)]
+
+    return rule
+
+
+def round_robin(problem, kinds):
+    def rule(time, states):
+        served = (time * budget(problem, kinds) + np.arange(budget(problem, kinds))) % len(kinds)
+        yield 1, [int(arm in served) for arm in range(len(kinds))]
+
+    return rule
