@@ -1,5 +1,7 @@
 """Horizons: the cost of a step beside the long run's, the LP over time, and traces."""
 
+from functools import partial
+
 import numpy as np
 
 import rbjax
@@ -42,5 +44,5 @@ def timed_lp():
         "2,000 patients, 20 and 200 steps": lambda scale: patients(2000, horizon=20 * scale, start="uniform"),
         "5,000 and 50,000 patients, 40 steps": lambda scale: patients(5000 * scale, horizon=40, start="uniform"),
     }.items():
-        small, large = (seconds_of(lambda problem=make(scale): rbjax.relax(problem)) for scale in (1, 10))
+        small, large = (seconds_of(partial(rbjax.relax, make(scale))) for scale in (1, 10))
         yield Row(name, large, "a tenth of the size", small, 1 / 15)

@@ -4,7 +4,7 @@ All engines are exact in distribution. A replication's records must not depend o
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -30,7 +30,7 @@ class Batch(ABC, Generic[Tally]):
     """Replications that advance together on one worker. All their runs have the same burn-in and steps.
 
     A *tally* is what a batch counts during a phase: any pytree of integer arrays, so that tallies add up exactly.
-    A timed problem has other tables at each step. So each of its phases is one step, whose number is `step`.
+    A timed problem has other tables at each step. So by default each of its phases is one step, whose number is `step`.
     """
 
     def __init__(self, jobs: Sequence[Job], worker: Worker) -> None:
@@ -44,6 +44,12 @@ class Batch(ABC, Generic[Tally]):
     @abstractmethod
     def totals(self, tally: Tally) -> Totals:
         """What a tally amounts to."""
+
+    def timed_steps(self, steps: range) -> Iterator[np.ndarray]:
+        """Runs these steps of a timed problem, and gives the features [R, F] of each."""
+        for step in steps:
+            self.step = step
+            yield self.totals(self.advance(Phase(1 + step, 1, measuring=True))).features
 
     @abstractmethod
     def histogram(self) -> np.ndarray:
@@ -79,7 +85,7 @@ class Batch(ABC, Generic[Tally]):
         for length in run.frames:
             histogram = self.histogram()
             if run.setup.problem.is_timed:
-                features = np.sum([self._one_step(step) for step in range(first, first + length)], axis=0)
+                features = np.sum(list(self.timed_steps(range(first, first + length))), axis=0)
             else:
                 features = self.totals(self.advance(Phase(1 + first, length, measuring=True))).features
             frames.append(np.hstack([features[:, : features.shape[1] // 2], histogram]))
@@ -90,17 +96,11 @@ class Batch(ABC, Generic[Tally]):
     def _totalled(self, run: Run) -> Records:
         self.advance(Phase(0, 1, measuring=False))
         totals, by_type, rewards = np.zeros(()), np.zeros(()), []
-        for step, weight in enumerate(run.setup.problem.weights):
-            features = self._one_step(step)
+        for weight, features in zip(run.setup.problem.weights, self.timed_steps(range(run.steps)), strict=True):
             totals = totals + weight * features
             by_type = by_type + weight * (self.reward_by_type() if run.setup.problem.types > 1 else features[:, :1])
             rewards.append(features[:, :1].copy())
         return Records(totals[:, None], by_type, np.stack(rewards, axis=1), np.zeros((self.count, 0)))
-
-    def _one_step(self, step: int) -> np.ndarray:
-        """The features [R, F] of one step of a timed problem."""
-        self.step = step
-        return self.totals(self.advance(Phase(1 + step, 1, measuring=True))).features
 
     def _averaged(self, run: Run) -> Records:
         detailed = any(job.replications.start < run.detailed_replications for job in self.jobs)

@@ -199,9 +199,9 @@ def limbs(totals: Any) -> Any:
 
 def carried(total: np.ndarray) -> np.ndarray:
     """The same sum of limbs, with the low one back below 2³²."""
-    return total + (total[..., 1] >> 32)[..., None] * [1, -_LIMB]
+    return np.stack([total[..., 0] + (total[..., 1] >> 32), total[..., 1] & (_LIMB - 1)], axis=-1)
 
 
 def from_limbs(total: np.ndarray) -> np.ndarray:
-    high, low = np.moveaxis(carried(total), -1, 0)
-    return high * float(_LIMB) + low
+    """The number that a sum of limbs stands for, as a float."""
+    return (total[..., 0] + (total[..., 1] >> 32)) * float(_LIMB) + (total[..., 1] & (_LIMB - 1))

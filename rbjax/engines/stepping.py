@@ -20,7 +20,10 @@ _SHORTEST, _LONGEST = 8, 128
 
 
 def program_length(run: Run, schedule: Schedule, most: int = _LONGEST) -> int | None:
-    """A length that wastes few turns on the run's windows, or None if the schedule needs no fixed length."""
+    """An even length that wastes few turns on the run's windows, or None if the schedule needs no fixed length.
+
+    A timed problem takes one step a call.
+    """
     if schedule.staged:
         return None
     if run.setup.problem.is_timed:

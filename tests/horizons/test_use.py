@@ -136,3 +136,11 @@ def test_the_commands_that_do_not_simulate(capsys):
     assert cli.run(["index", "circulant", "--kind", "lp"]) == 0
     printed = capsys.readouterr().out
     assert "by step, [" in printed and "by step and state" in printed
+
+
+def test_widening_in_the_middle_of_a_horizon_is_exact(monkeypatch):
+    monkeypatch.setattr("rbjax.engines.hybrid.bulk.MARGIN", -3)
+    narrow, plain = (
+        rbjax.simulate(PROBLEM, "id", 40, engine=each, replications=4096) for each in ("hybrid", "per_arm")
+    )
+    assert_near(narrow.gap, plain.gap)

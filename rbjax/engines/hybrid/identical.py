@@ -1,6 +1,6 @@
 """The hybrid engine for a restless bandit with identical arms. Its tail runs on the ID kernel."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -90,7 +90,8 @@ def advance_bulk(groups: jax.Array, chain: Chain, lanes: Lanes, phase: Phase, *,
     def goes_on(bulk: Bulk) -> jax.Array:
         return (bulk.done < phase.steps) & ~_overflows(bulk.groups, lanes).any()
 
-    no_requests = jnp.zeros((fixed.length if fixed else _longest_chunk(groups.shape[1]), groups.shape[1]), jnp.int32)
+    longest = _longest_chunk(groups.shape[1]) if chain.wish_chances is None else 1
+    no_requests = jnp.zeros((fixed.length if fixed else longest, groups.shape[1]), jnp.int32)
     start = Bulk(groups, jnp.zeros_like(groups), no_requests, jnp.int32(0))
     return while_steps(goes_on, fixed and fixed.length, step, start)
 
@@ -140,11 +141,10 @@ class Hybrid(Batch[HybridTally]):
         return origins, tails
 
     def advance(self, phase: Phase) -> HybridTally:
-        self.tail.step = self.step
         visits, leaving = np.zeros((self.count, len(self.groups)), np.int64), np.zeros_like(self.groups)
         hinges = np.zeros((self.count, len(self.hinges.knots)), np.int64)
         rest = phase
-        if phase.clock == 0 and (self.driver.fixed or self.tail.given_states is not None):
+        if phase.clock == 0 and (self.driver.fixed or self.setup.problem.is_timed):
             self.groups, rest = self.driver.first_groups(), phase.after(1)
             self.tail.advance(phase._replace(steps=1))
         while rest.steps:
@@ -163,8 +163,25 @@ class Hybrid(Batch[HybridTally]):
         on_counts = counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
         return HybridTally(self.tail.collect(), on_counts, hinges, phase.steps)
 
+    def timed_steps(self, steps: range) -> Iterator[np.ndarray]:
+        """The bulk goes ahead by a few steps, or until it overflows, and then the tail catches up."""
+        step, no_ends = steps.start, np.zeros((self.count, 0))
+        while step < steps.stop:
+            if _overflows(self.groups, self.lanes).any():
+                self._widen(1 + step)
+            first, features, requests = step, [], []
+            while (
+                step < min(steps.stop, first + self.tail.timed_length) and not _overflows(self.groups, self.lanes).any()
+            ):
+                bulk = Bulk(*map(np.array, self.driver.call(advance_bulk, self.groups, Phase(1 + step, 1, True))))
+                features.append(self.setup.features(step).of_counts(bulk.visits.T[: self.count], no_ends).features)
+                requests.append(bulk.requests[0])
+                step, self.groups = step + 1, bulk.groups
+            yield from np.add(features, self.tail.run_timed(Phase(1 + first, step - first, True), np.array(requests)))
+            self.worker.report(step - first)
+
     def totals(self, tally: HybridTally) -> measures.Totals:
-        tail, bulk = self.tail.totals(tally.tail), self.setup.features(self.step).of_counts(*tally.bulk)
+        tail, bulk = self.tail.totals(tally.tail), self.setup.features().of_counts(*tally.bulk)
         controls = tally.hinges - tally.steps * self.hinges.means
         return measures.Totals(tail.features + bulk.features, np.hstack([tail.extras + bulk.extras, controls]))
 

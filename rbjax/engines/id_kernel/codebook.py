@@ -69,6 +69,12 @@ def codebook(setup: Setup, step: int) -> Codebook:
 
 def tables(setup: Setup, step: int) -> Tables:
     """With one layer."""
-    book, measured = setup.derived(codebook, step), setup.features(step)
+    book, measured = codebook(setup, step), setup.features(step)
     per_step, ends = np.hstack(measured.tables)[book.feature_rows], measured.ends[book.feature_rows // 2]
     return Tables(book.moves[None], per_step[None], ends[None])
+
+
+def timed_tables(setup: Setup, first: int, count: int) -> Tables:
+    """With a layer for each of `count` steps. Those past the end repeat the last."""
+    steps = np.minimum(np.arange(first, first + count), setup.problem.steps - 1).tolist()
+    return Tables(*map(np.concatenate, zip(*(tables(setup, step) for step in steps), strict=True)))

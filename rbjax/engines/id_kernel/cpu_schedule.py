@@ -8,14 +8,28 @@ from jax import lax
 
 from rbjax.engines import measures
 from rbjax.engines.id_kernel import parts
+from rbjax.engines.id_kernel.codebook import Tables
 from rbjax.engines.id_kernel.parts import Progress, Tile
 from rbjax.engines.jobs import Phase
-from rbjax.sampling.fusion import stage
+from rbjax.sampling.fusion import lookup, stage
 
 
 def run_steps(tile: Tile, phase: Phase, progress: Progress) -> Progress:
     """Runs all the steps of `phase`."""
     return lax.fori_loop(jnp.int32(0), phase.steps, partial(_one_step, tile, phase), progress)
+
+
+def run_timed_steps(tile: Tile, tables: Tables, phase: Phase, progress: Progress) -> Progress:
+    """The same where each step has its own layer of the `tables`, and its own row of the totals."""
+
+    def step(index: jax.Array, before: Progress) -> Progress:
+        now = tile.using(jax.tree.map(lambda table: lookup(table, index)[None], tables))
+        after = _one_step(
+            now, phase._replace(measuring=True), index, before._replace(totals=jnp.zeros_like(before.totals[0]))
+        )
+        return after._replace(totals=before.totals.at[index].set(after.totals))
+
+    return lax.fori_loop(jnp.int32(0), phase.steps, step, progress)
 
 
 def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: Progress) -> Progress:

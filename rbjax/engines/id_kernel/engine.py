@@ -1,7 +1,7 @@
 """The `per_arm` engine's fast path: plans batches of tiles, and drives them."""
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from rbjax.engines import measures
 from rbjax.engines.id_kernel import codebook, layout
 from rbjax.engines.id_kernel.layout import Layout, Replications, TileShape
 from rbjax.engines.id_kernel.parts import Feed
-from rbjax.engines.id_kernel.program import Stack, advance_tiles
+from rbjax.engines.id_kernel.program import Stack, advance_tiles, advance_timed_tiles
 from rbjax.engines.interface import Batch, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed
 from rbjax.engines.limits import limits
@@ -28,6 +28,8 @@ _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
 _FEED_ENTRIES = 2**16
 _LEAST_WORK = 16
+_STEPWISE_STACKS = 4
+_TIMED_STEPS_PER_CALL = 8
 _MOST_TIMED_ENTRIES = 10**8
 
 
@@ -75,6 +77,7 @@ def _plan_tiles(jobs: Sequence[Job], schedule: Schedule, books: int) -> list[Pla
     sizes, length = [shape.blocks_for(each) for each in arms], jobs[0].run.burn_in + jobs[0].run.steps
     # Batches are the unit of saving and of sharing out, so long runs get small ones.
     most_tiles = min(_ARM_STEPS_PER_BATCH // (length * shape.block_size * shape.blocks), layout.TILES_PER_STACK)
+    most_tiles *= _STEPWISE_STACKS if jobs[0].run.is_stepwise else 1
     blocks_each = schedule.share(int(np.dot(sizes, counts)))
     batches_each = -(-blocks_each // (shape.blocks * max(1, most_tiles)))
     # Large replications do not fill a batch to the brim, so it is sized in whole ones.
@@ -107,8 +110,11 @@ class Tiles(Batch[np.ndarray]):
         self._lay_out(self._replications(first_arm), shape)
         self.no_requests = worker.shared(self.setups[0], _zeros, max(_FEED_ENTRIES, 4 * shape.blocks))
         self.tally = np.zeros((self.count, self.setups[0].features().tally_columns, 2), np.int64)
-        # A GPU takes two steps a turn.
-        self.length = (length := program_length(jobs[0].run, worker.schedule)) and length + length % 2
+        self.length = program_length(jobs[0].run, worker.schedule)
+        at_once = 1 if jobs[0].run.steps <= len(jobs[0].run.frames) else _TIMED_STEPS_PER_CALL
+        self.timed_length = (
+            min(at_once, max(1, len(self.no_requests) // self.count)) if first_arm is not None else at_once
+        )
         self.given_states = self._first_states() if states is None else states
         if self.given_states is None:
             size = (self.layout.filled.shape[1], shape.block_size // 2, shape.blocks)
@@ -119,6 +125,9 @@ class Tiles(Batch[np.ndarray]):
     def advance(self, phase: Phase) -> np.ndarray:
         if phase.clock == 0 and self.given_states is not None:
             phase = phase.after(1)
+        if self.setups[0].problem.is_timed:
+            self.run_timed(phase)
+            return self.collect()
         for chunk in phase.chunks(self.length or measures.LONGEST_CHUNK):
             self.run(chunk)
             self.worker.report(chunk.steps)
@@ -126,7 +135,7 @@ class Tiles(Batch[np.ndarray]):
 
     def totals(self, tally: np.ndarray) -> measures.Totals:
         if len(self.setups) == 1:
-            return self.setups[0].features(self.step).of_limbs(tally)
+            return self.setups[0].features().of_limbs(tally)
         books, features, extras = self.layout.replications.book, np.empty((self.count, 4)), np.empty((self.count, 2))
         for book, setup in enumerate(self.setups):
             features[books == book], extras[books == book] = setup.features().of_limbs(tally[books == book])
@@ -146,18 +155,36 @@ class Tiles(Batch[np.ndarray]):
 
     def run(self, chunk: Phase, requests: np.ndarray | None = None) -> None:
         """Runs one chunk. `requests` [steps, R or more] come from the arms before `first_arm`."""
+        tally = self._call(advance_tiles, self.tables, chunk, requests, length=self.length)
+        self.tally = measures.carried(self.tally + tally)
+
+    def timed_steps(self, steps: range) -> Iterator[np.ndarray]:
+        for chunk in Phase(1 + steps.start, len(steps), measuring=True).chunks(self.timed_length):
+            yield from self.run_timed(chunk)
+            self.worker.report(chunk.steps)
+
+    def run_timed(self, chunk: Phase, requests: np.ndarray | None = None) -> list[np.ndarray]:
+        """The same for up to `timed_length` steps of a timed problem. It returns the features of each."""
+        if not chunk.steps:
+            return []
+        setup, first = self.setups[0], max(chunk.clock - 1, 0)
+        tables = self.worker.shared(setup, codebook.timed_tables, first, self.timed_length)
+        tally = self._call(advance_timed_tiles, tables, chunk, requests)
+        return [setup.features(first + step).of_limbs(tally[:, step]).features for step in range(chunk.steps)]
+
+    def _call(self, program: Any, tables: Any, chunk: Phase, requests: np.ndarray | None, **static: Any) -> np.ndarray:
+        """Runs the program on every stack, and returns each replication's totals."""
         feed = Feed(self.no_requests, np.int32(0), np.zeros(measures.LONGEST_CHUNK, np.int32))
         if requests is not None:
             feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
             feed.incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
         by_segment = []
-        tables = self.worker.shared(self.setups[0], codebook.tables, self.step) if self.step else self.tables
         for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
             stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
-            done = self.worker.call(advance_tiles, stack, tables, feed, chunk.as_argument(), length=self.length)
+            done = self.worker.call(program, stack, tables, feed, chunk.as_argument(), **static)
             self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
             by_segment.append(np.asarray(done.totals)[filled])
-        self.tally = measures.carried(self.tally + self.layout.by_replication(np.concatenate(by_segment)))
+        return self.layout.by_replication(np.concatenate(by_segment))
 
     def collect(self) -> np.ndarray:
         """The tally since the last call."""
@@ -203,9 +230,11 @@ class Tiles(Batch[np.ndarray]):
         ids, keys = owners.first_arm[0] + np.arange(states.shape[1]), np.stack([owners.key_high, owners.key_low])
         pairs = threefry(keys[..., None], np.arange(ids[0] // 2, ids[-1] // 2 + 1, dtype=np.uint32), np.uint32(0))
         words = np.stack(pairs, axis=-1).reshape(self.count, -1)[:, ids[0] % 2 :][:, : len(ids)]
-        asks = words < (self.setups[0].policy_at(0)[0, :, 1] * 2**32)[states]
-        places = self.layout.position(np.arange(self.count)[:, None], ids)
-        grid.ravel()[places] = self.books[0].code_of[states, asks.astype(int)]
+        asks = words < (self.setups[0].policy_at(0)[0, :, 1] * 2**32).take(states)
+        codes = self.books[0].code_of.astype(grid.dtype).take(2 * states + asks)
+        # All the replications have the same N, and so the same blocks.
+        rows = grid[: self.layout.offsets[-1]].reshape(self.count, -1)
+        rows[:, ids[0] % grid.shape[1] :][:, : len(ids)] = codes
         return grid
 
     def _tables(self, books: int) -> codebook.Tables:

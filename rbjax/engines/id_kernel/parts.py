@@ -1,5 +1,6 @@
 """The pieces of one step of one tile, which both schedules share."""
 
+import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -55,10 +56,18 @@ class Tile:
         self.key = lax.bitcast_convert_type(jnp.stack([self.owner.key_high, self.owner.key_low]), jnp.uint32)
         self.first_id = stage(self.place.origin + 2 * pairs.shape[0] * block)
         books, self.rows_per_book, _ = tables.moves.shape
-        self.moves, self.per_step, self.ends = (table.reshape(books * self.rows_per_book, -1) for table in tables)
+        self.moves, self.per_step, self.ends = (
+            table.reshape(books * self.rows_per_book, table.shape[-1]) for table in tables
+        )
         self.row_type = np.min_scalar_type(books * self.rows_per_book - 1)
         self.first_row = (self.owner.book * self.rows_per_book).astype(self.row_type) if books > 1 else 0
         self.requesting = self.owner.requesting.astype(pairs.dtype)
+
+    def using(self, tables: Tables) -> "Tile":
+        """The same with other tables of one layer."""
+        tile = copy.copy(self)
+        tile.moves, tile.per_step, tile.ends = (table[0] for table in tables)
+        return tile
 
     def offsets(self, parity: int) -> jax.Array:
         """The place in its block of each arm in the low (0) or high (1) half of the pairs."""
