@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from rbjax.estimation.estimates import Estimate as Estimate
     from rbjax.files import load as load
     from rbjax.files import save as save
+    from rbjax.files import sweep as sweep
+    from rbjax.problems.constructors import RestlessBandit as RestlessBandit
+    from rbjax.problems.constructors import WeaklyCoupledMDP as WeaklyCoupledMDP
     from rbjax.problems.model import Problem as Problem
-    from rbjax.problems.model import RestlessBandit as RestlessBandit
-    from rbjax.problems.model import WeaklyCoupledMDP as WeaklyCoupledMDP
     from rbjax.relaxation.solution import Relaxation as Relaxation
     from rbjax.relaxation.solution import relax as relax
     from rbjax.runtime.cluster import join_cluster as join_cluster
@@ -58,8 +59,9 @@ else:
         "engines.per_arm.environment": ["Environment"],
         "errors": ["InputError", "OutOfMemory", "ResultWarning"],
         "estimation.estimates": ["Estimate"],
-        "files": ["load", "save"],
-        "problems.model": ["Problem", "RestlessBandit", "WeaklyCoupledMDP"],
+        "files": ["load", "save", "sweep"],
+        "problems.constructors": ["RestlessBandit", "WeaklyCoupledMDP"],
+        "problems.model": ["Problem"],
         "relaxation.solution": ["Relaxation", "relax"],
         "runtime.cluster": ["join_cluster"],
         "studies.conformance": ["check_policy"],

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import tomllib
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,40 @@ def read_toml(path: Path) -> dict[str, Any]:
     with _reading(path, "TOML in UTF-8"):
         _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def read_text(path: Path) -> str:
+    """A CSV file's text."""
+    with _reading(path, 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")'):
+        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_array(path: Path) -> np.ndarray:
+    """From a .npy file."""
+    with _reading(path, "a NumPy .npy file of one plain array"), path.open("rb") as file:
+        _check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def read_matlab(path: Path) -> dict[str, Any]:
+    """The variables of a .mat file, with no axes of length 1."""
+    from scipy import io
+
+    with (
+        _reading(path, "a MATLAB file (save it with -v7)"),
+        path.open("rb") as file,
+        warnings.catch_warnings(action="error"),
+    ):
+        _check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
+        try:
+            _check_size(path, sum(8 * math.prod(shape) for _, shape, _ in io.whosmat(file)), MAX_UNPACKED_BYTES)
+            variables = io.loadmat(file, squeeze_me=True, spmatrix=False)
+        except InputError:
+            raise
+        except Exception as error:  # A damaged file can raise nearly anything.
+            raise ValueError(str(error)) from None
+    return {name: value for name, value in variables.items() if not name.startswith("__")}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -96,7 +131,11 @@ def to_json(data: object, indent: int | None = 2) -> str:
 def plain(data: Any) -> Any:
     if hasattr(data, "__array__"):
         data = np.asarray(data)
-        return data.tolist() if data.dtype.kind == "f" and np.isfinite(data).all() else plain(data.tolist())
+        return (
+            data.tolist()
+            if data.dtype.kind in "biuU" or (data.dtype.kind == "f" and np.isfinite(data).all())
+            else plain(data.tolist())
+        )
     if isinstance(data, dict):
         return {key: plain(value) for key, value in data.items()}
     if isinstance(data, list | tuple):

@@ -38,7 +38,7 @@ def test_examples(page, tmp_path, monkeypatch):
     names = {}
     for language, text in blocks(page):
         if file := re.match(r"# (\w+\.\w+)\n", text):
-            Path(file[1]).write_text(text, encoding="utf-8")
+            Path(file[1]).write_text(text.removeprefix(file[0]) if language == "text" else text, encoding="utf-8")
         elif language == "python":
             exec(compile(text, str(page), "exec"), names)
         for arguments in commands(text):

@@ -5,12 +5,17 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import rbjax
 from rbjax import files, instances, storage
 from rbjax.arguments import given
 from rbjax.cli import cache
 from rbjax.errors import InputError, choose
+from rbjax.files import keys
 from rbjax.problems.model import Problem
+from rbjax.problems.names import name_of
+from rbjax.problems.start import lists_each_arm
 
 _SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule")
 
@@ -18,7 +23,7 @@ _SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", 
 def run(options: Namespace) -> None:
     """Runs the command that `options` names."""
     action = COMMANDS[options.command]
-    if options.command in ("study", "simulate", "limit", "tune", "trace", "bench"):
+    if options.command in ("study", "simulate", "act", "limit", "tune", "trace", "bench"):
         cache.keep_compilations()
     if options.command not in ("study", "simulate") or not _join(options):
         return action(options)
@@ -65,18 +70,23 @@ def _objective(options: Namespace) -> dict[str, Any]:
 
 
 def _start(options: Namespace) -> Any:
-    """A name, or numbers that keep their type."""
-    if options.start is None or "," not in options.start:
-        return options.start
-    items = _items(options.start.strip("[] ")) or []
-    return list(map(int, items)) if all(map(str.isdigit, items)) else _numbers("--start", ",".join(items))
+    return keys.from_text("start", options.start)
+
+
+def _problems(options: Namespace, source: str) -> list[Problem]:
+    """A file may lack its budget, so the first that the options give goes in with the file's own keys."""
+    parameters, budgets = _parameters(options), given(budget=options.budget, budget_fraction=options.budget_fraction)
+    if Path(source).suffix:
+        parameters |= {name: (_items(text) or [text])[0] for name, text in budgets.items()}
+    return files.sweep(source, **parameters)
 
 
 def _problem(options: Namespace) -> Problem:
-    problem = files.load(options.problem, **_parameters(options))
-    return problem.replace(
-        budget_fraction=options.budget_fraction, constraint=options.constraint, start=_start(options)
-    )
+    problem, *others = _problems(options, options.problem)
+    if others:
+        raise InputError(f"A list in --set makes several problems, and {options.command} takes one. Use study.")
+    budgets = {"budget_fraction": options.budget_fraction, "budget": options.budget}
+    return problem.replace(**budgets, constraint=options.constraint, start=_start(options))
 
 
 def _policies(options: Namespace) -> dict[str, Any]:
@@ -85,7 +95,7 @@ def _policies(options: Namespace) -> dict[str, Any]:
 
     offered = given(
         unvisited=options.unvisited,
-        order=_numbers("--order", options.order),
+        order=_items(options.order),
         scores=_numbers("--scores", options.scores),
         shuffle=False if options.no_shuffle else None,
     )
@@ -119,7 +129,12 @@ def study(options: Namespace) -> None:
     from rbjax.studies import study_file
 
     fractions = _items(options.budget_fraction)
-    keywords = given(arms=_counts("--arms", options.arms), budget_fractions=fractions, constraint=options.constraint)
+    keywords = given(
+        arms=_counts("--arms", options.arms),
+        budget_fractions=fractions,
+        budgets=_counts("--budget", options.budget),
+        constraint=options.constraint,
+    )
     keywords |= given(out=options.out, min_arms=options.min_arms, start=_start(options)) | _settings(options)
     if any(source.lower().endswith(".toml") for source in options.problem):
         if len(options.problem) > 1 or any(
@@ -129,7 +144,7 @@ def study(options: Namespace) -> None:
         keywords = study_file.read_study(options.problem[0]) | keywords | _objective(options)
     else:
         keywords |= {
-            "problems": [files.load(name, **_parameters(options)) for name in options.problem],
+            "problems": [problem for source in options.problem for problem in _problems(options, source)],
             "policies": _policies(options),
         }
     result = rbjax.study(**keywords)
@@ -143,6 +158,29 @@ def analyze(options: Namespace) -> None:
     """`rbjax analyze`."""
     result = rbjax.analyze(_problem(options), **given(unvisited=options.unvisited, arms=options.arms))
     _show(options, result.to_dict(), repr(result))
+
+
+def act(options: Namespace) -> None:
+    """`rbjax act`."""
+    from rbjax.policies.names import one_policy
+    from rbjax.reports import tables
+
+    problem = _problem(options)
+    arms, policy = problem.arms_or_default(options.arms), one_policy(_policies(options)).policy
+    start = problem.first(arms).start
+    if not isinstance(start, int) and not lists_each_arm(start, problem, arms):
+        raise InputError("act needs each arm's state. Give the table a column start, or give --start.")
+    agent, states = rbjax.Agent(problem, policy, arms, seed=options.seed or 0), np.broadcast_to(np.asarray(start), arms)
+    ids = problem.type_names if problem.has_individuals else None
+    rows = [
+        {
+            "id": name_of(ids, arm),
+            "state": name_of(problem.state_names, state),
+            "action": name_of(problem.action_names, action),
+        }
+        for arm, (state, action) in enumerate(zip(states, agent.act(states), strict=True))
+    ]
+    _show(options, rows, tables.as_csv(rows).rstrip())
 
 
 def limit(options: Namespace) -> None:
@@ -249,5 +287,7 @@ def bench(options: Namespace) -> None:
         measured.export(Path(options.out).expanduser())
 
 
-COMMANDS = {action.__name__: action for action in (simulate, study, analyze, limit, index, tune, trace, plot, bench)}
+COMMANDS = {
+    action.__name__: action for action in (simulate, study, analyze, act, limit, index, tune, trace, plot, bench)
+}
 COMMANDS["instances"] = list_instances

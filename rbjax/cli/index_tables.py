@@ -9,6 +9,7 @@ import numpy as np
 from rbjax import files, indices
 from rbjax.errors import InputError, whole_number
 from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.names import name_of
 
 KINDS = ("whittle", "gittins", "lp")
 POSTERIORS = ("bernoulli", "normal")
@@ -42,15 +43,16 @@ def posterior(name: str, discount: Any, size: Any) -> tuple[dict[str, Any], str]
 
 
 def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: Any) -> tuple[dict[str, Any], str]:
+    state_names = None
     if kind == "lp":
         if discount is not None:
             raise InputError("The LP index takes its discount from the problem. Give it as --set discount=....")
-        problem = load()
+        state_names = (problem := load()).state_names
         result, discount = indices.lp(problem), problem.discount or 1
     elif kind == "gittins":
         result = indices.gittins(*_chain(source, load), discount := discount or 0.9)
     else:
-        problem = load()
+        state_names = (problem := load()).state_names
         require_bandit(problem, "The Whittle index", remedy="Use analyze for its prices.")
         result = indices.whittle(problem.transitions, problem.rewards, discount := discount or problem.discount or 1)
     indexable = bool(np.all(result.indexable))
@@ -58,7 +60,7 @@ def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: An
     axes = "step and " * by_step + "kind and " * (result.values.ndim > 1 + by_step)
     lines = [f"{kind} index at discount {discount}, by {axes}state"]
     lines += [
-        f"  {' '.join(map(str, place)):<8} {value:.8g}"
+        f"  {' '.join([*map(str, place[:-1]), name_of(state_names, place[-1])]):<8} {value:.8g}"
         for place, value in np.ndenumerate(result.values)
         if not np.isnan(value)
     ]
@@ -71,7 +73,7 @@ def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: An
 
 def _chain(source: str, load: Callable[[], Problem]) -> tuple[Any, Any]:
     """A file with only a chain's transitions and rewards, or else what a problem's arm does when active."""
-    if Path(source).suffix.lower() in files.SUFFIXES:
+    if Path(source).suffix.lower() in files.SAVED_AS:
         data = {key.lower(): value for key, value in files.read(Path(source).expanduser()).items()}
         if set(data) == {"transitions", "rewards"}:
             return data["transitions"], data["rewards"]

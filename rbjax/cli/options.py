@@ -10,11 +10,13 @@ _POLICIES = (
     "set_expansion_lp_index, set_optimization, two_set, lp_update, round_robin, passive, "
     "module:name, or a policy's .json file"
 )
-_PROBLEM = "a built-in name (see: rbjax instances), or a .json or .npz file"
+_PROBLEM = "a built-in name (see: rbjax instances), or a .json, .npz, .csv, .mat or .npy file"
 _HELP = {
-    "--set": "a parameter of a built-in problem, such as k=5; may be repeated",
-    "--axes": "how a file holds its transitions: sas for [s][a][s'], or ass for one matrix for each action",
+    "--set": "a parameter of a built-in problem or a key of a file, such as k=5; may be repeated; in a study, "
+    "lists such as seed=0,1,2 or seed=0..199 give an instance for each value",
+    "--axes": "how a file holds its transitions: sas for [s][a][s'], ass for [a][s][s'], or ssa for [s][s'][a]",
     "--budget-fraction": "α, in place of the problem's own",
+    "--budget": "a whole number of active arms, in place of the problem's own budget",
     "--constraint": "at_most or exactly, in place of the problem's own",
     "--horizon": "add up the rewards of this many steps, in place of the long-run average; needs a start",
     "--discount": "count step t discount^t times, in place of the long-run average; needs a start",
@@ -44,7 +46,7 @@ _HELP = {
     "--quiet": "show no progress bar",
 }
 _FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet")
-_OF_PROBLEM = "--set --axes --budget-fraction --constraint --horizon --discount --start"
+_OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
     "--steps --burn-in --replications --seed --engine --rel-error --max-work --no-control-variates --schedule "
@@ -74,7 +76,7 @@ def parser() -> argparse.ArgumentParser:
 
     command(
         "study",
-        "Measure how the gap shrinks with N. --policy, --arms and --budget-fraction take comma lists.",
+        "Measure how the gap shrinks with N. --policy, --arms and the budgets take comma lists.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN}",
         {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
         arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
@@ -89,6 +91,12 @@ def parser() -> argparse.ArgumentParser:
         f"{_OF_PROBLEM} --unvisited --json",
         {},
         arms="also find the exact optimum for this small N",
+    )
+    command(
+        "act",
+        "Say what a policy does now, when the arms are in the problem's start.",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed --json",
+        {},
     )
     command(
         "limit",

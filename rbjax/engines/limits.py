@@ -23,11 +23,18 @@ def limits(problem: Problem, arms: int, width: int | None = None, bits: int = 64
 
 
 def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
-    """[M·S·A, K], in the units of `limits`. The sum over `width` arms cannot overflow."""
+    """[M·S·A, K], in the units of `limits`, or −1 for an unavailable action.
+
+    The sum over `width` arms cannot overflow.
+    """
     if problem.unit_cost:
-        return np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.r.size // 2, 1))
-    costs = np.minimum(problem.c.reshape(len(problem.c), -1).T, _largest_costs(problem, width))
-    return np.ascontiguousarray(np.ceil(costs * _scale(problem, width, bits) * (1 - _SLACK)), f"int{bits}")
+        table = np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.r.size // 2, 1))
+    else:
+        costs = np.minimum(problem.c.reshape(len(problem.c), -1).T, _largest_costs(problem, width))
+        table = np.ascontiguousarray(np.ceil(costs * _scale(problem, width, bits) * (1 - _SLACK)), f"int{bits}")
+    if problem.available is not None:
+        table[~problem.available.ravel()] = -1
+    return table
 
 
 def in_halves(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Fits a study's rows: for each problem and policy, the law that its gap follows, with its constant and exponent."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,19 +9,10 @@ from scipy import special
 
 from rbjax.errors import whole_number
 from rbjax.estimation import laws
-
-Row = Mapping[str, Any]
+from rbjax.estimation.rows import Row, curves, instance_columns
 
 _NUMBERS = ("exponent", "exponent_se", "constant", "constant_se", "lack_of_fit", "fit_p_value")
 _NEAR_ZERO = "the gap cannot be told from zero"
-
-
-def curves(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
-    """The rows of each problem and policy, by N."""
-    grouped: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        grouped.setdefault((row["problem"], row["policy"]), []).append(row)
-    return {key: sorted(curve, key=lambda row: row["arms"]) for key, curve in grouped.items()}
 
 
 def why_left_out(row: Row) -> str | None:
@@ -46,8 +37,11 @@ def fit(rows: Sequence[Row], min_arms: int = 1) -> list[dict[str, Any]]:
     """One fit for each curve, with the `limit` of √N·gap if the study found it."""
     min_arms = checked_min_arms(min_arms)
     return [
-        {"problem": problem, "policy": policy} | _fit([row for row in curve if row["arms"] >= min_arms]) | _limit(curve)
-        for (problem, policy), curve in curves(rows).items()
+        instance_columns(curve[0])
+        | {"policy": policy}
+        | _fit([row for row in curve if row["arms"] >= min_arms])
+        | _limit(curve)
+        for (_, policy), curve in curves(rows).items()
     ]
 
 

@@ -9,6 +9,7 @@ from rbjax.errors import InputError, real_number
 from rbjax.indices import precise
 from rbjax.indices.sweep import Tolerances, sweep
 from rbjax.problems import layout, validation
+from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_bandit, require_problem
 from rbjax.relaxation.bellman import expected
@@ -18,6 +19,8 @@ from rbjax.relaxation.timed import advantages
 
 _ENTRIES_AT_ONCE = 2**18
 _FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
+_EXTRAPOLATED_FROM = precise.MAX_STATES  # States.
+_IMPATIENCE, _AGREEMENT = 5e-7, 1e-6
 _LARGEST_INVERSE = 1e7  # Past this, solving in floats may leave fewer than eight digits.
 
 
@@ -45,7 +48,7 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
 
     Args:
         transitions: [..., S, 2, S]. Leading axes are a batch of arms.
-        rewards: [..., S, 2].
+        rewards: [..., S, 2]. Where acting earns −∞ it is unavailable, and the index is −∞.
         discount: 1 is the average reward.
         axes: `ass` if `transitions` is [..., 2, S, S]. Arms with two states need it, unless the array is a problem's
             own.
@@ -63,16 +66,25 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     batch = P.shape[:-3]
     axes = "sas" if axes is None and layout.is_settled(transitions) else axes
     arms = P.reshape(-1, *P.shape[-3:]) if batch and P.size else P
-    P = layout.transition_array(arms, axes, typed=bool(batch), actions=2)
-    r = validation.shaped("rewards", rewards, (*batch, P.shape[1], 2), "[..., S, 2]").reshape(len(P), -1)
+    rewards = validation.numeric("rewards", rewards, may_be_missing=True)
+    rewards = (
+        rewards.reshape(-1, *rewards.shape[len(batch) :]) if batch and rewards.shape[: len(batch)] == batch else rewards
+    )
+    P, r, _, available, *_ = arms_of(Given(arms, rewards, axes=axes), typed=bool(batch), budgets=None)
+    can_act = np.ones(r.shape[:2], bool) if available is None else available[..., 1]
     # Indices do not change when a constant is added to all rewards, and they scale with them.
+    r = r.reshape(len(P), -1)
     r = (r - np.take_along_axis(r, np.abs(r).argmin(axis=1)[:, None], axis=1)).reshape(len(P), -1, 2)
     scale = ordinary_size(r, (1, 2))[:, None]
     size = max(1, _ENTRIES_AT_ONCE // P[0].size)
-    parts = [_solve(P[i : i + size], r[i : i + size], scale[i : i + size], discount) for i in range(0, len(P), size)]
+    parts = [
+        _solve(*(each[i : i + size] for each in (P, r, can_act, scale)), discount=discount)
+        for i in range(0, len(P), size)
+    ]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     values[breaking >= 0] = np.nan
     message = _explain(values, breaking, batch)
+    values[~can_act] = -np.inf
     if not batch:
         return Indices(values[0], bool(breaking[0] < 0), int(breaking[0]), message)
     return Indices(values.reshape(*batch, -1), breaking.reshape(batch) < 0, breaking.reshape(batch), message)
@@ -117,9 +129,12 @@ def lp(problem: Problem) -> Indices:
         >>> rbjax.indices.lp(rbjax.load("three-state")).values.argsort().tolist()
         [2, 1, 0]
     """
-    require_bandit(require_problem(problem), "The LP index", remedy="Use relax for its prices.")
+    require_bandit(
+        problem := require_problem(problem).with_budget_per_arm(), "The LP index", remedy="Use relax for its prices."
+    )
+    can_act = True if problem.available is None else problem.available[..., 1]
     if problem.is_timed:
-        by_step = advantages(problem, relax(problem).prices)
+        by_step = np.where(can_act, advantages(problem, relax(problem).prices), -np.inf)
         return Indices(by_step if problem.population else by_step[:, 0])
     gains, values = values_at_prices(problem)
     change = np.diff(problem.P, axis=2)
@@ -127,19 +142,27 @@ def lp(problem: Problem) -> Indices:
     forever = np.abs(reach) > 1e-9 * (problem.reward_size + np.abs(gains))
     scores = np.where(forever, np.copysign(np.inf, reach), scores)
     message = "An infinite index marks a state whose action changes the long-run reward for ever."
-    return Indices(problem.as_given(scores), message=message if forever.any() else "")
+    return Indices(problem.as_given(np.where(can_act, scores, -np.inf)), message=message if forever.any() else "")
 
 
-def _solve(P: np.ndarray, r: np.ndarray, scale: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:
+def _solve(
+    P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: np.ndarray, *, discount: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices and the breaking state of each arm: in floats, and again in high precision where those fall short."""
     scale = np.where(scale > 0, scale, 1)
     X, ill_conditioned = _first_sensitivities(P, discount)
     with np.errstate(all="ignore"):
-        values, breaking, doubtful, swamped = sweep(X, r / scale[..., None], _FLOAT_TOLERANCES)
+        values, breaking, doubtful, swamped = sweep(X, r / scale[..., None], can_act, _FLOAT_TOLERANCES)
     for arm in np.flatnonzero(doubtful | ill_conditioned):
         rewards = r[arm] / scale[arm]
-        if precise.is_affordable(P[arm], rewards):
-            values[arm], breaking[arm] = precise.indices(P[arm], r[arm], scale[arm, 0], discount)
+        if (
+            discount == 1
+            and len(rewards) > _EXTRAPOLATED_FROM
+            and (limit := _extrapolated(P[arm], rewards, can_act[arm]))
+        ):
+            values[arm], breaking[arm] = limit
+        elif precise.is_affordable(P[arm], rewards):
+            values[arm], breaking[arm] = precise.indices(P[arm], r[arm], can_act[arm], scale[arm, 0], discount)
         elif swamped[arm]:
             raise InputError(
                 f"This arm's rewards range from {scale[arm, 0]:.1e} to {np.abs(r[arm]).max():.1e} in size, which needs "
@@ -152,6 +175,33 @@ def _solve(P: np.ndarray, r: np.ndarray, scale: np.ndarray, discount: float) -> 
                 f"{len(rewards):,}. Use a discount such as 0.9999."
             )
     return values * scale, breaking
+
+
+def _extrapolated(P: np.ndarray, r: np.ndarray, can_act: np.ndarray) -> tuple[np.ndarray, int] | None:
+    """One arm's indices at discount 1 and its breaking state, from discounts just below. None if they do not settle.
+
+    Near 1, an index is a/ε + b + cε + … in ε = 1 − discount. Each pair of neighbouring discounts must give the same b,
+    or the same a ≠ 0.
+    """
+    if np.abs(r).max() > 1 or P[P > 0].min() < 100 * _IMPATIENCE:
+        return None
+    impatiences = _IMPATIENCE * 3.0 ** np.arange(4)
+    with np.errstate(all="ignore"):
+        sweeps = [
+            sweep(_first_sensitivities(P[None], 1 - each)[0], r[None], can_act[None], _FLOAT_TOLERANCES)
+            for each in impatiences
+        ]
+    values, breaking = np.concatenate([each.values for each in sweeps]), [int(each.breaking[0]) for each in sweeps]
+    if min(breaking) >= 0:
+        return values[0], breaking[0]
+    if max(breaking) >= 0 or np.isnan(values).any():
+        return None
+    # With a step of 3, these take out the term in ε.
+    limits, growths = ((3 * series[:-1] - series[1:]) / 2 for series in (values, values * impatiences[:, None]))
+    is_infinite = (np.abs(growths[0]) > _AGREEMENT) & (np.ptp(growths, axis=0) < 1e-3 * np.abs(growths[0]))
+    if not (is_infinite | (np.ptp(limits, axis=0) <= _AGREEMENT * (1 + np.abs(limits[1])))).all():
+        return None
+    return np.where(is_infinite, np.copysign(np.inf, growths[0]), limits[1]), -1
 
 
 def _first_sensitivities(P: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:

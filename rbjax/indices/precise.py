@@ -25,7 +25,7 @@ def is_affordable(P: np.ndarray, scaled_rewards: np.ndarray) -> bool:
     return len(P) <= MAX_STATES and len(P) ** 3 * length <= _MOST_WORK
 
 
-def indices(P: np.ndarray, r: np.ndarray, scale: float, discount: float) -> tuple[np.ndarray, int]:
+def indices(P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: float, discount: float) -> tuple[np.ndarray, int]:
     """One arm's indices in units of `scale`, and its breaking state or −1."""
     stiffness = _stiffness(P, r / scale)
     with decimal.localcontext(prec=_digits(stiffness)):
@@ -34,7 +34,7 @@ def indices(P: np.ndarray, r: np.ndarray, scale: float, discount: float) -> tupl
         P, r = (np.vectorize(_as_meant, [object])(array) for array in (P, r))
         X = _sensitivities(beta * P / P.sum(axis=-1, keepdims=True))
         tolerances = Tolerances(tie=Decimal(10) ** -(20 + stiffness), noise=impatience**2, tiny=impatience**2)
-        result = sweep(X[None], r[None] / Decimal(scale), tolerances)
+        result = sweep(X[None], r[None] / Decimal(scale), can_act[None], tolerances)
         limits = [_limit(Decimal(value), diverged) for value in result.values[0]]
     return np.array(limits), int(result.breaking[0])
 

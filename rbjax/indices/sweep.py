@@ -38,16 +38,19 @@ class Sweep(NamedTuple):
 class _Policies:
     """Each arm's current policy, as `signs` (1 if active, −1 if passive), with its X and its advantages a − λ·b."""
 
-    def __init__(self, X: np.ndarray, rewards: np.ndarray, zero: Any) -> None:
+    def __init__(self, X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, zero: Any) -> None:
         count, states, _ = X.shape
         self.X, self.rewards, self.zero, self.arms = X, rewards, zero, np.arange(count)
-        self.signs = np.ones((count, states), int)
+        self.signs = np.where(can_act, 1, -1)
         # Rank-one changes wait here, to be applied a block at a time as one matrix product.
         self.columns, self.rows = np.zeros((2, count, min(_BLOCK, max(4, states // 8)), states), X.dtype)
         self.waiting = 0
-        self.a = self._advantages(rewards[..., 1])
+        earned = np.where(can_act, rewards[..., 1], rewards[..., 0])
+        self.a, self.largest_reward = self._advantages(earned), np.abs(earned).max(axis=1)
         self.b = np.full_like(self.a, zero + 1)
-        self.largest_reward = np.abs(rewards[..., 1]).max(axis=1)
+        if not can_act.all():
+            # A state that cannot act has a row of zeros in X, so with a slope of 0 it stays passive at every price.
+            self.b = (self.b - (X @ (~can_act).astype(int)[..., None])[..., 0]) * can_act.astype(int)
 
     def column(self, state: np.ndarray) -> np.ndarray:
         """[M, S]: one column of each arm's X."""
@@ -82,11 +85,14 @@ class _Policies:
         self.waiting = 0
 
 
-def sweep(X: np.ndarray, rewards: np.ndarray, tolerances: Tolerances) -> Sweep:
-    """`X` [M, S, S] belongs to the policy that always acts, and is overwritten. Ordinary `rewards` are at most 1."""
+def sweep(X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, tolerances: Tolerances) -> Sweep:
+    """`X` [M, S, S] belongs to the policy that acts wherever it `can_act`, and is overwritten.
+
+    Ordinary `rewards` are at most 1.
+    """
     (tie, noise, tiny), (count, states, _) = tolerances, X.shape
     doubtful, has_penalties = np.abs(X).max(axis=(1, 2)) * tiny > 1, np.abs(rewards).max() > 1
-    policies = _Policies(X, rewards, 0 * tiny)
+    policies = _Policies(X, rewards, can_act, 0 * tiny)
     arms, signs, zero = policies.arms, policies.signs, policies.zero
     values, price, settled = np.full_like(policies.a, zero), np.full(count, zero), np.zeros((count, states), bool)
     breaking, live, swamped = np.full(count, -1), np.ones(count, bool), np.zeros(count, bool)

@@ -53,7 +53,7 @@ BUILT_IN = {constructor.__name__.replace("_", "-"): constructor for constructor 
 
 def build(name: str, parameters: Mapping[str, object]) -> Problem:
     """The built-in problem of that name. The `parameters` are its own, or those of `Problem.replace`."""
-    name = choose("problem (or give a .json or .npz file)", name, BUILT_IN)
+    name = choose("problem (or give a file)", name, BUILT_IN)
     known = describe(name)["parameters"]
     values = {choose(f"parameter of {name}", key, [*known, *REPLACEABLE]): parameters[key] for key in parameters}
     own: dict[str, Any] = {key: value for key, value in values.items() if key in known}

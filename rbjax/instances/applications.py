@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbjax.errors import real_number, whole_number
-from rbjax.problems.model import RestlessBandit
+from rbjax.problems.constructors import RestlessBandit
 from rbjax.problems.validation import MAX_STATES
 
 

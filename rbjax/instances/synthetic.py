@@ -4,7 +4,7 @@ import numpy as np
 
 from rbjax.errors import InputError, real_number, seed_number, whole_number
 from rbjax.instances.published import flappy_arrays
-from rbjax.problems.model import RestlessBandit, WeaklyCoupledMDP
+from rbjax.problems.constructors import RestlessBandit, WeaklyCoupledMDP
 from rbjax.problems.validation import MAX_ENTRIES, MAX_STATES, MAX_TYPES
 
 

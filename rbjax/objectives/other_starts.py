@@ -67,7 +67,7 @@ def compare_starts(main: Samples, gap: float) -> Asking[Comparison | None]:
 def _runs(main: Run) -> list[Run]:
     """From the uniform start and from some single states. Empty if the chain is too slow for any burn-in."""
     states = spread_states(main.setup.problem, _STATES_TRIED)
-    setups = [main.setup.derived(_starting, name) for name in ["uniform", *map(str, states)]]
+    setups = [main.setup.derived(_starting, name) for name in ["uniform", *states.tolist()]]
     if (burn_in := default_burn_in(setups[0], main.arms)) is None:
         return []
     burn_in, steps = max(burn_in, main.burn_in), min(main.steps, max(256, main.steps // 4))
@@ -75,8 +75,8 @@ def _runs(main: Run) -> list[Run]:
     return [Run(setup, main.arms, choice.pick(engine, setup, main.arms), main.seed, burn_in, steps) for setup in setups]
 
 
-def _starting(setup: Setup, name: str) -> Setup:
-    return setup.starting(start_of(name, setup.problem, None))
+def _starting(setup: Setup, name: str | int) -> Setup:
+    return setup.starting(start_of(name, setup.problem.with_every_state(), None))
 
 
 def _spreads(main: Samples) -> list[_Spread]:

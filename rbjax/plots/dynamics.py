@@ -22,6 +22,7 @@ Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
 _FRAME_MILLISECONDS = 100
 _MOST_FRAMES = 300
 _WIDEST_BARS = 80
+_MOST_NAMES = 20
 
 
 def histograms(traces: Traces, frame: int = -1, *, path: storage.PathLike | None = None) -> Figure:
@@ -112,6 +113,10 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
         )
         axes.set(xlabel="state")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if trace.state_names is not None and states <= _MOST_NAMES:
+            axes.set_xticks(
+                range(states), trace.state_names, parse_math=False, usetex=False, rotation=45 * (states > 4)
+            )
         style.title(axes, label)
     # The start is often one tall bar, which would flatten all that follows.
     top = max(trace.histogram[len(trace.times) // 10 :].max() for trace in labelled.values())

@@ -16,7 +16,8 @@ from rbjax.problems.model import Problem, require_bandit
 
 @dataclass(frozen=True)
 class RoundRobin(Policy):
-    """Activates the next B arms in ID order at each step, and starts again after the last.
+    """Activates the next B arms in ID order at each step, and starts again after the last. It passes over those that
+    cannot act.
 
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.RoundRobin(), arms=5)
@@ -26,7 +27,7 @@ class RoundRobin(Policy):
 
     def build(self, problem: Problem) -> Controller:
         require_bandit(problem, "RoundRobin")
-        return _TakingTurns()
+        return _TakingTurns() if problem.available is None else _TakingTurnsWhereAble()
 
 
 class _TakingTurns(Controller):
@@ -42,6 +43,19 @@ class _TakingTurns(Controller):
         ids, budget = jnp.arange(step.width, dtype=jnp.int32), step.budget.astype(jnp.int32)
         wait = jnp.where(ids < memory, ids + step.arms, ids) - memory
         return wait < budget, (memory + budget) % step.arms
+
+
+class _TakingTurnsWhereAble(_TakingTurns):
+    """Slower, since it must count the arms that can act."""
+
+    saved_as = "RoundRobinWhereAble"
+
+    def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
+        ids, able = jnp.arange(step.width, dtype=jnp.int32), step.available(states)
+        place = jnp.cumsum(able, dtype=jnp.int32) - 1 - (able & (ids < memory)).sum(dtype=jnp.int32)
+        served = able & (jnp.where(ids < memory, place + able.sum(dtype=jnp.int32), place) < step.budget)
+        passed = jnp.where(served, jnp.where(ids < memory, ids + step.arms, ids) + 1, memory).max()
+        return served, passed % step.arms
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ import numpy as np
 
 from rbjax.errors import InputError
 
-NO_FAULT, UNKNOWN_ACTION, BROKEN_BUDGET, MISCOUNTED = range(4)
+NO_FAULT, UNKNOWN_ACTION, BROKEN_BUDGET, MISCOUNTED, UNAVAILABLE = range(5)
 # What a rule on counts gives each arm to do when its own counts do not add up.
 MISCOUNTED_ACTION = -(2**30)
 _MESSAGES = {
     UNKNOWN_ACTION: "returned an action that the problem does not have",
     BROKEN_BUDGET: "broke a budget (under `exactly`, too few active arms break it too)",
+    UNAVAILABLE: "chose an unavailable action. See step.available(states), or problem.available",
     MISCOUNTED: "returned counts that are not whole, are negative, or do not add up to the arms in each state",
 }
 

@@ -43,7 +43,12 @@ class FTVA(Following):
         require_bandit(problem, "FTVA", identical=True)
         mu = relax(problem).y.sum(axis=-1).ravel()
         twin_moves = alias.alias_table(np.vstack([problem.P.reshape(-1, problem.states), mu]))
-        return TwinRule.of(self.probabilities(problem), mu=mu, twin_moves=twin_moves)
+        return TwinRule.of(
+            self.probabilities(problem),
+            mu=mu,
+            twin_moves=twin_moves,
+            can_act=None if problem.available is None else problem.available[0, :, 1],
+        )
 
 
 class _Twins(NamedTuple):
@@ -54,12 +59,19 @@ class _Twins(NamedTuple):
 
 
 class TwinRule(RankedRule):
-    """`twin_moves` is the alias table of the twins. Its last row draws from `mu`, their start."""
+    """`twin_moves` is the alias table of the twins. Its last row draws from `mu`, their start.
+
+    An arm whose twin acts stays passive where `can_act` [S] is false.
+    """
 
     saved_as = "TwinRule"
 
     mu: np.ndarray
     twin_moves: np.ndarray
+    can_act: np.ndarray | None
+
+    def may_ask(self, state: Any) -> Any:
+        return True if self.can_act is None else self.can_act[state]
 
     def asker(self, state: Any, tag: Any) -> Any:
         return tag

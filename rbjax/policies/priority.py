@@ -4,6 +4,7 @@ Under `at_most`, a state whose score is below zero is never activated.
 """
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
@@ -17,7 +18,7 @@ from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.policies.step import Step
-from rbjax.problems import validation
+from rbjax.problems import names, validation
 from rbjax.problems.model import Problem, require_bandit
 from rbjax.problems.timing import checked_discount
 from rbjax.relaxation.bellman import expected
@@ -62,6 +63,8 @@ class Scoring(Policy):
         if scores.shape != shape:
             raise InputError(f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}.")
         validation.reject("scores", scores, np.isnan(scores), "A score must be a number.")
+        if problem.available is not None:
+            scores = np.where(problem.as_given(problem.available[..., 1]), scores, -np.inf)
         wanted = scores.reshape(problem.r.shape[:2]) >= 0
         return PriorityRule.of(np.stack([~wanted, wanted], axis=-1).astype(float), scores)
 
@@ -71,7 +74,8 @@ class Priority(Scoring):
     """Activates arms by your own ranking of the states. Give one of the two arguments.
 
     Args:
-        order: The states, most urgent first. Those left out are activated only when `exactly` forces it.
+        order: The states, by number or by name, most urgent first. Those left out are activated only when `exactly`
+            forces it.
         scores: One for each state. Under `at_most`, a state that scores below zero is never activated.
 
     Example:
@@ -80,7 +84,7 @@ class Priority(Scoring):
         [0, 1, 0, 1, 0]
     """
 
-    order: ArrayLike | None = None
+    order: ArrayLike | Sequence[str] | None = None
     scores: ArrayLike | None = None
 
     def __post_init__(self) -> None:
@@ -92,8 +96,8 @@ class Priority(Scoring):
 
     def state_scores(self, problem: Problem) -> ArrayLike:
         if self.scores is not None:
-            return validation.numeric("scores", self.scores)
-        order = validation.numeric("order", self.order)
+            return validation.numeric("scores", names.in_order("scores", self.scores, problem.state_names))
+        order = validation.numeric("order", names.positions("order", self.order, problem.state_names))
         if order.ndim != 1:
             raise InputError(f"order has shape {list(order.shape)}, but must be a list of states.")
         unknown = ~np.isin(order, np.arange(problem.states))
@@ -169,7 +173,8 @@ class Myopic(Scoring):
     """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        now = without_rounding(problem.r[..., 1] - problem.r[..., 0], problem)
+        can_act = True if problem.available is None else problem.available[..., 1]
+        now = without_rounding((problem.r[..., 1] - problem.r[..., 0]) * can_act, problem)
         next_step = expected(np.diff(problem.P, axis=2), problem.r[..., 0])[..., 0]
         return problem.as_given(without_rounding(np.where(now.any(axis=1, keepdims=True), now, next_step), problem))
 

@@ -16,6 +16,8 @@ from rbjax.relaxation.solution import relax
 from rbjax.relaxation.unvisited import RULES
 from rbjax.sampling import alias
 
+_SOLVER_NOISE = 1e-7  # By which a probability that a solver found may lie outside [0, 1].
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Following(Policy):
@@ -38,13 +40,18 @@ class Following(Policy):
             return relax(problem, unvisited=self.unvisited).single_arm_policy.reshape(full)
         name, shape = "single_arm_policy", problem.rewards.shape
         values = validation.numeric(name, self.single_arm_policy)
-        if problem.is_timed and values.shape == (problem.steps, *shape):
-            return validation.distributions(name, values).reshape(full)
+        validation.reject(name, values, np.abs(values - 0.5) > 0.5 + _SOLVER_NOISE, "A probability lies in [0, 1].")
+        values = np.clip(values, 0, 1)
         if problem.actions == 2 and values.shape == shape[:-1]:
-            validation.reject(name, values, (values < 0) | (values > 1), "A probability lies in [0, 1].")
             values = np.stack([1 - values, values], axis=-1)
-        values = validation.shaped(name, values, shape, f"[{'M, ' * bool(problem.population)}S, A]")
-        return np.broadcast_to(validation.distributions(name, values).reshape(problem.r.shape), full)
+        if not problem.is_timed or values.shape != (problem.steps, *shape):
+            values = validation.shaped(name, values, shape, f"[{'M, ' * bool(problem.population)}S, A]")
+        if problem.available is not None:
+            available = problem.as_given(problem.available)
+            validation.reject(name, values, (values > _SOLVER_NOISE) & ~available, "That action is unavailable.")
+            values = values * available
+        values = validation.distributions(name, values)
+        return np.broadcast_to(values if problem.population else values[..., None, :, :], full)
 
 
 def varies_by_step(policy: np.ndarray | None) -> bool:

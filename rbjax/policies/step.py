@@ -8,7 +8,7 @@ from jax import lax
 
 from rbjax.errors import InputError
 from rbjax.sampling import bits, streams
-from rbjax.sampling.fusion import Table
+from rbjax.sampling.fusion import Table, lookup
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 
@@ -17,7 +17,8 @@ from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 class Step:
     """One replication at one step. Arrays over arms have `width` entries, the first `arms` of them real.
 
-    `costs` [M·S·A, K] and `limits` [K] are integers in a common unit, so that sums are exact. A restless
+    `costs` [M·S·A, K] and `limits` [K] are integers in a common unit, so that sums are exact. A cost
+    of −1 marks an unavailable action. A restless
     bandit has two limits: on the active arms, and on the passive ones (N − B under `exactly`, else N).
 
     Example:
@@ -62,6 +63,10 @@ class Step:
         """Each arm's index into a table over (kind, state, action)."""
         return self.flat(states) * self.actions + actions.astype(jnp.int32)
 
+    def available(self, states: jax.Array, action: int = 1) -> jax.Array:
+        """Which entries are real arms that can take that action in their state."""
+        return self.present & (lookup(self.costs[:, 0], self.flat(states) * self.actions + action) >= 0)
+
     def stream(self, number: int) -> jax.Array:
         """The key of one of the policy's random streams."""
         if not 0 <= number < POLICY_STREAMS:
@@ -90,12 +95,15 @@ class Step:
         chosen = bits.choose(bits.marked(self.present), preferences, count, self.stream(POLICY_STREAMS - 1), self.clock)
         return bits.unpack(chosen, self.width).astype(jnp.int32)
 
-    def top(self, scores: jax.Array) -> jax.Array:
-        """Actions that activate the B arms of highest score, ties at random.
+    def top(self, scores: jax.Array, among: jax.Array | None = None) -> jax.Array:
+        """Actions that activate the B arms of highest score, ties at random, or as many as there are `among` some.
 
         Scores are compared as int32 if they are integers, and otherwise as float32.
         """
-        return self.activate(_planes_of(scores), self.budget)
+        if among is None:
+            return self.activate(_planes_of(scores), self.budget)
+        allowed = bits.marked(among & self.present)
+        return self.activate([allowed, *_planes_of(scores)], bits.size(allowed))
 
 
 def top(scores: jax.Array, count: jax.Array | int, key: jax.Array) -> jax.Array:

@@ -1,11 +1,19 @@
-"""The two layouts in which people hold transitions: `sas` is P[s][a][s'], and `ass` is one matrix for each action."""
+"""The layouts in which people hold transitions.
+
+`sas` is P[s][a][s']. `ass` is one matrix for each action, and `ssa` is the same with the actions last, as in MATLAB.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from rbjax.errors import InputError, choose
 from rbjax.problems import validation
 
-AXES = ("sas", "ass")
+# For each: where the state, the action and the next state lie among the last three axes.
+AXES = {"sas": (-3, -2, -1), "ass": (-2, -3, -1), "ssa": (-3, -1, -2)}
+_SHAPES = {"sas": "S, {}, S", "ass": "{}, S, S", "ssa": "S, S, {}"}
+_INDICES = {"sas": "[s][a][s']", "ass": "[a][s][s']", "ssa": "[s][s'][a]"}
 
 
 class AmbiguousAxes(InputError):
@@ -17,7 +25,8 @@ class AmbiguousAxes(InputError):
         super().__init__(
             "transitions has as many states as actions, so it can be read in two ways. "
             f'Give axes="sas" if it is transitions[s][a][s\'], with {self.by_state}, or axes="ass" if it is one '
-            f"matrix for each action, with {whose} {_matrix_text(transitions[kind, 0])}."
+            f"matrix for each action, with {whose} {_matrix_text(transitions[kind, 0])}. "
+            "For MATLAB's P(s, s', a), give axes=\"ssa\"."
         )
 
 
@@ -25,15 +34,38 @@ class _Settled(np.ndarray):
     """Marks the memory of transitions whose layout is settled, so that a problem's own array needs no `axes`."""
 
 
-def transition_array(values: object, axes: object, *, typed: bool, actions: int | None) -> np.ndarray:
-    """Transitions as [M, S, A, S]. `actions` is the A that the kind of problem fixes, if any."""
-    layout = "sas" if axes is None else choose("axes", axes, AXES)
+def by_state(array: np.ndarray, axes: object) -> np.ndarray:
+    """A view of `array`, which is laid out as `axes` says, as [..., S, A, S]."""
+    return np.moveaxis(array, AXES[name_of(axes)], AXES["sas"])
+
+
+def name_of(axes: object) -> str:
+    """The layout that the user's `axes` names."""
+    return "sas" if axes is None else choose("axes", axes, AXES)
+
+
+def checked_shape(values: object, axes: object, *, typed: bool, actions: int | None) -> np.ndarray:
+    """Transitions as a private array, still in their own layout. `actions` is the A that the problem's class fixes."""
     array = validation.numeric("transitions", values)
-    _check_shape(array.shape, layout, typed, actions)
-    array = validation.distributions("transitions", array).reshape(-1, *array.shape[-3:])
+    _check_shape(array.shape, name_of(axes), typed, actions)
+    return array
+
+
+def transition_array(
+    array: np.ndarray, axes: object, *, settled: bool, in_words: Callable[[tuple[int, ...]], str] = lambda index: ""
+) -> np.ndarray:
+    """The same as [M, S, A, S], with its rows checked.
+
+    `in_words` describes a row, given its [kind,] state and action.
+    """
+    typed, layout = array.ndim == 4, name_of(axes)
     if layout == "ass":
-        array = np.ascontiguousarray(array.swapaxes(1, 2))
-    elif axes is None and array.shape[1] == array.shape[2] and not is_settled(values):
+        array = validation.distributions("transitions", array, lambda row: in_words((*row[:-2], row[-1], row[-2])))
+        array = by_state(array, axes)
+    else:
+        array = validation.distributions("transitions", by_state(array, axes), in_words)
+    array = np.ascontiguousarray(array.reshape(-1, *array.shape[-3:]))
+    if axes is None and array.shape[1] == array.shape[2] and not settled:
         differs = (array != array.swapaxes(1, 2)).any(axis=(1, 2, 3))
         if differs.any():
             raise AmbiguousAxes(array, int(differs.argmax()), typed)
@@ -51,18 +83,21 @@ def is_settled(values: object) -> bool:
 
 
 def _check_shape(shape: tuple[int, ...], layout: str, typed: bool, actions: int | None) -> None:
-    names, indices = {"sas": ("S, {}, S", "[s][a][s']"), "ass": ("{}, S, S", "[a][s][s']")}[layout]
-    mismatch = f"transitions has shape {list(shape)}, but the layout is [{'M, ' * typed}{names.format(actions or 'A')}]"
+    wanted = f"[{'M, ' * typed}{_SHAPES[layout].format(actions or 'A')}]"
+    mismatch = f"transitions has shape {list(shape)}, but the layout is {wanted}"
+    if actions == 2 and len(shape) == 3 and shape[1:] == (2, 2) and (typed or shape[0] != 2):
+        raise InputError(f"{mismatch}.{validation.TWO_STATE_HINT}")
     if len(shape) == 4 and not typed:
         raise InputError(f"{mismatch}. For M kinds of arm, set population to 'types' or 'individuals'.")
     if len(shape) != 3 + typed or 0 in shape:
-        raise InputError(f"{mismatch}: transitions{indices}.")
-    states, choices = shape[-3:-1] if layout == "sas" else shape[-2:-4:-1]
-    if states != shape[-1] and choices == shape[-1]:
-        other, looks = ("ass", "[A, S, S]") if layout == "sas" else ("sas", "[S, A, S]")
-        raise InputError(f'{mismatch}. It looks like {looks}: if so, give axes="{other}".')
-    if states != shape[-1] or choices != (actions or choices):
-        raise InputError(f"{mismatch}: transitions{indices}.")
+        raise InputError(f"{mismatch}: transitions{_INDICES[layout]}.")
+    fitting = [name for name, (s, a, t) in AXES.items() if shape[s] == shape[t] and shape[a] == (actions or shape[a])]
+    if layout not in fitting:
+        if fitting:
+            looks = f"[{_SHAPES[fitting[0]].format('A')}]"
+            raise InputError(f'{mismatch}. It looks like {looks}: if so, give axes="{fitting[0]}".')
+        raise InputError(f"{mismatch}: transitions{_INDICES[layout]}.")
+    states = shape[AXES[layout][0]]
     if states > validation.MAX_STATES:
         raise InputError(f"transitions has {states:,} states, and the limit is {validation.MAX_STATES:,}.")
     if typed and shape[0] > validation.MAX_TYPES:

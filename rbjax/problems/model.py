@@ -9,17 +9,17 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rbjax.arguments import given
-from rbjax.errors import InputError, choose, real_number, whole_number
+from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import layout, timing, validation
+from rbjax.problems import names, timing, validation
+from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
 
 CONSTRAINTS = ("at_most", "exactly")
-REPLACEABLE = ("budget_fraction", "constraint", "horizon", "discount", "start")
+REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount", "start")
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
@@ -31,7 +31,8 @@ class Problem:
     """What `RestlessBandit` and `WeaklyCoupledMDP` share. Problems are immutable.
 
     `P` [M, S, A, S], `r` [M, S, A] and `c` [K, M, S, A] always have the M axis. `transitions`,
-    `rewards` and `costs` have the shapes that the user gave.
+    `rewards` and `costs` have it only with a population. `available` [M, S, A] and `has_state` [M, S] are None if they
+    would be true everywhere.
 
     Example:
         >>> problem = rbjax.load("three-state")
@@ -47,6 +48,15 @@ class Problem:
     constraint: str
     population: str | None
     name: str
+    available: np.ndarray | None
+    has_state: np.ndarray | None
+    state_names: np.ndarray | None
+    action_names: np.ndarray | None
+    type_names: np.ndarray | None
+    # The single values that `load` was given, which become columns of a study.
+    parameters: dict[str, Any]
+    # A whole number of active arms, whatever N is. `first` turns it into a share.
+    budget: int | None = None
     horizon: int | None = None
     discount: float | None = None
     # The problem's own start, as the user gave it.
@@ -70,28 +80,20 @@ class Problem:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"Problems are immutable, so {name} cannot be set. Make a new problem.")
 
-    def _set_arms(
-        self,
-        transitions: object,
-        rewards: object,
-        population: object,
-        fractions: object,
-        actions: int | None,
-        axes: object,
-    ) -> None:
+    def _set_arms(self, given: Given, population: object, fractions: object, budgets: int | None, name: str) -> None:
         typed = population is not None
-        self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), last_setup=Memo(capacity=1))
+        self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), last_setup=Memo(capacity=1), name=name, parameters={})
         self._set(population=choose("population", population, POPULATIONS) if typed else None)
-        self._set(P=layout.transition_array(transitions, axes, typed=typed, actions=actions))
-        shape = self.P.shape[:3]
-        r = validation.shaped("rewards", rewards, shape[not typed :], f"[{'M, ' * typed}S, A]")
+        self._set(**arms_of(given, typed=typed, budgets=budgets)._asdict())
         shares = np.full(self.types, 1 / self.types)
         if fractions is not None:
             if not self.has_shares:
                 raise InputError("fractions needs population 'types'. Set that, or remove fractions.")
-            shares = validation.shaped("fractions", fractions, (self.types,), "[M]")
+            shares = validation.shaped(
+                "fractions", names.in_order("fractions", fractions, self.type_names), (self.types,), "[M]"
+            )
             shares = validation.distributions("fractions", shares)
-        self._set(r=r.reshape(shape), fractions=shares)
+        self._set(fractions=shares)
 
     def _set_objective(self, horizon: object, discount: object, start: object) -> None:
         self._set(horizon=timing.checked_horizon(horizon), discount=timing.checked_discount(discount))
@@ -133,8 +135,8 @@ class Problem:
 
     @property
     def rewards(self) -> np.ndarray:
-        """[S, A], or [M, S, A] with a population."""
-        return self.as_given(self.r)
+        """[S, A], or [M, S, A] with a population. An unavailable action has −∞."""
+        return self.as_given(self.r if self.available is None else np.where(self.available, self.r, -np.inf))
 
     @property
     def costs(self) -> np.ndarray:
@@ -187,6 +189,9 @@ class Problem:
         digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
         for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
             digest.update(np.ascontiguousarray(array).data)
+        for flags in (self.available, self.has_state):
+            digest.update(b"" if flags is None else repr(flags.shape).encode() + flags.tobytes())
+        digest.update(b"" if self.budget is None else f"budget {self.budget}".encode())
         if self.is_timed or self.start is not None:
             start = np.asarray(self.start if isinstance(self.start, np.ndarray) else str(self.start))
             digest.update(repr((self.horizon, self.discount, start.dtype.kind)).encode() + start.tobytes())
@@ -198,6 +203,7 @@ class Problem:
         self,
         *,
         budget_fraction: float | None = None,
+        budget: int | None = None,
         constraint: str | None = None,
         horizon: float | None = None,
         discount: float | None = None,
@@ -208,17 +214,17 @@ class Problem:
         `horizon=math.inf` takes the horizon away, and `discount=1` the discount.
         """
         changed = self
-        if budget_fraction is not None or constraint is not None:
-            changed = changed._with_budget(budget_fraction, constraint)
+        if any(value is not None for value in (budget_fraction, budget, constraint)):
+            changed = changed._with_budget(budget_fraction, budget, constraint)
         if any(value is not None for value in (horizon, discount, start)):
             changed = changed._with(start_distribution=None)
             pairs = ((horizon, self.horizon), (discount, self.discount), (start, self.start))
             changed._set_objective(*(old if new is None else new for new, old in pairs))
         return changed
 
-    def _with_budget(self, fraction: float | None, constraint: str | None) -> Self:
+    def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
         raise InputError(
-            f"budget_fraction and constraint apply to restless bandits, and {self.name} is a weakly "
+            f"budget, budget_fraction and constraint apply to restless bandits, and {self.name} is a weakly "
             "coupled MDP. Change its budgets_per_arm instead."
         )
 
@@ -240,6 +246,14 @@ class Problem:
         """The problem whose LP allows only what arms can reach from `distribution` [M, S]."""
         return self._with(start_distribution=distribution)
 
+    def loaded_with(self, parameters: dict[str, Any]) -> Self:
+        """The same problem, which remembers these as its `parameters`."""
+        return self._with(parameters=parameters)
+
+    def with_every_state(self) -> Self:
+        """The same, where an arm may also start in the copies that stand for the states that its kind lacks."""
+        return self if self.has_state is None else self._with(has_state=None)
+
     def noting(self, note: str | None) -> Self:
         """The same problem, with a note that its results will repeat."""
         return self._with(note=note)
@@ -250,7 +264,7 @@ class Problem:
 
     def budgets(self, arms: int) -> np.ndarray:
         """What N arms may spend in a step, for each budget."""
-        total = self.budgets_per_arm * arms
+        total = self.budgets_per_arm * arms if self.budget is None else np.array([float(self.budget)])
         return np.minimum(np.floor(total * BUDGET_ALLOWANCE), arms) if self.unit_cost else total
 
     @property
@@ -260,23 +274,40 @@ class Problem:
 
     def arms_or_default(self, arms: object) -> int:
         """N as the user gave it. By default it is the number of arms that the problem lists, or else 1,000."""
+        if arms is None and self.budget is not None and not self.listed_arms:
+            raise InputError(
+                f"The budget of {self.name} is {self.budget:,} arms, so this needs to know how many arms there are. "
+                "Give arms (--arms), or give the budget as budget_fraction."
+            )
         if arms is None:
             return self.listed_arms or _DEFAULT_ARMS
         return whole_number("arms", arms, 1, validation.MAX_ARMS)
 
     def first(self, arms: int) -> Self:
         """The problem from which the policy for N arms is made."""
-        if not self.has_individuals or arms == self.types:
-            return self
-        if arms > self.types:
+        if self.has_individuals and arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
-        return self.kinds(slice(arms))
+        problem = self.kinds(slice(arms)) if self.has_individuals and arms < self.types else self
+        if self.budget is None:
+            return problem
+        if self.budget > arms:
+            raise InputError(
+                f"budget is {self.budget:,}, but there are only {arms:,} arms. Lower it, or use more arms."
+            )
+        return problem._with(budget=None, budgets_per_arm=np.array([self.budget / arms]))
+
+    def with_budget_per_arm(self, arms: object = None) -> Self:
+        """For work that needs N only to turn a whole number of active arms into a share."""
+        return self if self.budget is None else self.first(self.arms_or_default(arms))
 
     def kinds(self, part: slice) -> Self:
         """The problem with only some kinds of arm."""
         shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
-        start = None if self.start_distribution is None else self.start_distribution[part]
-        arrays = {"P": self.P[part], "r": self.r[part], "c": self.c[:, part], "start_distribution": start}
+        by_kind = {
+            name: getattr(self, name)
+            for name in ("P", "r", "start_distribution", "available", "has_state", "type_names")
+        }
+        arrays = {name: array[part] for name, array in by_kind.items() if array is not None} | {"c": self.c[:, part]}
         return self._with(**arrays, fractions=shares / shares.sum(), start=start_of_kinds(self, part))
 
     def type_counts(self, arms: int) -> np.ndarray:
@@ -304,6 +335,8 @@ class Problem:
             data["population"] = self.population
         if self.has_shares:
             data["fractions"] = self.fractions
+        data |= given(has_state=self.has_state, type_names=self.type_names)
+        data |= given(state_names=self.state_names, action_names=self.action_names)
         return data | given(horizon=self.horizon, discount=self.discount, start=self.start)
 
     def summary(self) -> dict[str, Any]:
@@ -316,175 +349,20 @@ class Problem:
             "actions": self.actions,
             "budgets_per_arm": self.budgets_per_arm.tolist(),
             "constraint": self.constraint,
-        } | given(horizon=self.horizon, discount=self.discount)
+        } | given(budget=self.budget, horizon=self.horizon, discount=self.discount)
 
     def __repr__(self) -> str:
-        budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm)
+        budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm) + " per arm"
+        budgets = budgets if self.budget is None else f"{self.budget:,} active"
+        actions = f"{self.actions} actions" + " (not all available)" * (self.available is not None)
         kinds = f"{self.types:,} {self.population}, " if self.population else ""
         timed = "".join(
             f", {name} {value}" for name, value in given(horizon=self.horizon, discount=self.discount).items()
         )
         return (
-            f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {self.actions} actions, "
-            f"{self.constraint} {budgets} per arm{timed})"
+            f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {actions}, "
+            f"{self.constraint} {budgets}{timed})"
         )
-
-
-class RestlessBandit(Problem):
-    """Arms with a passive action 0 and an active action 1, of which ⌊αN⌋ may be active at a step.
-
-    Args:
-        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
-        rewards: `rewards[s][a]`.
-        budget_fraction: α.
-        constraint: Whether `at_most` or `exactly` ⌊αN⌋ arms are active.
-        population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
-        fractions: The share of each type. By default they are equal.
-        axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
-        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
-            long-run average.
-        discount: Step t counts discountᵗ times, from t = 0.
-        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
-            here or as an option of the simulation.
-        name: What results call the problem.
-
-    Example:
-        >>> passive, active = [[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.1, 0.9]]
-        >>> rbjax.RestlessBandit([passive, active], [[0, 0], [1, 1]], 0.2, axes="ass")
-        RestlessBandit('problem': 2 states, 2 actions, at_most 0.2 per arm)
-    """
-
-    def __init__(
-        self,
-        transitions: ArrayLike,
-        rewards: ArrayLike,
-        budget_fraction: float,
-        constraint: str = "at_most",
-        *,
-        population: str | None = None,
-        fractions: ArrayLike | None = None,
-        axes: str | None = None,
-        horizon: int | None = None,
-        discount: float | None = None,
-        start: StartLike | None = None,
-        name: str = "problem",
-    ) -> None:
-        self._set_arms(transitions, rewards, population, fractions, actions=2, axes=axes)
-        self._set(c=np.broadcast_to([0.0, 1.0], (1, *self.r.shape)), name=name)
-        self._set(**_budget(budget_fraction, constraint))
-        self._set_objective(horizon, discount, start)
-
-    @classmethod
-    def from_matrices(
-        cls,
-        *,
-        passive: ArrayLike,
-        active: ArrayLike,
-        rewards: ArrayLike | None = None,
-        passive_rewards: ArrayLike | None = None,
-        active_rewards: ArrayLike | None = None,
-        budget_fraction: float,
-        constraint: str = "at_most",
-        population: str | None = None,
-        fractions: ArrayLike | None = None,
-        horizon: int | None = None,
-        discount: float | None = None,
-        start: StartLike | None = None,
-        name: str = "problem",
-    ) -> Self:
-        """From one [S, S] matrix per action, with `rewards` [S, 2] or one vector of rewards per action."""
-        rest = validation.numeric("passive", passive)
-        if rest.ndim < 2 or rest.shape[-1] != rest.shape[-2] or rest.size == 0:
-            raise InputError(f"passive has shape {list(rest.shape)}, but must be a square matrix.")
-        work = validation.shaped("active", active, rest.shape, "the shape of passive")
-        matrices = [validation.distributions("passive", rest), validation.distributions("active", work)]
-        vectors = {"passive_rewards": passive_rewards, "active_rewards": active_rewards}
-        if any((vector is None) == (rewards is None) for vector in vectors.values()):
-            raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
-        if rewards is None:
-            rewards = np.stack([validation.shaped(k, v, rest.shape[:-1], "[S]") for k, v in vectors.items()], -1)
-        transitions = np.stack(matrices, axis=-2)
-        return cls(
-            transitions,
-            rewards,
-            budget_fraction,
-            constraint,
-            population=population,
-            fractions=fractions,
-            axes="sas",
-            horizon=horizon,
-            discount=discount,
-            start=start,
-            name=name,
-        )
-
-    @property
-    def budget_fraction(self) -> float:
-        """α."""
-        return float(self.budgets_per_arm[0])
-
-    def _with_budget(self, fraction: float | None, constraint: str | None) -> Self:
-        return self._with(
-            **_budget(self.budget_fraction if fraction is None else fraction, constraint or self.constraint)
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"budget_fraction": self.budget_fraction, "constraint": self.constraint}
-
-
-class WeaklyCoupledMDP(Problem):
-    """Arms with A actions, whose costs share K budgets at every step.
-
-    Args:
-        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
-        rewards: `rewards[s][a]`.
-        costs: `costs[k][s][a]`, with any M axis after k. Action 0 must be free.
-        budgets_per_arm: The costs of N arms may total N × `budgets_per_arm[k]`.
-        population: `types` or `individuals`, if the arrays have a leading axis of M kinds of arm.
-        fractions: The share of each type. By default they are equal.
-        axes: `sas` or `ass`, the layout of `transitions`. It is needed if there are as many states as actions.
-        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
-            long-run average.
-        discount: Step t counts discountᵗ times, from t = 0.
-        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
-            here or as an option of the simulation.
-        name: What results call the problem.
-
-    Example:
-        >>> rbjax.WeaklyCoupledMDP([[[1], [1], [1]]], rewards=[[0, 1, 3]], costs=[[[0, 1, 4]]], budgets_per_arm=[2])
-        WeaklyCoupledMDP('problem': 1 states, 3 actions, at_most 2 per arm)
-    """
-
-    def __init__(
-        self,
-        transitions: ArrayLike,
-        rewards: ArrayLike,
-        costs: ArrayLike,
-        budgets_per_arm: ArrayLike,
-        *,
-        population: str | None = None,
-        fractions: ArrayLike | None = None,
-        axes: str | None = None,
-        horizon: int | None = None,
-        discount: float | None = None,
-        start: StartLike | None = None,
-        name: str = "problem",
-    ) -> None:
-        self._set_arms(transitions, rewards, population, fractions, actions=None, axes=axes)
-        budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
-        if budgets.ndim != 1 or budgets.size == 0:
-            raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")
-        validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
-        axes = f"[K, {'M, ' * bool(population)}S, A]"
-        c = validation.shaped("costs", costs, (len(budgets), *self.rewards.shape), axes)
-        validation.reject("costs", c, c < 0, "A cost cannot be negative: model a gain as a reward.")
-        paid_rest = (c > 0) & (np.arange(self.actions) == 0)
-        validation.reject("costs", c, paid_rest, "Action 0 must be free, since refused arms take it.")
-        self._set(c=c.reshape(-1, *self.r.shape), budgets_per_arm=budgets, constraint="at_most", name=name)
-        self._set_objective(horizon, discount, start)
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
 
 
 def require_problem(problem: object) -> Problem:
@@ -515,10 +393,3 @@ def require_long_run(problem: Problem, user: str, remedy: str = "Use id, lp_inde
     if problem.is_timed:
         has = "a discount" if problem.horizon is None else "a horizon"
         raise InputError(f"{user} is defined only for the long-run average, and {problem.name} has {has}. {remedy}")
-
-
-def _budget(fraction: object, constraint: object) -> dict[str, Any]:
-    return {
-        "budgets_per_arm": np.array([real_number("budget_fraction", fraction, 0, 1)]),
-        "constraint": choose("constraint", constraint, CONSTRAINTS),
-    }

@@ -1,13 +1,13 @@
 """Where the arms start."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, choose, whole_number
-from rbjax.problems import validation
+from rbjax.problems import names, validation
 
 if TYPE_CHECKING:
     from rbjax.problems.model import Problem
@@ -80,8 +80,9 @@ def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | Non
     if start is None:
         return None
     parsed = parse_start(start, problem, problem.types if problem.has_individuals else listed_arms(start, problem))
-    if parsed is None or parsed.is_uniform:
+    if parsed is None or (isinstance(start, str) and parsed.state is None):
         return "uniform" if parsed else "stationary"
+    start = _in_numbers(start, problem)
     if parsed.is_given_distribution:
         # Whole numbers stay so, since with N = S only their type says that they are the arms' states.
         return np.array(start, int) if np.asarray(start).dtype.kind in "iu" else validation.numeric("start", start)
@@ -90,8 +91,14 @@ def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | Non
 
 def listed_arms(start: object, problem: "Problem") -> int | None:
     """The length of a start that can only be each arm's state."""
-    if start is None or isinstance(start, str) or (values := validation.numeric("start", start)).ndim != 1:
+    if (
+        start is None
+        or isinstance(start, str)
+        or (values := validation.numeric("start", _in_numbers(start, problem))).ndim != 1
+    ):
         return None
+    if np.asarray(start).dtype.kind in "UO":
+        return len(values)
     could_be_distribution = len(values) == problem.states and values.sum() > 0 and abs(values.sum() - 1) < 0.5
     return None if could_be_distribution or (values != values.round()).any() else len(values)
 
@@ -112,14 +119,41 @@ def spread_states(problem: "Problem", count: int) -> np.ndarray:
 
 def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | None:
     """From `uniform`, a state's index, a distribution, or each arm's state. None for `stationary`."""
-    shape = problem.P.shape[:2]
-    uniform = np.full(shape, 1 / problem.states)
-    if isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit():
-        name = choose("start (or give a state's index)", start, ["stationary", "uniform"])
-        return Start("uniform", uniform, is_uniform=True) if name == "uniform" else None
+    shape, has_state = problem.P.shape[:2], problem.has_state
+    uniform = (
+        np.full(shape, 1 / problem.states) if has_state is None else has_state / has_state.sum(axis=1, keepdims=True)
+    )
+    if (
+        isinstance(start, str)
+        and not names.is_name(start, problem.state_names)
+        and not start.strip().lstrip("+-")[:1].isdigit()
+    ):
+        name = choose("start (or give a state)", start, ["stationary", "uniform"])
+        return Start("uniform", uniform, is_uniform=has_state is None) if name == "uniform" else None
+    parsed = _numbered_start(_in_numbers(start, problem), problem, arms, uniform)
+    if has_state is not None and (lacking := (parsed.shares(problem, arms or 1) > 0) & ~has_state).any():
+        kind, state = np.argwhere(lacking)[0]
+        raise InputError(
+            f"start puts arms of kind {kind} in state {state}, which that kind does not have. Choose another."
+        )
+    return parsed
+
+
+def _in_numbers(start: Any, problem: "Problem") -> Any:
+    """With any names as numbers."""
+    if isinstance(start, str) and not names.is_name(start, problem.state_names):
+        return start
+    return names.positions(
+        "start", names.in_order("start", start, problem.state_names, problem.type_names), problem.state_names
+    )
+
+
+def _numbered_start(start: Any, problem: "Problem", arms: int | None, uniform: np.ndarray) -> Start:
+    shape = uniform.shape
     if isinstance(start, str) or (values := validation.numeric("start", start)).ndim == 0:
         state = whole_number("start", start, 0, problem.states - 1)
-        return Start(str(state), np.broadcast_to(np.eye(1, problem.states, state), shape), state=state)
+        name = names.name_of(problem.state_names, state)
+        return Start(name, np.broadcast_to(np.eye(1, problem.states, state), shape), state=state)
     if arms and lists_each_arm(start, problem, arms):
         return Start("given states", uniform, validation.states("start", values, arms, problem.states))
     if values.shape not in (shape, shape[1:]):
@@ -132,6 +166,8 @@ def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | 
 
 def lists_each_arm(start: object, problem: "Problem", arms: int) -> bool:
     """Whether `start` is read as each arm's state. When N = S, only the type of its numbers tells."""
-    if start is None or isinstance(start, str) or (values := validation.numeric("start", start)).shape != (arms,):
+    if start is None or isinstance(start, str):
+        return False
+    if (values := validation.numeric("start", start := _in_numbers(start, problem))).shape != (arms,):
         return False
     return np.asarray(start).dtype.kind in "iu" or arms != problem.states or bool(values.max() > 1)

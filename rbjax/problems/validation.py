@@ -1,5 +1,9 @@
 """Checks on users' arrays. Each error names the entry at fault."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +14,10 @@ MAX_TYPES = 1_000_000
 MAX_ENTRIES = 200_000_000
 MAX_ARMS = 2_000_000_000
 MAX_MAGNITUDE = 1e100
+TWO_STATE_HINT = (
+    " If p[arm][state][action] is each arm's chance of being good at the next step, use RestlessBandit.two_state("
+    "bad_passive=p[:, 0, 0], bad_active=p[:, 0, 1], good_passive=p[:, 1, 0], good_active=p[:, 1, 1], ...)."
+)
 _FLOAT32_ROUNDING = 2.0**-22
 _LARGEST_MISS, _SHARE_OF_UNUSUAL = 0.005, 0.02
 
@@ -18,21 +26,55 @@ def entry(name: str, index: ArrayLike) -> str:
     return name + "".join(f"[{i}]" for i in np.ravel(index))
 
 
-def numeric(name: str, values: object) -> np.ndarray:
-    """A private float64 copy of `values`, all finite."""
+def numeric(name: str, values: object, *, may_be_missing: bool = False) -> np.ndarray:
+    """A private float64 copy of `values`, all finite. If they `may_be_missing`, −∞ is allowed too, and None is −∞."""
+    array = unconverted(name, values)
+    if array.dtype.kind not in "biuf":
+        array = np.array(dense(name, values), dtype=object)
+        array[np.equal(array, None) & may_be_missing] = -np.inf  # type: ignore[call-overload]
+        for index, item in np.ndenumerate(array):
+            if not isinstance(item, int | float | np.integer | np.floating) or (
+                isinstance(item, int) and abs(item) > MAX_MAGNITUDE
+            ):
+                raise InputError(f"{entry(name, index)} is {item!r:.40}. Replace it with a real number.")
+    array = np.array(array, dtype=np.float64, order="C")
+    is_fine = (np.abs(array) <= MAX_MAGNITUDE) | (may_be_missing and array == -np.inf)
+    reject(name, array, ~is_fine, f"Use finite numbers up to {MAX_MAGNITUDE:g}.")
+    return array
+
+
+def unconverted(name: str, values: object) -> np.ndarray:
+    """`values` as an array of whatever type they have."""
+    values = dense(name, values)
     try:
         array = np.asarray(values)
     except ValueError:
         raise InputError(f"{_ragged(name, values)}. Give every row the same length.") from None
-    if array.size > MAX_ENTRIES:
-        raise InputError(f"{name} has {array.size:,} entries, and the limit is {MAX_ENTRIES:,}.")
-    if array.dtype.kind not in "biuf":
-        for index, item in np.ndenumerate(np.asarray(values, dtype=object)):
-            if not isinstance(item, int | float) or abs(item) > MAX_MAGNITUDE:
-                raise InputError(f"{entry(name, index)} is {item!r:.40}. Replace it with a real number.")
-    array = np.array(array, dtype=np.float64, order="C")
-    reject(name, array, ~(np.abs(array) <= MAX_MAGNITUDE), f"Use finite numbers up to {MAX_MAGNITUDE:g}.")
+    require_size(name, array.size)
     return array
+
+
+def require_size(name: str, entries: int) -> None:
+    """Refuses an array that would be too large."""
+    if entries > MAX_ENTRIES:
+        raise InputError(f"{name} has {entries:,} entries, and the limit is {MAX_ENTRIES:,}.")
+
+
+def dense(name: str, values: Any, copies: int = 1) -> Any:
+    """With any SciPy sparse matrices written out. There are so many `copies` of this part in the whole."""
+    if hasattr(values, "toarray"):
+        require_size(name, copies * math.prod(values.shape))
+        return values.toarray()
+    if isinstance(values, list | tuple) and holds(values, lambda item: hasattr(item, "toarray")):
+        return [dense(name, item, copies * len(values)) for item in values]
+    return values
+
+
+def holds(values: Any, is_wanted: Callable[[Any], bool]) -> bool:
+    """Whether nested lists hold such a thing. Only the first few items of each are looked at."""
+    return is_wanted(values) or (
+        isinstance(values, list | tuple) and any(holds(item, is_wanted) for item in values[:3])
+    )
 
 
 def reject(name: str, array: np.ndarray, wrong: np.ndarray, remedy: str) -> None:
@@ -57,11 +99,14 @@ def states(name: str, values: object, arms: int, count: int) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def distributions(name: str, array: np.ndarray) -> np.ndarray:
+def distributions(
+    name: str, array: np.ndarray, in_words: Callable[[tuple[int, ...]], str] = lambda index: ""
+) -> np.ndarray:
     """Checks that the last axis holds probabilities, and normalises rows that are off by harmless rounding.
 
     What a row lacks could belong to any of its entries. That is harmless only if it is small beside the row's chance
     of doing something other than the usual: [0.999, 0] may mean [0.999, 0.001], and must not become [1, 0].
+    `in_words` may add what a row's index stands for.
     """
     reject(name, array, array < -1e-12, "A probability cannot be negative.")
     array = np.maximum(array, 0.0)
@@ -75,9 +120,10 @@ def distributions(name: str, array: np.ndarray) -> np.ndarray:
         index = tuple(np.argwhere(suspects)[wrong.argmax()])
         swapped = array.ndim > 1 and np.allclose(array.sum(axis=-2 if array.ndim == 2 else -3), 1)
         hint = " The columns do sum to 1, so the matrix is probably transposed." if swapped else ""
+        hint += TWO_STATE_HINT * (array.shape == (2, 2, 2))
         raise InputError(
-            f"{entry(name, index)} sums to {sums[index][0]:.8g}, not 1, and scaling it to 1 could change the answer. "
-            f"Correct these probabilities, or give them with more decimals.{hint}"
+            f"{entry(name, index)}{in_words(index)} sums to {sums[index][0]:.8g}, not 1, and scaling it to 1 could "
+            f"change the answer. Correct these probabilities, or give them with more decimals.{hint}"
         )
     # Rows that are already right stay bit for bit, so that saving and loading changes nothing.
     return np.where(np.abs(sums - 1) > 1e-14, array / sums, array)

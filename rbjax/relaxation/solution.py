@@ -21,7 +21,7 @@ from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import SolverFailure, solve_direct
-from rbjax.relaxation.unvisited import RETURN, RULES, policy_from
+from rbjax.relaxation.unvisited import RETURN, RULES, at_random, policy_from
 
 _DIRECT_ENTRIES = 50_000
 _ACCURATE, _ACCURATE_OVER_TIME, _ACCEPTABLE = 1e-9, 3e-7, 1e-6
@@ -57,7 +57,9 @@ class Relaxation:
     duality_gap: float
 
 
-def relax(problem: Problem, *, unvisited: str = "return", start: StartLike | None = None) -> Relaxation:
+def relax(
+    problem: Problem, *, unvisited: str = "return", start: StartLike | None = None, arms: float | None = None
+) -> Relaxation:
     """Solves the LP whose value bounds the reward per arm of every policy.
 
     Args:
@@ -65,6 +67,7 @@ def relax(problem: Problem, *, unvisited: str = "return", start: StartLike | Non
         unvisited: The single-arm policy in states that the LP never visits: `return` soonest, or act at `uniform`.
         start: In place of the problem's own: `uniform`, a state's index or a distribution. In the long run it matters
             only if it decides which closed classes the arms can reach.
+        arms: N. It is needed only if the budget is a whole number of arms.
 
     Returns:
         The bound, with the frequencies, policy and prices that attain it.
@@ -74,7 +77,8 @@ def relax(problem: Problem, *, unvisited: str = "return", start: StartLike | Non
         0.08
     """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
-    if require_problem(problem).start_distribution is None or start is not None:
+    problem = require_problem(problem).with_budget_per_arm(arms)
+    if problem.start_distribution is None or start is not None:
         problem = _with_its_start(problem, start)
     return problem.solutions.get((problem.fingerprint, unvisited), lambda: _read_only(_relax(problem, unvisited)))
 
@@ -97,7 +101,8 @@ def _relax(problem: Problem, unvisited: str) -> Relaxation:
     if problem.is_timed:
         is_visited = solution.y.any(axis=-1, keepdims=True)
         return replace(
-            solution, single_arm_policy=np.where(is_visited, solution.single_arm_policy, 1 / problem.actions)
+            solution,
+            single_arm_policy=np.where(is_visited, solution.single_arm_policy, problem.as_given(at_random(problem))),
         )
     policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
     return replace(solution, single_arm_policy=problem.as_given(policy))

@@ -13,7 +13,7 @@ import numpy as np
 from rbjax.problems.model import Problem
 from rbjax.relaxation.certificate import Certified, least_answer, overspending
 from rbjax.relaxation.direct import by_interior_point, by_simplex
-from rbjax.relaxation.passes import Passes, by_place
+from rbjax.relaxation.passes import Passes, by_action, by_place
 from rbjax.relaxation.pricing import solve_by_prices
 
 # In nonzeros of the LP. The simplex method ends at an exact vertex, but its time grows as the square of the steps.
@@ -45,6 +45,8 @@ def attempts(problem: Problem, capped: Sequence[Problem]) -> Iterator[Certified]
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
+    if problem.available is not None:
+        policy *= by_action(problem.available)
     if not problem.spends_exactly:
         _spare_the_last_step(passes, policy[-1])
     for step, worth in passes.backward(prices):

@@ -10,11 +10,17 @@ _DISCOUNT = 1 - 1e-10  # Keeps the times finite in states that can never return.
 _EQUAL_GAINS = 1e-9
 
 
+def at_random(problem: Problem) -> np.ndarray:
+    """[M, S, A]: the policy that takes each available action equally often."""
+    available = np.ones(problem.r.shape) if problem.available is None else problem.available
+    return available / available.sum(axis=-1, keepdims=True)
+
+
 def policy_from(problem: Problem, y: np.ndarray, prices: np.ndarray, rule: str) -> np.ndarray:
     """π(a|s) = y(s, a)/μ(s) where μ(s) > 0, and `rule` elsewhere."""
     mass = y.sum(axis=-1, keepdims=True)
     visited = mass[..., 0] > 0
-    policy = np.divide(y, mass, out=np.full_like(y, 1 / problem.actions), where=mass > 0)
+    policy = np.divide(y, mass, out=at_random(problem), where=mass > 0)
     if rule == RETURN and (arms := ~visited.all(axis=1)).any():
         transitions, costs = problem.P[arms], problem.c.sum(axis=0)[arms]
         # An action that must be avoided is made a dead end, at a price that no tie would pay.
@@ -37,7 +43,7 @@ def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
         solver = PolicyIteration(problem.P, np.zeros(problem.P.shape[:2], int))
         gains = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0]
         worse = expected(problem.P, gains) < (gains - _EQUAL_GAINS * (np.abs(gains) + problem.reward_size))[..., None]
-    harm = 4 * worse + 2 * penalised + risky
+    harm = 4 * worse + 2 * penalised + risky + (0 if problem.available is None else 8 * ~problem.available)
     return harm > harm.min(axis=-1, keepdims=True)
 
 

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from rbjax import storage
 from rbjax.errors import choose
-from rbjax.estimation.fits import Row, curves, why_left_out
+from rbjax.estimation.fits import why_left_out
+from rbjax.estimation.rows import Row, curves, instance_of
 from rbjax.reports import style
 from rbjax.reports.tables import law_text
 
@@ -22,7 +23,7 @@ def against_arms(rows: Sequence[Row], fits: Sequence[Row], kind: str, path: stor
     problems, policies = (list(dict.fromkeys(key[i] for key in grouped)) for i in (0, 1))
     together = len(problems) > 1 and (len(policies) == 1 or len(problems) > _MOST_PANELS)
     titles = [", ".join(policies)] if together else problems or ["no results"]
-    fitted = {(fit["problem"], fit["policy"]): fit for fit in fits}
+    fitted = {(instance_of(fit), fit["policy"]): fit for fit in fits}
     figure, panels = style.panels(len(titles), size=(5.4, 4.0))
     for axes, heading in zip(panels, titles, strict=True):
         keys, entries, notes = [key for key in grouped if together or key[0] == heading], {}, dict[str, Any]()

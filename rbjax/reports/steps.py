@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from rbjax import storage
 from rbjax.errors import InputError
-from rbjax.estimation.fits import Row, curves
+from rbjax.estimation.rows import Row, curves
 from rbjax.reports import style
 
 

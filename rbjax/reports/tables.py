@@ -11,7 +11,7 @@ from typing import Any
 from rbjax import storage
 from rbjax.estimation import laws
 from rbjax.estimation.estimates import with_error
-from rbjax.estimation.fits import Row
+from rbjax.estimation.rows import Row, as_columns
 
 Grid = list[list[str]]
 
@@ -116,7 +116,7 @@ def as_html(grid: Grid) -> str:
 
 def as_csv(rows: Sequence[Row]) -> str:
     """With every column, and numbers in full."""
-    text = io.StringIO()
+    text, rows = io.StringIO(), as_columns(rows)
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)), lineterminator="\n")
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)

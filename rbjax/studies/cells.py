@@ -1,14 +1,16 @@
 """The cells of a study, from the many ways in which users list problems, policies and N."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbjax.arguments import labelled, listed
+from rbjax.arguments import given, labelled, listed
 from rbjax.engines.setup import Setup
-from rbjax.errors import InputError, real_number
+from rbjax.errors import InputError
+from rbjax.estimation import rows
 from rbjax.objectives.choice import objective_of
 from rbjax.policies.interface import Policy
 from rbjax.policies.names import LabelledPolicy
@@ -18,34 +20,67 @@ from rbjax.problems.start import lists_each_arm
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
 
 
+# Columns that a row has for another purpose.
+_TAKEN = ("seed", "arms", "budgets", "start", "steps", "engine", "policy", "problem")
+
+
+class Instance(NamedTuple):
+    """A `problem` with its `label`, and the `parameters` that tell it from the others of that label."""
+
+    label: str
+    problem: Problem
+    parameters: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        """Different for each instance of a study."""
+        return rows.title(self.label, self.parameters)
+
+
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One problem, policy and N: what becomes one row of a study."""
+    """One instance, policy and N: what becomes one row of a study."""
 
-    problem_label: str
-    problem: Problem
+    instance: Instance
     policy_label: str
     policy: Policy
     arms: int
+
+    @property
+    def problem(self) -> Problem:
+        """Its instance's."""
+        return self.instance.problem
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """That of its row."""
+        return self.instance.title, self.policy_label, self.arms
 
     def setup(self, start: object) -> Setup:
         """Builds the policy."""
         policy = LabelledPolicy(self.policy_label, self.policy)
         return objective_of(self.problem).setup(self.problem, policy, self.arms, start)
 
-    def budget(self) -> dict[str, Any]:
-        """The columns of its row that describe the budget."""
-        fraction = float(self.problem.budgets_per_arm[0]) if self.problem.unit_cost else None
-        return {"budget_fraction": fraction, "constraint": self.problem.constraint}
+    def columns(self) -> dict[str, Any]:
+        """Those of its row that describe the instance: its parameters and its budget."""
+        problem, parameters = self.problem, self.instance.parameters
+        share = float(problem.budgets_per_arm[0]) if problem.budget is None else problem.budget / self.arms
+        budget = {"budget_fraction": share if problem.unit_cost else None, "constraint": problem.constraint}
+        own = _as_columns(problem.parameters) | budget | given(budget=problem.budget)
+        return own | ({**parameters, "parameters": parameters} if parameters else {})
 
 
-def all_cells(problems: Mapping[str, Problem], policies: Mapping[str, Policy], arms: Any) -> list[Cell]:
-    """Every combination, by problem, then policy, then N."""
+def _as_columns(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"problem_{name}" if name in _TAKEN else name: value for name, value in parameters.items()}
+
+
+def all_cells(instances: Sequence[Instance], policies: Mapping[str, Policy], arms: Any) -> list[Cell]:
+    """Every combination, by instance, then policy, then N."""
     return [
-        Cell(problem_label, problem, policy_label, policy, size)
-        for problem_label, problem in problems.items()
+        Cell(instance, policy_label, policy, size)
+        for instance in instances
         for policy_label, policy in policies.items()
-        for size in _sizes(arms, problem)
+        for size in _sizes(arms, instance.problem)
     ]
 
 
@@ -62,27 +97,53 @@ def require_one_meaning(start: Any, cells: list[Cell]) -> None:
         )
 
 
-def labelled_problems(problems: Any, **changes: Any) -> dict[str, Problem]:
-    """One problem, a list or a dict, each with the `changes` that `Problem.replace` takes."""
-    found = labelled("problems", problems, lambda problem: require_problem(problem).name)
-    return {label: require_problem(problem).replace(**changes) for label, problem in found.items()}
+def instances_of(problems: Any, **changes: Any) -> list[Instance]:
+    """From one problem, a list, or a dict of either, each with the `changes` that `Problem.replace` takes.
+
+    Problems of one label are told apart by the parameters with which they were loaded, or else by a number.
+    """
+    families: dict[str, list[Problem]] = {}
+    for item in listed("problems", problems):
+        members = listed("problems", problems[item]) if isinstance(problems, Mapping) else [item]
+        label = str(item) if isinstance(problems, Mapping) else require_problem(item).name
+        families.setdefault(label, []).extend(require_problem(each).replace(**changes) for each in members)
+    return [instance for label, family in families.items() for instance in _told_apart(label, family)]
 
 
-def with_budgets(problems: dict[str, Problem], fractions: Any) -> dict[str, Problem]:
-    """Each problem under each of the budget `fractions`, if any are given."""
-    if fractions is None:
-        return problems
-    given = listed("budget_fractions", fractions)
-    values = dict.fromkeys(real_number("budget_fraction", value, 0, 1) for value in given)
-    return {
-        f"{label} (α = {value:.12g})" if len(values) > 1 else label: problem.replace(budget_fraction=value)
-        for label, problem in problems.items()
-        for value in values
-    }
+def _told_apart(label: str, family: list[Problem]) -> list[Instance]:
+    loaded = [_as_columns(problem.parameters) for problem in family]
+    names = [name for name in dict.fromkeys(itertools.chain(*loaded)) if len({each.get(name) for each in loaded}) > 1]
+    instances = [
+        Instance(label, problem, {name: each[name] for name in names if name in each})
+        for problem, each in zip(family, loaded, strict=True)
+    ]
+    if len({instance.title for instance in instances}) == len(instances):
+        return instances
+    return [
+        Instance(numbered, problem, {}) for numbered, problem in labelled("problems", family, lambda _: label).items()
+    ]
+
+
+def with_budgets(instances: list[Instance], fractions: Any, counts: Any) -> list[Instance]:
+    """Each instance under each of the budgets, given as `fractions` or as `counts` of arms, if any are."""
+    if fractions is not None and counts is not None:
+        raise InputError("Give budgets or budget_fractions, not both.")
+    name, values = ("budget_fraction", fractions) if counts is None else ("budget", counts)
+    if values is None:
+        return instances
+    varied = []
+    for label, problem, parameters in instances:
+        changed = [problem.replace(**{name: value}) for value in listed(f"{name}s", values)]
+        distinct = {getattr(each, name): each for each in changed}
+        varied += [
+            Instance(label, each, parameters | ({name: value} if len(distinct) > 1 else {}))
+            for value, each in distinct.items()
+        ]
+    return varied
 
 
 def _sizes(arms: Any, problem: Problem) -> list[int]:
-    if arms is not None:
+    if arms is not None or problem.budget is not None:
         return list(dict.fromkeys(map(problem.arms_or_default, listed("arms", arms))))
     if problem.has_individuals and not problem.is_timed:
         return [*(size for size in DEFAULT_SIZES if size < problem.types), problem.types]

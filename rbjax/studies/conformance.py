@@ -13,7 +13,7 @@ from rbjax.errors import InputError, ResultWarning
 from rbjax.estimation.estimates import Estimate, estimate
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import CONSTRAINTS, Problem
-from rbjax.studies.cells import Cell, all_cells
+from rbjax.studies.cells import Cell, all_cells, instances_of
 from rbjax.studies.simulation import simulate
 from rbjax.studies.traces import trace
 
@@ -38,7 +38,7 @@ def check_policy(
     """
     for one in [problem] if problem else [instances.dirichlet(4, constraint=kind) for kind in CONSTRAINTS]:
         sizes = np.minimum(np.array(arms), one.types if one.has_individuals else math.inf)
-        for cell in all_cells({one.name: one}, labelled_policies([policy]), sizes):
+        for cell in all_cells(instances_of(one), labelled_policies([policy]), sizes):
             _check_cell(cell, seed)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from rbjax import storage
 from rbjax.engines.choice import AUTO
 from rbjax.errors import InputError
+from rbjax.estimation.rows import key_of
 from rbjax.problems.model import Problem
 from rbjax.runtime.parts import Parts
 from rbjax.studies.study_result import EXPORTS, Study
@@ -42,11 +43,7 @@ class Folder:
         settings = self._earlier.provenance.get("settings")
         if not isinstance(settings, dict) or settings.get("engine") != AUTO:
             return {}
-        return {
-            (row["problem"], row["policy"], row["arms"]): row["engine"]
-            for row in self._earlier.rows
-            if row["status"] == "ok"
-        }
+        return {key_of(row): row["engine"] for row in self._earlier.rows if row["status"] == "ok"}
 
     def finish(self, study: Study, min_arms: int) -> None:
         """Saves the finished study, and writes its exports."""
@@ -57,11 +54,11 @@ class Folder:
     def _keep_earlier_times(self, study: Study) -> None:
         """A row that reuses all of an earlier row's replications took at least as long as that did."""
         before = {
-            (row["problem"], row["policy"], row["arms"]): (row.get("run_seconds"), rewards)
+            key_of(row): (row.get("run_seconds"), rewards)
             for row, rewards in zip(self._earlier.rows, self._earlier.rewards, strict=True)
         }
         for row, rewards in zip(study.rows, study.rewards, strict=True):
-            seconds, reused = before.get((row["problem"], row["policy"], row["arms"]), (None, rewards))
+            seconds, reused = before.get(key_of(row), (None, rewards))
             if isinstance(seconds, float) and len(rewards) and np.array_equal(rewards[: len(reused)], reused):
                 row["run_seconds"] = max(row["run_seconds"], seconds)
 

@@ -56,9 +56,7 @@ def measure_cells(
             relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
             began = time.perf_counter()
             run = objective.first_run(setups.of(cell), cell.arms, settings)
-            if settings.engine == choice.AUTO and (
-                name := engines.get((cell.problem_label, cell.policy_label, cell.arms))
-            ):
+            if settings.engine == choice.AUTO and (name := engines.get(cell.key)):
                 run = _as_saved(run, name, runner)
             seconds, bounds[cell] = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
             own = replace(settings, start=cell.problem.start) if settings.start is None else settings
@@ -96,7 +94,8 @@ class _Setups:
 
     def of(self, cell: Cell) -> Setup:
         """Made now, or for an earlier cell."""
-        key = (cell.problem_label, cell.arms if cell.problem.is_timed else cell.problem.first(cell.arms).types)
+        own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
+        key = (cell.instance.title, cell.arms * own_lp)
         if key not in self._made or self._made[key].start.states is not None:
             self._made[key] = _or_last(cell.setup(self._start)) if self._keep_last else cell.setup(self._start)
         return self._made[key]
@@ -116,7 +115,7 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
     samples = measured.samples
     by_type, by_type_se = samples.reward_by_type() or (None, None)
     return Result(
-        problem=cell.problem_label,
+        problem=cell.instance.label,
         policy=cell.policy_label,
         arms=cell.arms,
         upper_bound=bound.upper_bound,
@@ -158,7 +157,7 @@ def _over_time(samples: Samples) -> dict[str, Any]:
 
 def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:
     """All that it takes to get the same numbers again, as plain values."""
-    problems = {cell.problem_label: cell.problem for cell in cells}
+    problems = {cell.instance.title: cell.problem for cell in cells}
     policies = {cell.policy_label: cell.policy for cell in cells}
     record = {
         "problems": {label: problem.summary() for label, problem in problems.items()},

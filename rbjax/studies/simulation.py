@@ -12,7 +12,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import measuring
-from rbjax.studies.cells import Cell
+from rbjax.studies.cells import Cell, Instance
 from rbjax.studies.result import Result
 
 
@@ -23,6 +23,7 @@ def simulate(
     arms: float | None = None,
     *,
     budget_fraction: float | None = None,
+    budget: int | None = None,
     constraint: str | None = None,
     horizon: int | None = None,
     discount: float | None = None,
@@ -46,6 +47,7 @@ def simulate(
         policy: A policy, a built-in one's name, `module:name`, or the path of a policy file.
         arms: N. By default it is 1,000, or all the individuals that the problem lists.
         budget_fraction: α, in place of the problem's own.
+        budget: A whole number of active arms, in place of the problem's own budget.
         constraint: `at_most` or `exactly`, in place of the problem's own.
         horizon: The number of steps whose rewards are added up, in place of the problem's own.
         discount: Step t counts discountᵗ times. It takes the place of the problem's own.
@@ -76,9 +78,9 @@ def simulate(
         rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
     )  # fmt: skip
     problem = require_problem(problem).replace(
-        budget_fraction=budget_fraction, constraint=constraint, horizon=horizon, discount=discount
+        budget_fraction=budget_fraction, budget=budget, constraint=constraint, horizon=horizon, discount=discount
     )
-    cell = Cell(problem.name, problem, *one_policy(policy, unvisited), problem.arms_or_default(arms))
+    cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), problem.arms_or_default(arms))
     with progress_bar(progress) as bar:
         outcome = measuring.measure_cells([cell], settings, Runner(Hardware.local(settings.schedule), bar))[cell]
     if isinstance(outcome, Failure):

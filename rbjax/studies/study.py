@@ -12,6 +12,7 @@ from rbjax.arguments import names_its_options
 from rbjax.errors import Failure
 from rbjax.estimation import fits
 from rbjax.estimation.estimates import Estimate, estimate
+from rbjax.estimation.rows import instance_columns
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
@@ -21,7 +22,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import Progress, progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
-from rbjax.studies.cells import Cell, all_cells, labelled_problems, require_one_meaning, with_budgets
+from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
 from rbjax.studies.limits import limits_of
 from rbjax.studies.measuring import Measured
 from rbjax.studies.study_result import Study, empty_row
@@ -31,11 +32,12 @@ _PROBLEMS_AT_ONCE = 64
 
 @names_its_options
 def study(
-    problems: Problem | Iterable[Problem] | Mapping[str, Problem],
+    problems: Problem | Iterable[Problem] | Mapping[str, Problem | Iterable[Problem]],
     policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, PolicyLike] = "id",
     arms: float | Iterable[float] | None = None,
     *,
     budget_fractions: float | Iterable[float] | None = None,
+    budgets: int | Iterable[int] | None = None,
     constraint: str | None = None,
     horizon: int | None = None,
     discount: float | None = None,
@@ -57,10 +59,11 @@ def study(
     """Simulates every problem, budget, policy and N. A cell that fails becomes a row with the status `error`.
 
     Args:
-        problems: One problem, a list, or a dict with labels.
+        problems: One problem, a list such as `sweep` gives, or a dict of either with labels.
         policies: One policy or name, a list, or a dict with labels.
         arms: The values of N. By default they are 100, 300, 1,000, 3,000 and 10,000, or as many as a problem lists.
         budget_fractions: Values of α, in place of each problem's own.
+        budgets: Whole numbers of active arms, likewise.
         constraint: As in `simulate`.
         horizon: As in `simulate`.
         discount: As in `simulate`.
@@ -92,15 +95,19 @@ def study(
         rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
     )  # fmt: skip
     given, min_arms = (
-        labelled_problems(problems, constraint=constraint, horizon=horizon, discount=discount),
+        instances_of(problems, constraint=constraint, horizon=horizon, discount=discount),
         fits.checked_min_arms(min_arms),
     )
-    cells = all_cells(with_budgets(given, budget_fractions), labelled_policies(policies, unvisited=unvisited), arms)
+    cells = all_cells(
+        with_budgets(given, budget_fractions, budgets), labelled_policies(policies, unvisited=unvisited), arms
+    )
     require_one_meaning(settings.start, cells)
     with contextlib.ExitStack() as stack:
         saved = None
         if out is not None and cluster.leads():
-            saved = stack.enter_context(folder.writing(out, given, [cell.problem for cell in cells]))
+            saved = stack.enter_context(
+                folder.writing(out, {each.title: each.problem for each in given}, [cell.problem for cell in cells])
+            )
         result = _run(cells, settings, stack.enter_context(progress_bar(progress if cluster.leads() else False)), saved)
         if saved:
             saved.finish(result, min_arms)
@@ -127,11 +134,11 @@ def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folde
 
 def _groups(cells: list[Cell]) -> Iterator[list[Cell]]:
     """Cells that run in step, so that they can share batches."""
-    problems = list(dict.fromkeys(cell.problem_label for cell in cells))
+    problems = list(dict.fromkeys(cell.instance.title for cell in cells))
     for first in range(0, len(problems), _PROBLEMS_AT_ONCE):
         chosen = set(problems[first : first + _PROBLEMS_AT_ONCE])
         for policy in dict.fromkeys(cell.policy_label for cell in cells):
-            yield [cell for cell in cells if cell.policy_label == policy and cell.problem_label in chosen]
+            yield [cell for cell in cells if cell.policy_label == policy and cell.instance.title in chosen]
 
 
 def _rows(
@@ -140,12 +147,12 @@ def _rows(
     """Each cell's row, and its replications' rewards."""
     rows, rewards = [], []
     for cell in cells:
-        outcome, labels = outcomes.get(cell), (cell.problem_label, cell.policy_label, cell.arms)
+        outcome, labels = outcomes.get(cell), (cell.instance.label, cell.policy_label, cell.arms)
         if isinstance(outcome, Measured):
-            rows.append(empty_row(*labels, "ok") | cell.budget() | outcome.result.row())
+            rows.append(empty_row(*labels, "ok") | cell.columns() | outcome.result.row())
         else:
             row = empty_row(*labels, "unfinished") if outcome is None else empty_row(*labels, "error", str(outcome))
-            rows.append(row | cell.budget())
+            rows.append(row | cell.columns())
         if cell in limits:
             rows[-1] |= {"limit": limits[cell].mean, "limit_se": limits[cell].se}
         rewards.append(outcome.result.rewards if isinstance(outcome, Measured) else np.empty(0))
@@ -153,11 +160,16 @@ def _rows(
 
 
 def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]) -> list[dict[str, Any]]:
-    rivals: dict[tuple[str, int], list[Measured]] = {}
+    rivals: dict[tuple[str, int], dict[Cell, Measured]] = {}
     for cell in cells:
         if isinstance(outcome := outcomes.get(cell), Measured):
-            rivals.setdefault((cell.problem_label, cell.arms), []).append(outcome)
-    return [_difference(*pair) for each in rivals.values() for pair in itertools.combinations(each, 2)]
+            rivals.setdefault((cell.instance.title, cell.arms), {})[cell] = outcome
+    return [
+        instance_columns({"problem": one.instance.label, "parameters": one.instance.parameters})
+        | _difference(each[one], each[other])
+        for each in rivals.values()
+        for one, other in itertools.combinations(each, 2)
+    ]
 
 
 def _difference(first: Measured, second: Measured) -> dict[str, Any]:
@@ -167,6 +179,6 @@ def _difference(first: Measured, second: Measured) -> dict[str, Any]:
     columns = itertools.chain(*itertools.zip_longest(first.controls[:count].T, second.controls[:count].T))
     controls = np.reshape([column for column in columns if column is not None], (-1, count)).T
     change = estimate(one.rewards[:count] - other.rewards[:count], controls, max(first.floor, second.floor))
-    labels = {"problem": one.problem, "arms": one.arms, "policy": one.policy, "other": other.policy}
+    labels = {"arms": one.arms, "policy": one.policy, "other": other.policy}
     numbers = {"difference": change.mean, "se": change.se, "low": change.ci[0], "high": change.ci[1]}
     return labels | numbers | {"replications": count, "converged": "failed" not in (one.convergence, other.convergence)}

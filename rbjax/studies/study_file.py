@@ -9,7 +9,18 @@ from rbjax.errors import InputError, choose
 from rbjax.objectives.settings import OPTIONS, Settings
 from rbjax.policies import names
 
-_KEYS = ["problems", "policies", "arms", "budget_fractions", "constraint", "horizon", "discount", "min_arms", *OPTIONS]
+_KEYS = [
+    "problems",
+    "policies",
+    "arms",
+    "budget_fractions",
+    "budgets",
+    "constraint",
+    "horizon",
+    "discount",
+    "min_arms",
+    *OPTIONS,
+]
 
 
 def read_study(path: storage.PathLike) -> dict[str, Any]:
@@ -42,7 +53,9 @@ def read_study(path: storage.PathLike) -> dict[str, Any]:
 
 
 def _problem(source: str, folder: Path, options: dict[str, Any]) -> Any:
-    return files.load(_beside(source, folder), **options)
+    values = {key: _beside(value, folder) if isinstance(value, str) else value for key, value in options.items()}
+    problems = files.sweep(_beside(source, folder), **values)
+    return problems[0] if len(problems) == 1 else problems
 
 
 def _policy(name: str, folder: Path, options: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from rbjax import storage
 from rbjax.errors import choose
 from rbjax.estimation import fits
+from rbjax.estimation.rows import as_columns, instance_of, varied
 from rbjax.problems.validation import MAX_ARMS
 from rbjax.reports import tables
 
@@ -71,13 +72,16 @@ class Study:
     @property
     def table(self) -> "pandas.DataFrame":
         """One row for each problem, policy and N."""
-        return _frame(self.rows)
+        return _frame(as_columns(self.rows))
 
     @property
     def replications(self) -> "pandas.DataFrame":
         """One row for each replication, with its plain mean reward and gap."""
         counts, rewards = list(map(len, self.rewards)), np.concatenate([[], *self.rewards])
-        labels = {name: np.repeat([row[name] for row in self.rows], counts) for name in ("problem", "policy", "arms")}
+        labels = {
+            name: np.repeat([row.get(name) for row in self.rows], counts)
+            for name in ("problem", *varied(self.rows), "policy", "arms")
+        }
         numbers = np.concatenate([np.arange(count) for count in [0, *counts]])
         bounds = np.repeat([row["upper_bound"] for row in self.rows], counts)
         return _frame(labels | {"replication": numbers, "reward": rewards, "gap": bounds - rewards})
@@ -85,11 +89,11 @@ class Study:
     @property
     def differences(self) -> "pandas.DataFrame":
         """The reward of each policy less that of each later one, paired by replication."""
-        return _frame(self.pairs)
+        return _frame(as_columns(self.pairs))
 
     def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
         """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent."""
-        return _frame(fits.fit(self.rows, min_arms))
+        return _frame(as_columns(fits.fit(self.rows, min_arms)))
 
     def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
         """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N; or `steps`."""
@@ -135,7 +139,7 @@ class Study:
         places: dict[tuple[str, str, str], list[str]] = {}
         for row in self.rows:
             for text in filter(None, [row.get("message"), *row["warnings"]]):
-                places.setdefault((row["problem"], row["policy"], text), []).append(f"{row['arms']:,}")
+                places.setdefault((instance_of(row), row["policy"], text), []).append(f"{row['arms']:,}")
         return [
             f"{problem}, {policy}, N = {'; '.join(arms)}: {text}" for (problem, policy, text), arms in places.items()
         ]
@@ -189,6 +193,7 @@ def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:
     row = {name: number(name, value) for name, value in saved.items()}
     texts = [row.get("message") or "", *row.get("warnings", [])]
     typed = [*((row[name], kind) for name, kind in kinds.items()), *((text, str) for text in texts)]
+    typed.append((row.get("parameters", {}), dict))
     if not all(isinstance(value, kind) for value, kind in typed) or not 1 <= row["arms"] <= MAX_ARMS:
         raise TypeError("a field has the wrong type")
     return row

@@ -60,6 +60,7 @@ class Trace:
         reward_band: Over replications: the `low`, `high` and `se` of `reward`.
         budget_use_band: Likewise.
         histogram_band: Likewise.
+        state_names: The problem's, if it has any.
 
     Example:
         >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
@@ -84,6 +85,7 @@ class Trace:
     reward_band: Band | None = None
     budget_use_band: Band | None = None
     histogram_band: Band | None = None
+    state_names: np.ndarray | None = None
 
     @property
     def share_following(self) -> np.ndarray | None:
@@ -149,7 +151,17 @@ def trace(
     planned = np.full(len(lengths), bound.upper_bound)
     if problem.is_timed:
         planned = np.add.reduceat(rewards_by_step(setup.problem, bound.y)[:steps], edges[:-1]) / lengths
-    return Trace(problem.name, setup.label, count, steps, bound.upper_bound, edges[:-1], lp_reward=planned, **curves)
+    return Trace(
+        problem.name,
+        setup.label,
+        count,
+        steps,
+        bound.upper_bound,
+        edges[:-1],
+        lp_reward=planned,
+        state_names=problem.state_names,
+        **curves,
+    )
 
 
 def _watched(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -> dict[str, Any]:

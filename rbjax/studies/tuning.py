@@ -137,7 +137,7 @@ class _Search:
             chosen = [places[i] for i in self._random.permutation(len(places))[:_SLOPES_PER_STEP]]
             gradient = slopes(policy, chosen, self.rewards).mean(axis=-1)
             update, moments = optimiser.update(_single(-gradient / scale), moments)
-            policy = _projected(policy + np.asarray(update))
+            policy = _allowed(self._run.setup.problem, _projected(policy + np.asarray(update)))
             progress.advance(1)
         return policy
 
@@ -162,11 +162,19 @@ def slopes(
 def sampled_rewards(run: Run, policies: Sequence[np.ndarray], replications: int, runner: Runner) -> np.ndarray:
     """[policies, R], all on the random numbers of `run`."""
     problem = run.setup.problem
-    controllers = (ID(single_arm_policy=problem.as_given(one)).build(problem) for one in policies)
+    controllers = (ID(single_arm_policy=problem.as_given(_allowed(problem, one))).build(problem) for one in policies)
     setups = [replace(run.setup, controller=controller) for controller in controllers]
     jobs = [Job(replace(run, setup=setup), range(replications)) for setup in setups]
     samples = [Samples(job.run, records, True) for job, records in zip(jobs, runner.fetch(jobs), strict=True)]
     return np.array([each.rewards for each in samples])
+
+
+def _allowed(problem: Problem, policy: np.ndarray) -> np.ndarray:
+    """With the chances of unavailable actions given to action 0."""
+    if problem.available is None:
+        return policy
+    kept = policy * problem.available
+    return kept + (policy - kept).sum(axis=-1, keepdims=True) * np.eye(1, problem.actions)[0]
 
 
 def _projected(policy: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from rbjax import indices
 from rbjax.errors import InputError
 from rbjax.objectives.choice import setup_for
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.names import name_of
 from rbjax.problems.start import spread_states
 from rbjax.relaxation.diagnostics import diagnose
 from rbjax.relaxation.local_control import local_control
@@ -66,6 +67,7 @@ class Analysis:
     exact: dict[str, float] | None = None
     guarantees: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    state_names: np.ndarray | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -105,8 +107,9 @@ class Analysis:
         axes = "step, " * (self.prices.ndim > 1) + "kind, " * (self.y.ndim > self.prices.ndim + 1)
         lines = [f"Single-arm policy ({axes}state, μ, then the chance of each action)"]
         for place in places:
+            label = " ".join([*map(str, place[:-1]), name_of(self.state_names, place[-1])])
             chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[place])
-            lines.append(f"  {' '.join(map(str, place)):<8} {self.y[place].sum():8.6f}   {chances}")
+            lines.append(f"  {label:<8} {self.y[place].sum():8.6f}   {chances}")
         return lines + ["  ... (the rest is in single_arm_policy)"] * (len(places) < self.y[..., 0].size)
 
 
@@ -116,7 +119,8 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
     Args:
         problem: The arms and their budgets.
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
-        arms: A small N, for which to find the exact optimum too.
+        arms: A small N, for which to find the exact optimum too. If the budget is a whole number of arms, it is the N
+            that turns that into a share.
 
     Returns:
         The findings, which print as a report.
@@ -125,7 +129,9 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         >>> rbjax.analyze(rbjax.load("three-state")).locally_stable
         False
     """
-    found: dict[str, Any] = {"notes": []}
+    found: dict[str, Any] = {"notes": [], "state_names": require_problem(problem).state_names}
+    if problem.budget is not None:
+        problem, arms = problem.with_budget_per_arm(arms), None
     if arms is not None:
         optimum, arms = exact_optimum(problem, arms), problem.arms_or_default(arms)
         found["exact"] = {
@@ -191,7 +197,7 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     reached = at_optimum | (np.abs(visits[0] - total / counted).sum(axis=(0, 1)) < _NEAR)
     reached &= (
         np.abs(rewards - solution.upper_bound)
-        <= 1e-4 * np.abs(solution.y * problem.rewards).sum() + 1e-12 * problem.reward_size
+        <= 1e-4 * np.abs(solution.y * problem.r).sum() + 1e-12 * problem.reward_size
     )
     return Attraction(len(starts), int(reached.sum()), float(rewards.min()), float(rewards.max()))
 
@@ -204,7 +210,7 @@ def _guarantees(problem: Problem, found: Analysis) -> dict[str, str]:
         if found.locally_stable:
             rate = "exponentially small gap if αN is whole" if identical else "gap O(1/N)"
             guarantees["two_set"] = f"{rate}: the problem is also non-degenerate and locally stable"
-        if identical and _synchronises(problem, found.single_arm_policy.reshape(-1, 2)):
+        if identical and problem.available is None and _synchronises(problem, found.single_arm_policy.reshape(-1, 2)):
             guarantees["ftva"] = "gap O(1/√N): an arm that copies its twin's actions always meets it"
     if identical and _couples(problem):
         faster = ", and exponentially small if αN is whole" * bool(found.locally_stable)

@@ -112,7 +112,10 @@ def limit(
     max_work = real_number("max_work", max_work, 0, 1e30, ends="()")
     require_long_run(require_problem(problem), "limit", "Leave that out, or estimate the constant by study.")
     return limit_of(
-        setup_for(problem.in_the_long_run(), ID(unvisited=unvisited)), rel_error, seed_number(seed), max_work
+        setup_for(problem.with_budget_per_arm().in_the_long_run(), ID(unvisited=unvisited)),
+        rel_error,
+        seed_number(seed),
+        max_work,
     )
 
 

@@ -1,6 +1,6 @@
 """A policy in use: states in, actions out."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from rbjax.policies.faults import Fault
 from rbjax.policies.interface import Controller, build
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
-from rbjax.problems import validation
+from rbjax.problems import names, validation
 from rbjax.problems.model import Problem, require_problem
 from rbjax.relaxation.solution import for_policies
 
@@ -60,8 +60,8 @@ class Agent:
         self._clock, self._memory = 0, None
         self._code: Hashable = None
 
-    def act(self, states: ArrayLike) -> np.ndarray:
-        """This step's action for each arm, given each arm's state."""
+    def act(self, states: ArrayLike | Sequence[str]) -> np.ndarray:
+        """This step's action for each arm, given each arm's state by number or by name."""
         if isinstance(states, jax.core.Tracer):
             raise InputError(
                 "An Agent keeps its memory on the host, so it cannot run under jit. Use rbjax.Actor there."
@@ -71,7 +71,8 @@ class Agent:
                 f"All {self._clock:,} steps that count in {self.problem.name} are over. To go on, make a new Agent "
                 "for problem.replace(start=states)."
             )
-        given = (self._controller, self._blank, validation.states("states", states, self.arms, self.problem.states))
+        numbers = names.positions("states", states, self.problem.state_names)
+        given = (self._controller, self._blank, validation.states("states", numbers, self.arms, self.problem.states))
         with jax.enable_x64(True):
             if self._clock == 0:
                 self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key

@@ -114,9 +114,11 @@ def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
     """What is wrong with these actions, if anything."""
     unknown = ((actions < 0) | (actions >= step.actions)).any()
     rows = stage(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
-    spent = jnp.where(step.present[:, None], lookup(step.costs, rows), 0).sum(axis=0)
+    costs = jnp.where(step.present[:, None], lookup(step.costs, rows), 0)
+    spent = costs.sum(axis=0)
     kind = jnp.where(
         unknown, faults.UNKNOWN_ACTION, jnp.where((spent > step.limits).any(), faults.BROKEN_BUDGET, faults.NO_FAULT)
     )
+    kind = jnp.where(~unknown & (costs[:, 0] < 0).any(), faults.UNAVAILABLE, kind)
     kind = jnp.where((actions == faults.MISCOUNTED_ACTION).any(), faults.MISCOUNTED, kind)
     return Fault(kind.astype(jnp.int32), step.time)

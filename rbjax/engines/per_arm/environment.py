@@ -86,7 +86,7 @@ class Environment:
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), _Deck.of(parsed))
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
-        tables = _Tables(alias_table(problem.P), *starts, problem.r.ravel(), blank, *budgets)
+        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets)
         self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:
@@ -102,7 +102,7 @@ class Environment:
     def step(self, state: State, actions: jax.Array) -> tuple[State, jax.Array]:
         """The next state, and each arm's reward. Budgets are not enforced: see `feasible`.
 
-        An arm given an action that does not exist earns NaN.
+        An arm given an action that does not exist earns NaN. One that is unavailable earns −∞, and acts as action 0.
         """
         step, actions = self.context(state), self._checked(state, actions)
         rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
@@ -110,13 +110,13 @@ class Environment:
         return State(dynamics.draw(self._tables.moves, rows, step), state.keys, state.clock + 1), rewards
 
     def feasible(self, state: State, actions: jax.Array) -> jax.Array:
-        """Whether the actions exist and keep to every budget."""
+        """Whether the actions exist, are available and keep to every budget."""
         step, actions = self.context(state), self._checked(state, actions)
         rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
         high, low = lax.reduce(tuple(self._tables.costs[:, rows]), (jnp.uint32(0),) * 2, _add_with_carry, (0,))
         most_high, most_low = self._tables.limits
         fits = (high < most_high) | ((high == most_high) & (low <= most_low))
-        return fits.all() & ((actions >= 0) & (actions < step.actions)).all()
+        return fits.all() & (step.costs[rows] >= 0).all() & ((actions >= 0) & (actions < step.actions)).all()
 
     def context(self, state: State) -> Step:
         """What a `Controller` needs in `init` and `act`."""

@@ -71,15 +71,22 @@ def _known(value: Any) -> Any:
 
 
 class Terms(NamedTuple):
-    """What a rule must know of its problem: the `costs` [M·S, A, L] on each limit, and the `budgets_per_arm` [K]."""
+    """What a rule must know of its problem: the `costs` [M·S, A, L] on each limit, the `budgets_per_arm` [K], and which
+    of M·S·A are `unavailable`, if any.
+    """
 
     costs: Any
     budgets_per_arm: Any
+    unavailable: Any
 
     @classmethod
     def of(cls, problem: Problem) -> "Terms":
         """Those of this problem."""
-        return cls(real_costs(problem), problem.budgets_per_arm)
+        return cls(
+            real_costs(problem),
+            problem.budgets_per_arm,
+            None if problem.available is None else ~problem.available.ravel(),
+        )
 
 
 class _OnArms(NamedTuple):
@@ -135,9 +142,10 @@ class LaneRule(CountRule):
         visits = self.visits(rows, len(self.terms.costs))
         spent = (visits[:, None] * self.terms.costs.reshape(len(visits), -1, 1)).sum(axis=0)
         overspent = (spent > crowd.limits * (1 + _BUDGET_ROUNDING)).any(axis=0)
-        return jnp.where(
-            _adds_up(rows, groups), jnp.where(overspent, faults.BROKEN_BUDGET, faults.NO_FAULT), faults.MISCOUNTED
-        )
+        kind = jnp.where(overspent, faults.BROKEN_BUDGET, faults.NO_FAULT)
+        if self.terms.unavailable is not None:
+            kind = jnp.where((visits * self.terms.unavailable[:, None]).any(axis=0), faults.UNAVAILABLE, kind)
+        return jnp.where(_adds_up(rows, groups), kind, faults.MISCOUNTED)
 
     # On single arms. Those of one class are alike, so it does not matter which of them take which action.
 

@@ -27,12 +27,13 @@ from rbjax.sampling.fusion import lookup, stage
 class Ranking:
     """`order` lists the groups from the highest rank down. In it, group g's rank runs from `first[g]` to `stop[g]`.
 
-    It `has_ties` if two groups that can hold arms share a rank.
+    `asking` lists the groups that ask to be active. It `has_ties` if two groups that can hold arms share a rank.
     """
 
     order: np.ndarray
     first: np.ndarray
     stop: np.ndarray
+    asking: np.ndarray
     has_ties: bool = field(metadata={"static": True})
 
 
@@ -77,6 +78,10 @@ class RankedRule(CountRule):
         """Whether the arm is the last of its side to be overruled, or None if the rule protects none."""
         return None
 
+    def may_ask(self, state: Any) -> Any:
+        """Whether the arm can act, for a rule whose ideal actions do not see to that."""
+        return True
+
     def preferences(self, asks: Any, protected: Any) -> list[Any]:
         """The tests that come before merit, in order, on flags or on masks."""
         return [asks] if protected is None else [asks, ~(asks ^ protected)]
@@ -93,7 +98,7 @@ class RankedRule(CountRule):
     def decide(self, state: jax.Array, protected: jax.Array | None, step: Step, tag: Any = None) -> Decision:
         """One step, given the masks of the `protected` arms."""
         asks = stage(self.asks(self.asker(state, tag), step) & step.present)
-        masks = self.preferences(bits.marked(asks), protected)
+        masks = self.preferences(bits.marked(asks & self.may_ask(state)), protected)
         if self.merit_bits:
             masks += list(bits.planes(lookup(self.merit, state), self.merit_bits))
         return Decision(stage(step.activate(masks, bits.size(masks[0]))), asks.astype(jnp.int32))
@@ -106,17 +111,17 @@ class RankedRule(CountRule):
 
     def count_tables(self, problem: Problem) -> Ranking:
         tag, state, ideal = np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
-        rank = np.zeros_like(state)
-        for test in self.preferences(ideal > 0, self.protected(state, tag)):
+        rank, asks = np.zeros_like(state), (ideal > 0) & self.may_ask(state)
+        for test in self.preferences(asks, self.protected(state, tag)):
             rank = 2 * rank + test
         descending = -((rank << self.merit_bits) + self.merit[state])
         order, possible = np.argsort(descending, kind="stable"), descending[self.wishing(problem).sum(axis=0) > 0]
         first, stop = (np.searchsorted(descending[order], descending, side) for side in ("left", "right"))
-        return Ranking(order, first, stop, has_ties=len(np.unique(possible)) < len(possible))
+        return Ranking(order, first, stop, np.flatnonzero(asks), has_ties=len(np.unique(possible)) < len(possible))
 
     def allocate_groups(self, tables: Ranking, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
         xp = groups.__array_namespace__()
-        wanted = xp.clip(groups[1::2].sum(axis=0), crowd.arms - crowd.limits[1], crowd.limits[0])
+        wanted = xp.clip(groups[tables.asking].sum(axis=0), crowd.arms - crowd.limits[1], crowd.limits[0])
         above = xp.cumulative_sum(groups[tables.order], axis=0, include_initial=True)
         # For each group: the arms of its rank, and how many of those are activated.
         size = above[tables.stop] - above[tables.first]

@@ -1,0 +1,93 @@
+"""The keys of a problem, and their values as users type them."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rbjax import storage
+from rbjax.errors import InputError, choose
+
+OF_BANDIT = ("budget_fraction", "budget", "constraint")
+OF_COUPLED = ("costs", "budgets_per_arm")
+_NAMES = ("state_names", "action_names", "type_names")
+_ARRAYS = ("transitions", "rewards", "fractions", "available", "has_state", "start", *_NAMES, *OF_COUPLED)
+_ALL = (*_ARRAYS, "axes", "population", "horizon", "discount", *OF_BANDIT)
+_SHORT = {"p": "transitions", "r": "rewards"}
+
+
+def spelling(key: str) -> str:
+    """In lower case, with underscores."""
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+def merged(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Both under the keys' proper names. One kind of budget takes the place of the other."""
+    own, new = (
+        {choose("key", _SHORT.get(spelling(key), key), _ALL): each[key] for key in each} for each in (data, overrides)
+    )
+    if len(own) < len(data):
+        raise InputError(f"One key is spelled in two ways among: {', '.join(data)}. Keep one of them.")
+    if "budget" in new or "budget_fraction" in new:
+        own = {key: value for key, value in own.items() if key not in ("budget", "budget_fraction")}
+    return own | new
+
+
+def _holds_array(key: str) -> bool:
+    return spelling(key) in _ARRAYS
+
+
+def from_text(key: str, value: Any) -> Any:
+    """An array may be typed as JSON, as a list with commas, or as the path of a .npy file."""
+    if not isinstance(value, str) or not _holds_array(key):
+        return value
+    if (text := value.strip()).lower().endswith(".npy"):
+        return storage.read_array(Path(text).expanduser())
+    if text.startswith("["):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"Cannot read {key} as a list: {error}. Write it as in [[0, 1], [2, 3]].") from None
+    items = [item.strip() for item in text.split(",")]
+    if spelling(key) in _NAMES:
+        return items
+    if spelling(key) == "start" and len(items) == 1:
+        return value
+    return [_number(item) for item in items]
+
+
+def _number(value: Any) -> Any:
+    """The number that text stands for, if any."""
+    if isinstance(value, str):
+        for kind in (int, float):
+            with contextlib.suppress(ValueError):
+                return kind(value)
+    return value
+
+
+def single_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that can be a cell of a table."""
+    singles = {key: value for key, value in values.items() if isinstance(value, str) or not isinstance(value, Iterable)}
+    return {key: storage.plain(_number(value)) for key, value in singles.items() if key != "axes"}
+
+
+def choices(key: str, value: Any, most: int) -> list[Any]:
+    """The values that a parameter is to take. A range such as 0..199 includes both ends."""
+    if _holds_array(key) or not isinstance(value, Iterable):
+        return [value]
+    if not isinstance(value, str):
+        return list(itertools.islice(value, most + 1))
+    if re.search(r"\d,0\d\d\b", value):
+        raise InputError(
+            f"{key}={value} seems to have a comma inside a number, but commas separate values. Write 1000 or 1e3."
+        )
+    found: list[Any] = []
+    for item in value.split(","):
+        ends = re.fullmatch(r"\s*(-?\d+)\s*\.\.\s*(-?\d+)\s*", item)
+        if ends and int(ends[1]) > int(ends[2]):
+            raise InputError(f"{key}={item} is an empty range. Put the smaller number first.")
+        found += range(int(ends[1]), int(ends[2]) + 1)[: most + 1] if ends else [item.strip()]
+    return found

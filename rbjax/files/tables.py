@@ -1,0 +1,199 @@
+"""The two layouts of a table: a row for each two-state arm, or a row for each transition."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbjax.errors import InputError
+from rbjax.files.keys import spelling
+from rbjax.files.sheets import Sheet
+from rbjax.problems import validation
+
+_TWO_STATE = ("bad_passive", "bad_active", "good_passive", "good_active")
+_LONG = ("state", "action", "next_state", "probability", "reward")
+HEADERS = (_TWO_STATE, _LONG)
+_RESTING = (
+    "passive",
+    "none",
+    "no",
+    "rest",
+    "wait",
+    "idle",
+    "nothing",
+    "do_nothing",
+    "no_action",
+    "no_call",
+    "off",
+    "false",
+)
+_ACTING = ("active", "act", "yes", "call", "treat", "pull", "play", "repair", "on", "true")
+
+
+def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a problem. Other columns are ignored. Of the keys that are `given` beside it, names set the order."""
+    wanted = max(HEADERS, key=lambda names: len(set(names) & set(sheet.columns)))
+    if missing := [name for name in wanted if name not in sheet.columns]:
+        found = "No header was found" if len(missing) == len(wanted) else f"The column {missing[0]} is missing"
+        raise InputError(f"{found}. A table needs the columns {', '.join(_TWO_STATE)}; or {', '.join(_LONG)}.")
+    if not len(sheet.columns[wanted[0]]):
+        raise InputError("The table has a header, but no rows. Add some.")
+    return _two_state(sheet) if wanted == _TWO_STATE else _long(sheet, given)
+
+
+def _chances(sheet: Sheet, column: str) -> np.ndarray:
+    chances = sheet.numbers(column)
+    if (wrong := (chances < 0) | (chances > 1)).any():
+        sheet.refuse(column, wrong, "A chance lies from 0 to 1. Write 85% or 0.85, not 85.")
+    return chances
+
+
+def _two_state(sheet: Sheet) -> dict[str, Any]:
+    if unread := [name for name in sheet.columns if name.startswith(("reward", "cost"))]:
+        raise InputError(f"This layout cannot use the column {unread[0]}. Delete it, or use a row for each transition.")
+    good = np.stack([_chances(sheet, column) for column in _TWO_STATE], axis=-1).reshape(-1, 2, 2)
+    data = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1], "population": "individuals"}
+    data |= {"axes": "sas", "state_names": ["bad", "good"], "action_names": ["passive", "active"]}
+    if "id" in sheet.columns:
+        if (repeats := sheet.columns["id"].duplicated()).any():
+            sheet.refuse("id", repeats, "An earlier line has it too. Keep one line for each arm.")
+        data["type_names"] = sheet.texts("id")
+    if "start" in sheet.columns:
+        states = _Labels.of([sheet.texts("start")])
+        known = [{"0": 0, "bad": 0, "1": 1, "good": 1}.get(name.casefold(), -1) for name in states.names]
+        data["start"] = start = np.take(known, states.codes[0])
+        if (start < 0).any():
+            sheet.refuse("start", start < 0, "Write bad or good, or 0 or 1.")
+    return data
+
+
+class _Labels(NamedTuple):
+    """The different `names` in some columns, and for each column the `codes` that number its cells."""
+
+    names: list[str]
+    codes: list[np.ndarray]
+
+    @classmethod
+    def of(cls, columns: list[np.ndarray]) -> "_Labels":
+        """Whole numbers come in their order, and other names as they first appear. Letter case does not matter."""
+        import pandas
+
+        codes, spellings = pandas.factorize(np.concatenate(columns))
+        texts = [_whole(text) for text in spellings.tolist()]
+        first: dict[str, str] = {}
+        for text in texts:
+            first.setdefault(text.casefold(), text)
+        labels = cls(texts, np.split(codes, len(columns))).ordered(list(first.values()))
+        return labels.ordered(sorted(labels.names, key=int)) if labels.are_numbers else labels
+
+    @property
+    def are_numbers(self) -> bool:
+        """Whether all the names are whole numbers."""
+        return all(name.removeprefix("-").isdecimal() for name in self.names)
+
+    @property
+    def worth_keeping(self) -> list[str] | None:
+        """The names, unless they are only 0, 1, 2, …."""
+        return None if self.names == list(map(str, range(len(self.names)))) else self.names
+
+    def ordered(self, names: list[str], what: str = "") -> "_Labels":
+        """Numbered as in `names`, which the user gave as the key `what`."""
+        places = {name.strip().casefold(): place for place, name in enumerate(names)}
+        if unknown := [name for name in self.names if name.casefold() not in places]:
+            raise InputError(f"The table has {unknown[0]!r}, which is not among {what}. Add it.")
+        renumbered = np.array([places[name.casefold()] for name in self.names])
+        return _Labels(names, [renumbered[codes] for codes in self.codes])
+
+    def as_given(self, given: Mapping[str, Any], what: str) -> "_Labels":
+        """In the order of the names that the user gave, unless the table has numbers for them to name."""
+        return (
+            self
+            if given.get(what) is None or self.are_numbers
+            else self.ordered(list(map(str, np.ravel(given[what]))), what)
+        )
+
+
+def _whole(text: str) -> str:
+    """A spreadsheet may write 2 as 2.0 or 2,00."""
+    whole, _, decimals = text.replace(",", ".").partition(".")
+    return whole if whole.removeprefix("-").isdecimal() and decimals in ("0", "00") else text
+
+
+def _with_rest_first(actions: _Labels, costs: list[np.ndarray]) -> _Labels:
+    """Action 0 is the one that refused arms take. The order of the rows cannot say which that is."""
+    words = list(map(spelling, actions.names))
+    resting = [number for number, word in enumerate(words) if word in _RESTING]
+    if not resting and costs:
+        resting = np.flatnonzero(np.bincount(actions.codes[0], np.abs(costs).sum(axis=0)) == 0).tolist()
+    if not resting and len(words) == 2:
+        resting = [1 - number for number, word in enumerate(words) if word in _ACTING]
+    if len(resting) != 1:
+        raise InputError(
+            f"It is not clear which of the actions {', '.join(actions.names[:12])} is the passive one. "
+            "List them with that one first, as in --set action_names=wait,call."
+        )
+    return actions.ordered([actions.names[resting[0]], *np.delete(actions.names, resting[0]).tolist()])
+
+
+def _long(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
+    by = [column for column in ("arm", "type") if column in sheet.columns]
+    if len(by) > 1:
+        raise InputError(
+            "The table has both the columns arm and type. Keep the one that says whose transitions these are."
+        )
+    costs = [sheet.numbers(column) for column in sheet.columns if column.startswith("cost")]
+    states = _Labels.of([sheet.texts("state"), sheet.texts("next_state")]).as_given(given, "state_names")
+    actions = _Labels.of([sheet.texts("action")]).as_given(given, "action_names")
+    if not actions.are_numbers and given.get("action_names") is None:
+        actions = _with_rest_first(actions, costs)
+    kinds = _Labels.of([sheet.texts(by[0]) if by else np.full(len(states.codes[0]), "0")]).as_given(given, "type_names")
+    shape = (len(kinds.names), len(states.names), len(actions.names), len(states.names))
+    if len(actions.names) != 2 and not costs and "costs" not in given:
+        raise InputError(
+            f"The table has {len(actions.names)} actions, so it needs a column cost and the key budgets_per_arm."
+        )
+    validation.require_size("The table's array of transitions", int(np.prod(shape, dtype=float)))
+    moves = np.ravel_multi_index((kinds.codes[0], states.codes[0], actions.codes[0], states.codes[1]), shape)
+    data = _arrays(sheet, moves, shape, costs)
+    if not by:
+        data = {key: array[:, 0] if key == "costs" else array[0] for key, array in data.items()}
+    else:
+        data |= {"population": "individuals" if by == ["arm"] else "types", "type_names": kinds.worth_keeping}
+    return data | {"axes": "sas", "state_names": states.worth_keeping, "action_names": actions.worth_keeping}
+
+
+def _arrays(sheet: Sheet, moves: np.ndarray, shape: tuple[int, ...], costs: list[np.ndarray]) -> dict[str, Any]:
+    """From each row's place among the `moves`. A state and an action with no row are unavailable."""
+    order, repeats = np.argsort(moves, kind="stable"), np.zeros(len(moves), bool)
+    repeats[order[1:]] = np.diff(moves[order]) == 0
+    if repeats.any():
+        sheet.refuse(
+            "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm or type."
+        )
+    chances, rows = _chances(sheet, "probability"), moves // shape[-1]
+    transitions, listed = np.zeros(shape), np.zeros(shape[:3], bool)
+    transitions.flat[moves], listed.flat[rows] = chances, True
+    has_state = np.asarray(listed.any(axis=-1))
+    if (is_dead_end := (chances > 0) & ~has_state[rows // (shape[1] * shape[2]), moves % shape[-1]]).any():
+        sheet.refuse(
+            "next_state", is_dead_end, "No line says what happens in that state. Add some, or correct its name."
+        )
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        """Over the next states. It is exact where they all have the same value."""
+        base = np.zeros(listed.size)
+        base[rows] = values
+        base[rows[chances > 0]] = values[chances > 0]
+        differs = (values != base[rows]) & (chances > 0)
+        weights = chances[differs] / transitions.sum(axis=-1).flat[rows[differs]]
+        with np.errstate(invalid="ignore"):
+            np.add.at(base, rows[differs], weights * (values[differs] - base[rows[differs]]))
+        return base.reshape(listed.shape)
+
+    data = {
+        "transitions": transitions,
+        "rewards": mean(sheet.numbers("reward")),
+        "available": listed,
+        "has_state": has_state,
+    }
+    return data | ({"costs": np.array([mean(each) for each in costs])} if costs else {})

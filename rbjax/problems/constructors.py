@@ -1,0 +1,294 @@
+"""The two classes by which users state a problem."""
+
+from collections.abc import Iterable
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbjax.errors import InputError, choose, real_number, whole_number
+from rbjax.problems import names, validation
+from rbjax.problems.arms import Given
+from rbjax.problems.model import CONSTRAINTS, Problem
+from rbjax.problems.start import StartLike
+
+Names = Iterable[object] | None
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `from_matrices` and `two_state` pass on to `RestlessBandit`."""
+
+    budget_fraction: float
+    budget: int
+    constraint: str
+    population: str | None
+    fractions: ArrayLike | None
+    available: ArrayLike | None
+    horizon: int | None
+    discount: float | None
+    start: StartLike | None
+    state_names: Names
+    action_names: Names
+    type_names: Names
+    name: str
+
+
+class RestlessBandit(Problem):
+    """Arms with a passive action 0 and an active action 1, of which only so many may be active at a step.
+
+    Arrays may be lists, NumPy or JAX arrays, SciPy sparse matrices or pandas frames, whose labels are respected.
+
+    Args:
+        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
+        rewards: `rewards[s]`, `rewards[s][a]` or `rewards[s][a][s']`. Kinds of arm may share them or have their own.
+        budget_fraction: α: with N arms, ⌊αN⌋ may be active.
+        constraint: Whether `at_most` or `exactly` that many are active.
+        budget: A whole number of arms that may be active, in place of `budget_fraction`.
+        population: `types` or `individuals`, if `transitions` has a leading axis of M kinds of arm, or is a list of
+            them.
+        fractions: The share of each type. By default they are equal.
+        axes: `sas`, `ass` or `ssa`, the layout of `transitions`. It is needed if there are as many states as actions.
+        available: `available[s][a]` is false if action a cannot be taken in state s. A reward of −∞ says the same.
+        has_state: `has_state[m][s]` is false if state s is only padding for kind m.
+        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
+            long-run average.
+        discount: Step t counts discountᵗ times, from t = 0.
+        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
+            here or as an option of the simulation.
+        state_names: What to call the states. A name is accepted wherever a state's number is.
+        action_names: What to call the actions.
+        type_names: What to call the kinds of arm, such as patients' IDs.
+        name: What results call the problem.
+
+    Example:
+        >>> passive, active = [[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.1, 0.9]]
+        >>> rbjax.RestlessBandit([passive, active], [0, 1], 0.2, axes="ass")
+        RestlessBandit('problem': 2 states, 2 actions, at_most 0.2 per arm)
+    """
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        budget_fraction: float | None = None,
+        constraint: str = "at_most",
+        *,
+        budget: int | None = None,
+        population: str | None = None,
+        fractions: ArrayLike | None = None,
+        axes: str | None = None,
+        available: ArrayLike | None = None,
+        has_state: ArrayLike | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
+        state_names: Names = None,
+        action_names: Names = None,
+        type_names: Names = None,
+        name: str = "problem",
+    ) -> None:
+        given = Given(
+            transitions, rewards, None, available, has_state, axes, *_listed(state_names, action_names, type_names)
+        )
+        self._set_arms(given, population, fractions, None, name)
+        self._set_objective(horizon, discount, start)
+        self._set(**self._budget(budget_fraction, budget, constraint))
+
+    @classmethod
+    def from_matrices(
+        cls,
+        *,
+        passive: Any,
+        active: Any,
+        rewards: Any = None,
+        passive_rewards: ArrayLike | None = None,
+        active_rewards: ArrayLike | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """From one [S, S] matrix per action, with `rewards` or one vector of rewards per action.
+
+        The `options` are the keywords of the class itself, such as `budget_fraction`.
+        """
+        if options.get("state_names") is None:
+            options["state_names"] = names.labels_in(passive, 0)
+        [states] = _listed(options["state_names"])
+        rest = validation.numeric("passive", names.in_order("passive", passive, states))
+        if rest.ndim < 2 or rest.shape[-1] != rest.shape[-2] or rest.size == 0:
+            raise InputError(f"passive has shape {list(rest.shape)}, but must be a square matrix.")
+        work = validation.shaped("active", names.in_order("active", active, states), rest.shape, "the shape of passive")
+        # The rows of an unavailable action may be empty.
+        validation.distributions("active", np.where(work.any(axis=-1, keepdims=True), work, 1 / work.shape[-1]))
+        vectors = {"passive_rewards": passive_rewards, "active_rewards": active_rewards}
+        if any((vector is None) == (rewards is None) for vector in vectors.values()):
+            raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
+        if rewards is None:
+            rewards = np.stack([_by_state(*each, states, rest.shape[:-1]) for each in vectors.items()], axis=-1)
+        return cls(np.stack([validation.distributions("passive", rest), work], axis=-2), rewards, axes="sas", **options)
+
+    @classmethod
+    def two_state(
+        cls,
+        *,
+        bad_passive: ArrayLike,
+        bad_active: ArrayLike,
+        good_passive: ArrayLike,
+        good_active: ArrayLike,
+        rewards: Any = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Arms that are `bad` (state 0) or `good` (state 1). By default an arm earns 1 at each step at which it is
+        good.
+
+        Each of the four is the chance of being good at the next step, from that state under that action. It is one
+        number, or one for each arm, or for each type if `fractions` are given. The `options` are the keywords of the
+        class itself, such as `budget`.
+        """
+        given = {
+            "bad_passive": bad_passive,
+            "bad_active": bad_active,
+            "good_passive": good_passive,
+            "good_active": good_active,
+        }
+        if options.get("type_names") is None:
+            options["type_names"] = names.labels_in(list(given.values()), 0)
+        good = _chances(
+            {name: names.in_order(name, value, *_listed(options["type_names"])) for name, value in given.items()}
+        )
+        usual: Options = {"state_names": ("bad", "good"), "action_names": ("passive", "active")}
+        if good.ndim == 3:
+            usual["population"] = "individuals" if options.get("fractions") is None else "types"
+        rewards = [0, 1] if rewards is None else rewards
+        return cls(np.stack([1 - good, good], axis=-1), rewards, axes="sas", **usual | options)
+
+    @property
+    def budget_fraction(self) -> float:
+        """α."""
+        return float(self.with_budget_per_arm().budgets_per_arm[0])
+
+    def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
+        if fraction is None and budget is None:
+            fraction, budget = (self.budget_fraction, None) if self.budget is None else (None, self.budget)
+        return self._with(**self._budget(fraction, budget, constraint or self.constraint))
+
+    def _budget(self, fraction: object, budget: object, constraint: object) -> dict[str, Any]:
+        if (fraction is None) == (budget is None):
+            raise InputError(
+                "Give one of budget, the number of arms that may be active, and budget_fraction, their share."
+            )
+        constraint = choose("constraint", constraint, CONSTRAINTS)
+        if constraint == "exactly" and self.available is not None:
+            raise InputError(
+                "constraint exactly cannot be kept if actions are unavailable, since too few arms may be able to act. "
+                "Use at_most."
+            )
+        try:
+            count = (
+                None
+                if budget is None
+                else whole_number("budget", budget, 0, self.types if self.has_individuals else validation.MAX_ARMS)
+            )
+            share = (
+                real_number("budget_fraction", fraction, 0, 1)
+                if count is None
+                else count / (self.listed_arms or np.nan)
+            )
+        except InputError as error:
+            other = "a number of arms, give budget" if budget is None else "a share of the arms, give budget_fraction"
+            raise InputError(f"{error} For {other} instead.") from None
+        return {"budget": count, "budgets_per_arm": np.array([share]), "constraint": constraint}
+
+    def to_dict(self) -> dict[str, Any]:
+        budget = {"budget_fraction": self.budget_fraction} if self.budget is None else {"budget": self.budget}
+        return super().to_dict() | budget | {"constraint": self.constraint}
+
+
+class WeaklyCoupledMDP(Problem):
+    """Arms with A actions, whose costs share K budgets at every step.
+
+    Args:
+        transitions: `transitions[s][a][s']` is the chance of going from s to s' under action a.
+        rewards: `rewards[s]`, `rewards[s][a]` or `rewards[s][a][s']`. Kinds of arm may share them or have their own.
+        costs: `costs[k][a]` or `costs[k][s][a]`, with any M axis after k. With one budget, k may be left out. Action 0
+            must be free.
+        budgets_per_arm: The costs of N arms may total N × `budgets_per_arm[k]`.
+        population: `types` or `individuals`, if `transitions` has a leading axis of M kinds of arm, or is a list of
+            them.
+        fractions: The share of each type. By default they are equal.
+        axes: `sas`, `ass` or `ssa`, the layout of `transitions`. It is needed if there are as many states as actions.
+        available: `available[s][a]` is false if action a cannot be taken in state s. A reward of −∞ says the same.
+        has_state: `has_state[m][s]` is false if state s is only padding for kind m.
+        horizon: The number of steps whose rewards are added up. With no horizon and no discount, the objective is the
+            long-run average.
+        discount: Step t counts discountᵗ times, from t = 0.
+        start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
+            here or as an option of the simulation.
+        state_names: What to call the states. A name is accepted wherever a state's number is.
+        action_names: What to call the actions.
+        type_names: What to call the kinds of arm, such as patients' IDs.
+        name: What results call the problem.
+
+    Example:
+        >>> rbjax.WeaklyCoupledMDP([[[1], [1], [1]]], rewards=[[0, 1, 3]], costs=[0, 1, 4], budgets_per_arm=2)
+        WeaklyCoupledMDP('problem': 1 states, 3 actions, at_most 2 per arm)
+    """
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        costs: Any,
+        budgets_per_arm: ArrayLike,
+        *,
+        population: str | None = None,
+        fractions: ArrayLike | None = None,
+        axes: str | None = None,
+        available: ArrayLike | None = None,
+        has_state: ArrayLike | None = None,
+        horizon: int | None = None,
+        discount: float | None = None,
+        start: StartLike | None = None,
+        state_names: Names = None,
+        action_names: Names = None,
+        type_names: Names = None,
+        name: str = "problem",
+    ) -> None:
+        budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
+        if budgets.ndim != 1 or budgets.size == 0:
+            raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")
+        validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
+        given = Given(
+            transitions, rewards, costs, available, has_state, axes, *_listed(state_names, action_names, type_names)
+        )
+        self._set_arms(given, population, fractions, len(budgets), name)
+        self._set(budgets_per_arm=budgets, constraint="at_most")
+        self._set_objective(horizon, discount, start)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
+
+
+def _listed(*lists: Any) -> list[Any]:
+    """Names that come from any iterable, in a form that NumPy takes."""
+    return [
+        list(each) if isinstance(each, Iterable) and not isinstance(each, str | np.ndarray) else each for each in lists
+    ]
+
+
+def _by_state(name: str, vector: object, states: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = validation.numeric(name, names.in_order(name, vector, states), may_be_missing=True)
+    if array.shape not in (shape, shape[-1:]):
+        raise InputError(f"{name} has shape {list(array.shape)}, but this problem needs [S] = {list(shape)}.")
+    return np.broadcast_to(array, shape)
+
+
+def _chances(given: dict[str, Any]) -> np.ndarray:
+    """[2, 2] or [M, 2, 2], by state and action."""
+    arrays = {name: validation.numeric(name, value) for name, value in given.items()}
+    for name, array in arrays.items():
+        validation.reject(name, array, (array < 0) | (array > 1), "A chance lies from 0 to 1: write 85% as 0.85.")
+    shapes = {array.shape for array in arrays.values()} - {()}
+    if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+        found = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
+        raise InputError(f"The shapes are {found}. Give each as one number, or as one for each arm.")
+    chances = np.stack(np.broadcast_arrays(*arrays.values()), axis=-1)
+    return chances.reshape(*chances.shape[:-1], 2, 2)
