@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rbjax.problems.model import Problem as Problem
     from rbjax.relaxation.solution import Relaxation as Relaxation
     from rbjax.relaxation.solution import relax as relax
+    from rbjax.reports.comparison import Comparison as Comparison
     from rbjax.runtime.cluster import join_cluster as join_cluster
     from rbjax.studies.conformance import check_policy as check_policy
     from rbjax.studies.folder import load_study as load_study
@@ -63,6 +64,7 @@ else:
         "problems.constructors": ["RestlessBandit", "WeaklyCoupledMDP"],
         "problems.model": ["Problem"],
         "relaxation.solution": ["Relaxation", "relax"],
+        "reports.comparison": ["Comparison"],
         "runtime.cluster": ["join_cluster"],
         "studies.conformance": ["check_policy"],
         "studies.folder": ["load_study"],

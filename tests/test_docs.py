@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import rbjax
 from rbjax import cli
 from tests.support import NO_LOSS_SEEN, tolerating
 
@@ -50,3 +51,8 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_lists_every_public_name():
+    listed = re.search(r"members: \[(.*)\]", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"))[1].split(", ")
+    assert sorted([*listed, "indices", "instances", "plots", "policies"]) == rbjax.__all__

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import socket
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 
@@ -11,6 +13,7 @@ from rbjax.cli.options import parser
 from rbjax.errors import Failure, InputError, ResultWarning
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_PATIENCE_SECONDS = 1.2
 
 
 class _WarningPrinter:
@@ -47,11 +50,37 @@ def run(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _answer_signals_at_once() -> None:
+    """Makes Ctrl-C and a scheduler's SIGTERM stop the command, which then saves its work.
+
+    Python handles a signal only between calls, and one call to a solver or a compiler can last long. Nothing is unsaved
+    at such times, so a second thread then ends the process.
+    """
+    handled, (receiver, sender) = threading.Event(), socket.socketpair()
+
+    def interrupt(*_: object) -> None:
+        handled.set()
+        raise KeyboardInterrupt
+
+    def watch() -> None:
+        while True:
+            if receiver.recv(1)[0] in (signal.SIGINT, signal.SIGTERM) and not handled.wait(_PATIENCE_SECONDS):
+                print("Interrupted.", file=sys.stderr, flush=True)
+                os._exit(INTERRUPTED)
+
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.detach())
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def main() -> None:
     """Runs the command of this process, and ends the process."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's warning saves the work, like Ctrl-C.
+    _answer_signals_at_once()
     try:
         status = run()
         sys.stdout.flush()

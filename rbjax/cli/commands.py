@@ -149,9 +149,20 @@ def study(options: Namespace) -> None:
         }
     result = rbjax.study(**keywords)
     if cluster.leads():
-        _show(options, result.to_dict(keywords.get("min_arms", 1)), result.summary(keywords.get("min_arms", 1)))
+        min_arms = keywords.get("min_arms", 1)
+        print(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
     if all(row["status"] != "ok" for row in result.rows):
         raise InputError("No row has a result, for the reasons above.")
+
+
+def _study_text(result: "rbjax.Study", options: Namespace, min_arms: int) -> str:
+    """The summary, and where the rest is."""
+    if options.out:
+        figures = ", ".join(f"{kind}.png" for kind in result.exported_kinds())
+        files = f"In {options.out}: {figures}, table.csv, table.tex, fits.csv and more. rbjax plot makes other kinds."
+    else:
+        files = "Nothing was saved. Add --out DIR for the tables and figures, or --all to print every row."
+    return f"{result.summary(min_arms, everything=options.all)}\n\n{files}"
 
 
 def analyze(options: Namespace) -> None:
@@ -236,15 +247,17 @@ def trace(options: Namespace) -> None:
 
 def plot(options: Namespace) -> None:
     """`rbjax plot`."""
-    from rbjax.reports import tables
-    from rbjax.reports.scaling import KINDS
+    from rbjax.reports import kinds, tables
     from rbjax.reports.style import FORMATS
 
-    saved, kind = rbjax.load_study(options.problem), choose("kind of plot", options.kind or "gap", [*KINDS, "steps"])
+    saved = rbjax.load_study(options.problem)
     if not any(row["status"] == "ok" for row in saved.rows):
         raise InputError(f"{options.problem} has no finished rows yet. Run its study again to carry on.")
+    kind = choose("kind of plot", options.kind or kinds.usual_kind(saved.rows), kinds.KINDS)
     path = Path(options.out or Path(options.problem) / f"{kind}.png").expanduser()
-    texts = {".md": saved.to_markdown, ".tex": saved.to_latex, ".csv": lambda: tables.as_csv(saved.rows)}
+    table = saved.compare(options.quantity or "gap", transpose=options.transpose)
+    texts = {".md": table.to_markdown, ".html": table.to_html, ".csv": lambda: tables.as_csv(saved.rows)}
+    texts[".tex"] = lambda: table.to_latex(options.caption, options.label)
     if (ending := choose("file ending", path.suffix, [*FORMATS, *texts])) in texts:
         storage.write_text(path, texts[ending]())
     else:

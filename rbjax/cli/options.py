@@ -1,7 +1,7 @@
 """The command line's grammar. Values stay text here: the library checks them, with one set of messages."""
 
 import argparse
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import rbjax
 
@@ -43,9 +43,11 @@ _HELP = {
     "--process-id": "this process's number, from 0",
     "--peer-timeout": "seconds of silence after which a process counts as lost (default: 60)",
     "--json": "print JSON",
-    "--quiet": "show no progress bar",
+    "--quiet": "show no progress",
+    "--all": "print every row, fit and difference, not only what fits a screen",
+    "--transpose": "for a table: a line for each N and a column for each policy",
 }
-_FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet")
+_FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet", "--all", "--transpose")
 _OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
@@ -59,54 +61,56 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"Error: {message}. See: {self.prog} --help\n")
 
 
-def parser() -> argparse.ArgumentParser:
-    root = _Parser(prog="rbjax", description="Simulates restless bandits and weakly coupled MDPs.")
-    root.add_argument("--version", action="version", version=f"rbjax {rbjax.__version__}")
-    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+class _Command(NamedTuple):
+    """`problem` describes its first argument, and `options` holds each option's help."""
 
-    def command(name: str, summary: str, shared: str, problem: dict[str, Any], **own: str) -> Any:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        described: dict[str, Any] = {"metavar": "PROBLEM", "help": _PROBLEM, **problem}
-        sub.add_argument("problem", **described)
-        helps = {option: _HELP[option] for option in shared.split()} | {f"--{k}".replace("_", "-"): own[k] for k in own}
-        for option, text in helps.items():
-            kind = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"
-            sub.add_argument(option, help=text, action=kind)
-        return sub
+    name: str
+    summary: str
+    problem: dict[str, Any]
+    options: dict[str, str]
 
-    command(
+
+def _command(name: str, summary: str, shared: str, problem: dict[str, Any], **own: str) -> _Command:
+    """With some of the `shared` options, and its `own`."""
+    options = {option: _HELP[option] for option in shared.split()}
+    options |= {f"--{option}".replace("_", "-"): text for option, text in own.items()}
+    return _Command(name, summary, {"metavar": "PROBLEM", "help": _PROBLEM, **problem}, options)
+
+
+_COMMANDS = [
+    _command(
         "study",
         "Measure how the gap shrinks with N. --policy, --arms and the budgets take comma lists.",
-        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN}",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --all",
         {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
         arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
-    )
-    command(
+    ),
+    _command(
         "simulate", "Estimate one policy's reward and gap at one N.", f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}", {}
-    )
-    command(
+    ),
+    _command(
         "analyze",
         "Solve the LP, and say which policies carry a guarantee.",
         f"{_OF_PROBLEM} --unvisited --json",
         {},
         arms="also find the exact optimum for this small N",
-    )
-    command(
+    ),
+    _command(
         "act",
         "Say what a policy does now, when the arms are in the problem's start.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed --json",
         {},
-    )
-    command(
+    ),
+    _command(
         "limit",
         "Compute the constant in the ID policy's gap, lim √N·gap.",
         f"{_OF_PROBLEM} --unvisited --seed --json",
         {},
         rel_error="the share of the constant that its 95%% interval may span on each side (default: 0.005)",
         max_work="the cap on the work of one attempt, in arm-steps (default: 1e11)",
-    )
-    command(
+    ),
+    _command(
         "index",
         "Compute Whittle, Gittins or LP indices, or a table of Gittins indices.",
         f"{_OF_PROBLEM} --json",
@@ -114,8 +118,8 @@ def parser() -> argparse.ArgumentParser:
         kind="whittle (default), gittins or lp",
         discount="default: the problem's, or else 1 (the average reward) for whittle, and 0.9 for gittins",
         size="a table's extent: a and b, or n, run from 1 to this (default: 10)",
-    )
-    command(
+    ),
+    _command(
         "tune",
         "Improve the ID policy's single-arm probabilities for one N.",
         f"{_OF_PROBLEM} --unvisited --seed --json --quiet",
@@ -123,8 +127,8 @@ def parser() -> argparse.ArgumentParser:
         arms="N (default: 100)",
         iterations="gradient steps (default: 80)",
         out="a .json file for the tuned policy, which --policy accepts",
-    )
-    command(
+    ),
+    _command(
         "trace",
         "Draw the arms over time under each of a comma list of policies.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed",
@@ -134,23 +138,26 @@ def parser() -> argparse.ArgumentParser:
         steps="default: those of the horizon or the discount, or else 1,000",
         frames="stretches of time to average over (default: 200)",
         out="a .gif, .png, .pdf or .svg file (required)",
-    )
-    command(
+    ),
+    _command(
         "plot",
         "Redraw a saved study, or export its table, without simulating.",
-        "--min-arms",
+        "--min-arms --transpose",
         {"metavar": "DIR", "help": "the folder that study --out named"},
-        kind="gap (default), ratio, scaled (√N·gap) or steps",
-        out="a .png, .pdf, .svg, .md, .tex or .csv file (default: DIR/KIND.png)",
-    )
-    command(
+        kind="gap, semilog, ratio, scaled (√N·gap), cdf, budget or steps (default: by what the study varies)",
+        quantity="for a table: gap (default), scaled, total_gap (N·gap), reward or ratio",
+        caption="for a .tex table",
+        label="for a .tex table",
+        out="a .png, .pdf, .svg, .md, .tex, .html or .csv file (default: DIR/KIND.png)",
+    ),
+    _command(
         "instances",
         "List the built-in problems, or write one out to edit.",
         f"{_OF_PROBLEM} --json",
         {"nargs": "?", "metavar": "NAME", "help": "the problem to write out"},
         out="a .json or .npz file (default: JSON on standard output)",
-    )
-    command(
+    ),
+    _command(
         "bench",
         "Measure this machine's throughput over N and replications.",
         f"{_OF_PROBLEM} --policy --schedule --json",
@@ -159,5 +166,19 @@ def parser() -> argparse.ArgumentParser:
         arms="default: 1e2,1e3,1e4,1e5,1e6",
         replications="default: 1,32,1024",
         out="a folder for bench.csv and bench.png",
-    )
+    ),
+]
+
+
+def parser() -> argparse.ArgumentParser:
+    """For all the commands."""
+    root = _Parser(prog="rbjax", description="Simulates restless bandits and weakly coupled MDPs.")
+    root.add_argument("--version", action="version", version=f"rbjax {rbjax.__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, problem, options in _COMMANDS:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("problem", **problem)
+        for option, text in options.items():
+            action = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"
+            command.add_argument(option, help=text, action=action)
     return root

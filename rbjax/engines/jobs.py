@@ -99,10 +99,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Job:
-    """Some replications of a run."""
+    """Some replications of a run. Whoever asks for them expects to ask for the work `foreseen` afterwards."""
 
     run: Run
     replications: range
+    foreseen: float = 0.0
 
     @property
     def work(self) -> int:

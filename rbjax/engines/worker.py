@@ -50,7 +50,7 @@ class Worker:
     device: Any
     schedule: Schedule
     stop: threading.Event = field(default_factory=threading.Event)
-    report: Callable[[int], None] = lambda steps: None
+    report: Callable[[float], None] = lambda steps: None
     most_bytes: int | None = None
     host_device: Any = None
     compiling: Stopwatch = field(default_factory=Stopwatch)

@@ -12,8 +12,15 @@ _SYMBOLS = {"budget_fraction": "α"}
 
 def parameter_text(parameters: Mapping[str, Any]) -> str:
     """Such as "α = 0.3, k = 2"."""
-    texts = {name: f"{value:.12g}" if isinstance(value, float) else value for name, value in parameters.items()}
-    return ", ".join(f"{_SYMBOLS.get(name, name.removeprefix('problem_'))} = {text}" for name, text in texts.items())
+    return ", ".join(
+        f"{_SYMBOLS.get(name, name.removeprefix('problem_'))} = {value_text(value)}"
+        for name, value in parameters.items()
+    )
+
+
+def value_text(value: Any) -> str:
+    """A parameter's value."""
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def title(problem: str, parameters: Mapping[str, Any]) -> str:

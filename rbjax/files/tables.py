@@ -1,5 +1,6 @@
 """The two layouts of a table: a row for each two-state arm, or a row for each transition."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -55,9 +56,9 @@ def _two_state(sheet: Sheet) -> dict[str, Any]:
     data = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1], "population": "individuals"}
     data |= {"axes": "sas", "state_names": ["bad", "good"], "action_names": ["passive", "active"]}
     if "id" in sheet.columns:
+        data["type_names"] = sheet.texts("id")
         if (repeats := sheet.columns["id"].duplicated()).any():
             sheet.refuse("id", repeats, "An earlier line has it too. Keep one line for each arm.")
-        data["type_names"] = sheet.texts("id")
     if "start" in sheet.columns:
         states = _Labels.of([sheet.texts("start")])
         known = [{"0": 0, "bad": 0, "1": 1, "good": 1}.get(name.casefold(), -1) for name in states.names]
@@ -79,7 +80,7 @@ class _Labels(NamedTuple):
         import pandas
 
         codes, spellings = pandas.factorize(np.concatenate(columns))
-        texts = [_whole(text) for text in spellings.tolist()]
+        texts = [_whole(unicodedata.normalize("NFC", text)) for text in spellings.tolist()]
         first: dict[str, str] = {}
         for text in texts:
             first.setdefault(text.casefold(), text)
@@ -150,7 +151,8 @@ def _long(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
     shape = (len(kinds.names), len(states.names), len(actions.names), len(states.names))
     if len(actions.names) != 2 and not costs and "costs" not in given:
         raise InputError(
-            f"The table has {len(actions.names)} actions, so it needs a column cost and the key budgets_per_arm."
+            f"The table has the actions {', '.join(actions.names[:12])}. Unless there are two, it needs a column "
+            "cost and the key budgets_per_arm."
         )
     validation.require_size("The table's array of transitions", int(np.prod(shape, dtype=float)))
     moves = np.ravel_multi_index((kinds.codes[0], states.codes[0], actions.codes[0], states.codes[1]), shape)

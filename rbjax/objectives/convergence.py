@@ -10,7 +10,7 @@ from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.interface import Verdict
 from rbjax.objectives.lengths import default_burn_in, diagnostics, longest_useful_burn_in
-from rbjax.objectives.other_starts import Comparison
+from rbjax.objectives.other_starts import ByStart
 from rbjax.policies.id import IdRule
 
 
@@ -68,7 +68,7 @@ def has_guarantee(run: Run) -> bool:
 
 
 def judge(
-    samples: Samples, gap: Estimate, found: Symptoms, comparison: Comparison | None, *, starts_checked: bool
+    samples: Samples, gap: Estimate, found: Symptoms, comparison: ByStart | None, *, starts_checked: bool
 ) -> Verdict:
     """The verdict on a run, given its `comparison` with other starts if one was made."""
     run, by_start = samples.run, comparison.rewards if comparison else {}

@@ -9,7 +9,7 @@ from rbjax.objectives import convergence, precision
 from rbjax.objectives.convergence import Symptoms
 from rbjax.objectives.interface import Asking, Measurement
 from rbjax.objectives.lengths import default_burn_in, lengthened, longest_useful_burn_in
-from rbjax.objectives.other_starts import compare_starts
+from rbjax.objectives.other_starts import compare_starts, likely_work
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
 
@@ -23,8 +23,9 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, precision.FEWEST)) * run.work
     allowance = max(settings.most_for_convergence, first_work)
     strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
+    one_start, later = settings.start is not None or convergence.has_guarantee(run), 0.0
     while True:
-        [records] = yield [Job(run, range(count))]
+        [records] = yield [Job(run, range(count), later + (0 if one_start else likely_work(run, count)))]
         samples = Samples(run, records, settings.control_variates, is_stationary=_has_full_burn_in(run))
         gap = replace(samples.reward, mean=bound - samples.reward.mean)
         found = convergence.symptoms(samples, gap, strictness)
@@ -38,10 +39,9 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         if (planned := precision.first_count(run, settings, _MOST)) > count:
             count = planned
         elif further := precision.further(Effort(run, count), gap, settings):
-            run, count = further
+            run, count, later = further
         else:
             break
-    one_start = settings.start is not None or convergence.has_guarantee(run)
     comparison = None if one_start else (yield from compare_starts(samples, gap.mean))
     verdict = convergence.judge(samples, gap, found, comparison, starts_checked=one_start or comparison is not None)
     standing = precision.standing(gap, settings)

@@ -25,7 +25,7 @@ _CORRELATED_WINDOWS = 8  # The most by which a run that has settled varies more 
 _MATERIAL = 0.02  # Of the gap: a cycle's phase alone can set two starts apart by less.
 
 
-class Comparison(NamedTuple):
+class ByStart(NamedTuple):
     """The reward from each start. If they disagree, `span` runs from the lowest interval's end to the highest's."""
 
     rewards: dict[str, float]
@@ -44,12 +44,31 @@ class _Spread(NamedTuple):
         return math.hypot(sampling, samples.plain_unseen)
 
 
-def compare_starts(main: Samples, gap: float) -> Asking[Comparison | None]:
+class _Plan(NamedTuple):
+    """The first `runs` from other starts, with the `replications` of each, and the `allowance` of work."""
+
+    runs: list[Run]
+    replications: int
+    allowance: float
+
+
+def _plan(main: Run, replications: int) -> _Plan | None:
+    runs, count = _runs(main), min(max(replications // 64, 2), 16)
+    allowance = max(_LEAST_ALLOWANCE, 2 * replications * main.work)
+    is_worth_it = runs and replications > 1 and count * sum(run.work for run in runs) <= allowance
+    return _Plan(runs, count, allowance) if is_worth_it else None
+
+
+def likely_work(main: Run, replications: int) -> float:
+    """What `compare_starts` will take, if the starts agree."""
+    return plan.replications * sum(run.work for run in plan.runs) if (plan := _plan(main, replications)) else 0
+
+
+def compare_starts(main: Samples, gap: float) -> Asking[ByStart | None]:
     """Runs from other starts, and again for longer where they disagree. None if that would cost too much."""
-    runs, count = _runs(main.run), min(max(len(main.rewards) // 64, 2), 16)
-    allowance = max(_LEAST_ALLOWANCE, 2 * len(main.rewards) * main.run.work)
-    if not runs or len(main.rewards) < 2 or count * sum(run.work for run in runs) > allowance:
+    if (plan := _plan(main.run, len(main.rewards))) is None:
         return None
+    runs, count, allowance = plan
     others, spreads = dict[str, Samples](), _spreads(main)
     for _ in range(_MOST_LENGTHENINGS + 1):
         allowance -= count * sum(run.work for run in runs)
@@ -61,7 +80,7 @@ def compare_starts(main: Samples, gap: float) -> Asking[Comparison | None]:
             break
     everyone = {main.run.setup.start.name: main} | others
     rewards = {name: samples.reward.mean for name, samples in everyone.items()}
-    return Comparison(rewards, _span(list(everyone.values()), min(spreads)) if runs else None)
+    return ByStart(rewards, _span(list(everyone.values()), min(spreads)) if runs else None)
 
 
 def _runs(main: Run) -> list[Run]:

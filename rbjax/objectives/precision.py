@@ -19,10 +19,11 @@ _WORTH_STARTING_AGAIN = 0.9
 
 
 class Effort(NamedTuple):
-    """So many `replications` of a `run`."""
+    """So many `replications` of a `run`, after which the work `later` is likely to be needed too."""
 
     run: Run
     replications: int
+    later: float = 0.0
 
 
 def first_count(run: Run, settings: Settings, most: int, pilot: int = PILOT) -> int:
@@ -45,7 +46,7 @@ def further(effort: Effort, gap: Estimate, settings: Settings) -> Effort | None:
     """What to go on to. None if the gap is precise enough, or if no more work is allowed."""
     if settings.rel_error is None or standing(gap, settings) == "reached":
         return None
-    run, count = effort
+    run, count, _ = effort
     affordable = settings.most_for_precision / run.work
     needed = min(
         1.1 * count * (gap.half_width / max(settings.rel_error * abs(gap.mean), 1e-9 * gap.half_width)) ** 2, affordable
@@ -55,7 +56,7 @@ def further(effort: Effort, gap: Estimate, settings: Settings) -> Effort | None:
     if settings.steps is None and is_known and (longer := _longer(effort, needed)):
         return longer
     wanted = min(16 * math.ceil(min(needed, _MOST_GROWTH * count) / 16), int(affordable), _MOST_REPLICATIONS)
-    return Effort(run, wanted) if wanted > count else None
+    return Effort(run, wanted, max(min(needed, _MOST_REPLICATIONS) - wanted, 0) * run.work) if wanted > count else None
 
 
 def _longer(effort: Effort, needed: float) -> Effort | None:
@@ -63,7 +64,7 @@ def _longer(effort: Effort, needed: float) -> Effort | None:
 
     They begin afresh, and more of them can then make up what is lacking.
     """
-    run, count = effort
+    run, count, _ = effort
     # Most of the way, since the variance is known only roughly.
     times = min(int(0.7 * needed / _LONG_REPLICATIONS), MAX_STEPS // run.steps)
     longer = replace(run, steps=max(times, 1) * run.steps)

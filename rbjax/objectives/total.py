@@ -44,7 +44,7 @@ class Total(Objective):
         settings, most = replace(settings, steps=run.steps), 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
         effort: Effort | None = Effort(run, precision.first_count(run, settings, most, min(most, _PILOT)))
         while effort:
-            [records] = yield [Job(run, range(effort.replications))]
+            [records] = yield [Job(run, range(effort.replications), effort.later)]
             samples = TimedSamples(run, records, settings.control_variates)
             gap = replace(samples.reward, mean=bound - samples.reward.mean)
             gap = gap.no_surer_than(run.setup.relaxation.duality_gap / 2)

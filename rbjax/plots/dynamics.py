@@ -20,17 +20,19 @@ from rbjax.theory.mean_field import MeanField
 Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
 
 _FRAME_MILLISECONDS = 100
+_ANIMATION_DPI = 125
 _MOST_FRAMES = 300
 _WIDEST_BARS = 80
 _MOST_NAMES = 20
 
 
-def histograms(traces: Traces, frame: int = -1, *, path: storage.PathLike | None = None) -> Figure:
+def histograms(traces: Traces, frame: int = -1, *, ax: Any = None, path: storage.PathLike | None = None) -> Figure:
     """The share of arms in each state in one frame, split by whether they follow the single-arm policy.
 
     Args:
         traces: What `trace` returns: one, a list, or a dict with labels.
         frame: Which one. By default it is the last.
+        ax: Your own matplotlib axes to draw on: one for each panel.
         path: A file to save it to, ending in .png, .pdf or .svg.
 
     Returns:
@@ -40,16 +42,17 @@ def histograms(traces: Traces, frame: int = -1, *, path: storage.PathLike | None
         >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
         >>> figure = rbjax.plots.histograms(watched, path="states.png")
     """
-    figure, show, frames = _histograms(traces)
+    figure, show, frames = _histograms(traces, ax)
     show(whole_number("frame", frame, -frames, frames - 1), rescale=True)
     return style.saved(figure, path)
 
 
-def histogram_animation(traces: Traces, *, path: storage.PathLike | None = None) -> FuncAnimation:
+def histogram_animation(traces: Traces, *, ax: Any = None, path: storage.PathLike | None = None) -> FuncAnimation:
     """`histograms` over time, in at most 300 frames.
 
     Args:
         traces: What `trace` returns: one, a list, or a dict with labels.
+        ax: Your own matplotlib axes to draw on: one for each panel.
         path: A .gif file to save it to.
 
     Returns:
@@ -59,9 +62,10 @@ def histogram_animation(traces: Traces, *, path: storage.PathLike | None = None)
         >>> watched = rbjax.trace(rbjax.load("three-state"), "id", arms=50, steps=20, frames=4)
         >>> animation = rbjax.plots.histogram_animation(watched, path="states.gif")
     """
-    figure, show, count = _histograms(traces)
+    figure, show, count = _histograms(traces, ax)
     frames = range(0, count, -(-count // _MOST_FRAMES))
     canvas = FigureCanvasAgg(figure)
+    figure.set_dpi(_ANIMATION_DPI if ax is None else figure.dpi)
     animation = FuncAnimation(figure, show, frames, interval=_FRAME_MILLISECONDS)
     canvas.draw()
     figure.set_layout_engine("none")
@@ -96,12 +100,12 @@ def _images(canvas: FigureCanvasAgg, show: Callable[..., list[Any]], frames: ran
     return images
 
 
-def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
+def _histograms(traces: Traces, ax: Any) -> tuple[Figure, Callable[..., list[Any]], int]:
     labelled = _labelled(traces)
     first = next(iter(labelled.values()))
     if any(not np.array_equal(trace.times, first.times) for trace in labelled.values()):
         raise InputError("The traces have different frames. Make them with the same steps and frames.")
-    figure, panels = style.panels(len(labelled), size=(4.2, 3.3), sharey=True)
+    figure, panels = style.panels(len(labelled), ax, sharey=True)
     layers: list[Any] = []
     for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
         states = trace.histogram.shape[1]
@@ -109,7 +113,11 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
         edges, empty = (np.arange(states)[:, None] + [-half, half]).ravel(), np.zeros(2 * states - 1)
         bars = [axes.stairs(empty, edges, fill=True, color=colour, linewidth=0) for colour in style.COLOURS[4::-4]]
         layers.append(
-            (trace, *bars, axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size="small"))
+            (
+                trace,
+                *bars,
+                axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size=style.FONT_SIZE - 1),
+            )
         )
         axes.set(xlabel="state")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -120,10 +128,10 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
         style.title(axes, label)
     # The start is often one tall bar, which would flatten all that follows.
     top = max(trace.histogram[len(trace.times) // 10 :].max() for trace in labelled.values())
-    panels[0].set(ylabel="share of arms", ylim=(0, 1.15 * top))
+    panels[0].set(ylabel="share of arms", ylim=(0, 1.25 * top))
     entries = {"follows the single-arm policy": layers[0][2], "does not": layers[0][1]}
     if all(trace.following is not None for trace in labelled.values()):
-        style.legend(figure, entries, loc="outside lower center", ncols=2)
+        style.legend(panels[-1], entries)
 
     def show(frame: int, rescale: bool = False) -> list[Any]:
         for trace, whole, following, caption in layers:
@@ -133,7 +141,7 @@ def _histograms(traces: Traces) -> tuple[Figure, Callable[..., list[Any]], int]:
                 f"step {trace.times[frame]:,}\nreward {trace.reward[frame]:.3g}, LP {trace.lp_reward[frame]:.3g}"
             )
         if rescale:
-            panels[0].set_ylim(0, 1.15 * max(layer[0].histogram[frame].max() for layer in layers))
+            panels[0].set_ylim(0, 1.25 * max(layer[0].histogram[frame].max() for layer in layers))
         return [artist for layer in layers for artist in layer[1:]]
 
     return figure, show, len(first.times)
@@ -147,12 +155,14 @@ def _following(trace: Trace) -> np.ndarray:
 def following_by_id(
     traces: Traces | MeanField | Sequence[Trace | MeanField] | Mapping[str, Trace | MeanField],
     *,
+    ax: Any = None,
     path: storage.PathLike | None = None,
 ) -> Figure:
     """Which arms follow the single-arm policy, by ID and time.
 
     Args:
         traces: What `trace` returns, or `mean_field` for the ID policy: one, a list, or a dict with labels.
+        ax: Your own matplotlib axes to draw on: one for each panel.
         path: A file to save it to, ending in .png, .pdf or .svg.
 
     Returns:
@@ -165,7 +175,7 @@ def following_by_id(
     labelled = _labelled(traces, MeanField)
     if any(trace.following_by_id is None for trace in labelled.values()):
         raise InputError("Only a trace of one replication and the ID policy's mean field have IDs. Draw one of those.")
-    figure, panels = style.panels(len(labelled), size=(4.6, 3.4))
+    figure, panels = style.panels(len(labelled), ax)
     lowest = min(0.9, *(np.quantile(trace.following_by_id, 0.01) for trace in labelled.values()))
     for axes, (label, trace) in zip(panels, labelled.items(), strict=True):
         look = {"origin": "lower", "aspect": "auto", "cmap": "cividis_r", "vmin": lowest, "vmax": 1}
@@ -173,19 +183,20 @@ def following_by_id(
         image = axes.imshow(trace.following_by_id.T, extent=(0, steps, 0, arms), **look)
         axes.set(xlabel="step", ylabel="ID" if isinstance(trace, Trace) else "ID / N, at N = ∞")
         style.title(axes, label)
-    figure.colorbar(
-        image, ax=panels, label="share of steps on the single-arm policy", extend="min" if lowest else "neither"
-    )
+    scale = figure.colorbar(image, ax=panels, extend="min" if lowest else "neither")
+    scale.set_label("share of steps following", size=style.FONT_SIZE)
+    scale.ax.tick_params(labelsize=style.FONT_SIZE)
     return style.saved(figure, path)
 
 
-def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure:
+def over_time(traces: Traces, *, ax: Any = None, path: storage.PathLike | None = None) -> Figure:
     """Reward, the share of arms that follow the single-arm policy, and budget use.
 
     Traces over replications have no share that follows, and their bands hold 95% of the replications.
 
     Args:
         traces: What `trace` returns: one, a list, or a dict with labels.
+        ax: Your own matplotlib axes to draw on: one for each panel.
         path: A file to save it to, ending in .png, .pdf or .svg.
 
     Returns:
@@ -199,11 +210,11 @@ def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure
     names = {"reward": "reward", "share_following": "share following", "budget_use": "budget use"}
     if any(trace.following is None for trace in labelled.values()):
         del names["share_following"]
-    figure, panels = style.panels(len(names), size=(6.0, 1.9), columns=1, sharex=True)
+    figure, panels = style.panels(len(names), ax, size=(style.COLUMN[0], 1.3), columns=1, sharex=True)
     for number, (label, trace) in enumerate(labelled.items()):
-        look = {"color": style.line(number)["color"], "linestyle": ("-", "--", ":", "-.")[number % 4]}
+        look = style.line(number, markers=False)
         for axes, name in zip(panels, names, strict=True):
-            entries[label] = axes.plot(trace.times, getattr(trace, name), linewidth=1.2, **look)[0]
+            entries[label] = axes.plot(trace.times, getattr(trace, name), **look)[0]
             if band := getattr(trace, f"{name}_band", None):
                 for low, high in zip(np.atleast_2d(band.low.T), np.atleast_2d(band.high.T), strict=True):
                     axes.fill_between(trace.times, low, high, color=look["color"], alpha=0.2, linewidth=0)
@@ -211,7 +222,7 @@ def over_time(traces: Traces, *, path: storage.PathLike | None = None) -> Figure
     for axes, name in zip(panels, names.values(), strict=True):
         axes.set_ylabel(name)
     panels[-1].set_xlabel("step")
-    style.legend(figure, entries, loc="outside upper center", ncols=min(len(entries), 4))
+    style.legend(panels[-1], entries)
     return style.saved(figure, path)
 
 

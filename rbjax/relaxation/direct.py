@@ -1,6 +1,8 @@
 """The LP over time, solved as a whole. Each method yields y [T, A, M·S] and the prices [T, K], unless it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -48,7 +50,7 @@ def by_simplex(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     highs = fluid.solver(program.matrix, _REWARD_SCALE * program.rewards)
     highs.setOptionValue("presolve", "on")
     fluid.set_targets(highs, program.targets)
-    highs.run()
+    _interruptible(highs.run)
     if not fluid.is_solved(highs):
         return
     solution = highs.getSolution()
@@ -80,5 +82,16 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _INTERIOR_TOLERANCE
         settings.iterative_refinement_enable = careful
         no_curvature = sparse.csc_matrix((columns, columns))
-        found = clarabel.DefaultSolver(no_curvature, -program.rewards, matrix, targets, cones, settings).solve()
+        found = _interruptible(
+            clarabel.DefaultSolver(no_curvature, -program.rewards, matrix, targets, cones, settings).solve
+        )
         yield program.solution(np.array(found.x), np.array(found.z[:rows]), noise=1e-10)
+
+
+def _interruptible(solve: Callable[[], Any]) -> Any:
+    """Calls it on another thread, since Python answers Ctrl-C only between calls."""
+    executor = ThreadPoolExecutor(1)
+    try:
+        return executor.submit(solve).result()
+    finally:
+        executor.shutdown(wait=False)

@@ -1,113 +1,119 @@
-"""A study's rows against N."""
+"""One panel of a study's rows against N."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from rbjax import storage
-from rbjax.errors import choose
 from rbjax.estimation.fits import why_left_out
-from rbjax.estimation.rows import Row, curves, instance_of
-from rbjax.reports import style
+from rbjax.estimation.rows import Row, instance_of
+from rbjax.reports import kinds, style
 from rbjax.reports.tables import law_text
 
-KINDS = {"gap": "optimality gap", "ratio": "reward / LP bound", "scaled": "√N · gap"}
-_MOST_PANELS = 12
+_MOST_WITH_LAWS = 4
 
 
-def against_arms(rows: Sequence[Row], fits: Sequence[Row], kind: str, path: storage.PathLike | None) -> Figure:
-    """One panel for each problem or, if there is only one policy or very many problems, one for all."""
-    kind, grouped = (choose("kind of plot", kind, KINDS), curves([row for row in rows if row["status"] == "ok"]))
-    problems, policies = (list(dict.fromkeys(key[i] for key in grouped)) for i in (0, 1))
-    together = len(problems) > 1 and (len(policies) == 1 or len(problems) > _MOST_PANELS)
-    titles = [", ".join(policies)] if together else problems or ["no results"]
-    fitted = {(instance_of(fit), fit["policy"]): fit for fit in fits}
-    figure, panels = style.panels(len(titles), size=(5.4, 4.0))
-    for axes, heading in zip(panels, titles, strict=True):
-        keys, entries, notes = [key for key in grouped if together or key[0] == heading], {}, dict[str, Any]()
-        for key in keys:
-            number = problems.index(key[0]) if together and len(policies) == 1 else policies.index(key[1])
-            label = key[0] if together and len(policies) == 1 else key[1]
-            if kind == "gap" and np.isfinite(fitted[key]["exponent"]) and len(problems) <= _MOST_PANELS:
-                label += f" ({law_text(fitted[key])})"
-            entries[label] = _curve(axes, grouped[key], kind, number, notes)
-            notes |= _limit(axes, grouped[key], fitted[key]["limit"], kind, number)
-        axes.set(xscale="log", xlabel="number of arms N", ylabel=KINDS[kind])
-        if kind == "gap":
-            notes = _guide(axes, [row for key in keys for row in grouped[key]]) | notes
-        elif kind == "ratio":
-            axes.axhline(1, color=style.GUIDE, linewidth=0.8, linestyle="--")
-        else:
-            axes.set_ylim(bottom=min(0, axes.get_ylim()[0]), top=1.1 * axes.get_ylim()[1])
-        axes.grid(alpha=0.25, linewidth=0.5)
-        style.title(axes, heading)
-        if entries:
-            style.legend(axes, (entries if len(entries) <= _MOST_PANELS else {}) | notes)
-    return style.saved(figure, path)
+class Curve(NamedTuple):
+    """Some `rows`, with their `label` in the legend and the `number` that sets their look."""
+
+    label: str
+    number: int
+    rows: list[Row]
 
 
-def _curve(axes: Any, rows: list[Row], kind: str, number: int, notes: dict[str, Any]) -> Any:
-    """Draws points with 95% intervals, and adds to `notes` the symbols that need explaining."""
-    colour = style.line(number)["color"]
-    arms, bound = (np.array([row[name] for row in rows], float) for name in ("arms", "upper_bound"))
-    failed = np.array([row["convergence"] == "failed" for row in rows])
-    gaps = np.array([[row["gap"], row["gap_low"], row["gap_high"]] for row in rows]).T
-    gaps[1:, failed] = (bound - np.array([[row["reward_max"], row["reward_min"]] for row in rows]).T)[:, failed]
-    shown = {"gap": gaps, "scaled": gaps * np.sqrt(arms), "ratio": 1 - gaps / np.where(bound != 0, bound, np.nan)}[kind]
-    vanishing = (kind == "gap") & ~failed & (np.fmin(gaps[0], gaps[1]) <= 0)
-    plain = ~failed & ~vanishing
-    [line] = axes.plot(arms, np.where(plain, shown[0], np.nan), **style.line(number))
+def against_arms(axes: Any, in_panel: list[Curve], fits: Sequence[Row], kind: str) -> dict[str, Any]:
+    """Draws the curves, and returns the legend's entries."""
+    fitted, entries, notes = {(instance_of(fit), fit["policy"]): fit for fit in fits}, {}, dict[str, Any]()
+    is_gap, everything = kind in ("gap", "semilog"), [row for curve in in_panel for row in curve.rows]
+    for label, number, rows in in_panel:
+        rows = sorted(rows, key=lambda row: row["arms"])
+        fit, gaps = fitted[instance_of(rows[0]), rows[0]["policy"]], gaps_of(rows)
+        arms, bounds = (np.array([row[name] for row in rows], float) for name in ("arms", "upper_bound"))
+        if is_gap and np.isfinite(fit["exponent"]) and len(in_panel) <= _MOST_WITH_LAWS:
+            label += f" ({law_text(fit)})"
+        shown = (
+            1 - gaps / np.where(bounds != 0, bounds, np.nan)
+            if kind == "ratio"
+            else gaps * arms ** (0 if is_gap else 0.5)
+        )
+        entries[label] = points(axes, Curve(label, number, rows), arms, shown, notes, limits=kind != "ratio")
+        if kind in ("gap", "scaled") and fit["limit"] > 0 and len(in_panel) <= kinds.MOST_PANELS:
+            notes |= _limit(axes, arms[[0, -1]], fit["limit"], kind, number)
+    _scales(axes, everything, kind)
+    return entries | (_guide(axes, everything) if kind == "gap" else {}) | notes
+
+
+def gaps_of(rows: Sequence[Row]) -> np.ndarray:
+    """[3, rows]: each gap with the ends of its 95% interval or, if it did not converge, of its range."""
+    return np.transpose([
+        (row["gap"], row["upper_bound"] - row["reward_max"], row["upper_bound"] - row["reward_min"])
+        if row["convergence"] == "failed" else (row["gap"], row["gap_low"], row["gap_high"])
+        for row in rows
+    ])  # fmt: skip
+
+
+def points(
+    axes: Any, curve: Curve, x: np.ndarray, shown: np.ndarray, notes: dict[str, Any], limits: bool = False
+) -> Any:
+    """Draws `shown` [3, rows], and adds to `notes` the symbols that need explaining. It returns the line.
+
+    With `limits`, a value that cannot be told from zero is drawn as an upper limit.
+    """
+    look = style.line(curve.number)
+    failed = np.array([row["convergence"] == "failed" for row in curve.rows])
+    vanishing = limits & ~failed & (np.fmin(shown[0], shown[1]) <= 0)
+    plain, colour = ~failed & ~vanishing, look["color"]
+    [line] = axes.plot(x, np.where(plain, shown[0], np.nan), **look)
     axes.errorbar(
-        arms[plain], shown[0, plain], np.abs(shown[1:] - shown[0])[:, plain], fmt="none", color=colour, capsize=2
+        x[plain], shown[0, plain], np.abs(shown[1:] - shown[0])[:, plain], fmt="none", color=colour, linewidth=0.8
     )
     if failed.any():
-        look = {"color": colour, "linewidth": 6, "alpha": 0.45, "solid_capstyle": "projecting"}
-        notes["range (convergence failed)"] = axes.plot([arms[failed]] * 2, shown[1:, failed], **look)[0]
-    if (limited := vanishing & (gaps[2] > 0)).any():
-        look = {"color": colour, "marker": "v", "markerfacecolor": "white", "linestyle": "none"}
-        [notes["upper limit (may be zero)"]] = axes.plot(arms[limited], gaps[2, limited], **look)
+        axes.plot([x[failed]] * 2, shown[1:, failed], color=colour, linewidth=4, alpha=0.4, solid_capstyle="butt")
+        notes["not converged"] = Line2D([], [], color=style.GUIDE, linewidth=4, alpha=0.4)
+    if (limited := vanishing & (shown[2] > 0)).any():
+        # The arrow hangs from the limit.
+        arrow = {"marker": [(0, 0), (0, -1), (-0.22, -0.7), (0, -1), (0.22, -0.7), (0, -1), (0, 0)], "markersize": 22}
+        axes.plot(x[limited], shown[2, limited], **look | {"linewidth": 0})
+        axes.plot(x[limited], shown[2, limited], **look | {"linewidth": 0} | arrow)
+        notes["upper limit"] = Line2D([], [], color=style.GUIDE, marker="$↓$", linestyle="none", markeredgewidth=0)
     return line
 
 
-def _limit(axes: Any, rows: list[Row], limit: float, kind: str, number: int) -> dict[str, Any]:
-    """Draws the line that √N·gap tends to, if it is known, and returns its entry for the legend."""
-    if kind == "ratio" or not limit > 0:
-        return {}
-    arms = np.array([rows[0]["arms"], rows[-1]["arms"]], float)
+def _scales(axes: Any, rows: list[Row], kind: str) -> None:
+    axes.set(
+        xscale="linear" if kind == "semilog" else "log", xlabel="number of arms N", ylabel=kinds.AGAINST_ARMS[kind]
+    )
+    sizes = sorted({row["arms"] for row in rows})
+    if kind == "semilog":
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    elif sizes and sizes[-1] < 30 * sizes[0]:
+        # Too narrow a range has too few powers of ten to label.
+        ticks = sizes if len(sizes) <= 4 else [sizes[0], sizes[len(sizes) // 2], sizes[-1]]
+        axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    if kind == "ratio":
+        axes.axhline(1, color=style.GUIDE, linewidth=0.8)
+    elif kind == "scaled":
+        axes.set_ylim(bottom=min(0, axes.get_ylim()[0]), top=1.1 * axes.get_ylim()[1])
+    elif any(row["gap_high"] > 0 or row["gap"] > 0 for row in rows):
+        axes.set_yscale("log", nonpositive="clip")
+        axes.margins(y=0.1)
+
+
+def _limit(axes: Any, arms: np.ndarray, limit: float, kind: str, number: int) -> dict[str, Any]:
+    """Draws the line that √N·gap tends to, and returns its entry for the legend."""
     heights, label = (limit / np.sqrt(arms), "/√N") if kind == "gap" else (limit + 0 * arms, "")
-    [line] = axes.plot(arms, heights, color=style.line(number)["color"], linestyle=":", linewidth=1.2)
-    return {f"limit at N = ∞: {limit:.3g}{label}": line}
+    [line] = axes.plot(arms, heights, color=style.line(number)["color"], linewidth=3, alpha=0.2)
+    return {f"limit {limit:.3g}{label}": line}
 
 
 def _guide(axes: Any, rows: list[Row]) -> dict[str, Any]:
-    if any(row["gap_high"] > 0 or row["gap"] > 0 for row in rows):
-        axes.set_yscale("log")
-    usable = [row for row in rows if not why_left_out(row)] or [row for row in rows if row["gap"] > 0]
-    if not usable or any(row.get("limit") for row in rows):
+    """A line that falls as 1/√N, unless a limit shows that already."""
+    usable, sizes = [row for row in rows if not why_left_out(row)], {row["arms"] for row in rows}
+    if not usable or len(sizes) < 2 or any(row.get("limit") for row in rows):
         return {}
-    arms = np.array([min(row["arms"] for row in rows), max(row["arms"] for row in rows)], float)
-    height = 0.6 * min(
-        row["gap"] * np.sqrt(row["arms"]) for row in usable if row["arms"] == min(r["arms"] for r in usable)
-    )
-    return {"1/√N": axes.plot(arms, height / np.sqrt(arms), color=style.GUIDE, linestyle="--", linewidth=1)[0]}
-
-
-def speed(rows: Sequence[Row], heading: str, path: storage.PathLike) -> Figure:
-    """Arm-steps per second where arms are simulated one by one, and otherwise the time of a step."""
-    figure, [axes] = style.panels(1, size=(5.4, 4.0))
-    by_arm, entries = all(row["engine"] == "per_arm" for row in rows), {}
-    for number, count in enumerate(dict.fromkeys(row["replications"] for row in rows)):
-        points = [
-            (r["arms"], r["arm_steps_per_second" if by_arm else "seconds_per_step"])
-            for r in rows
-            if r["replications"] == count
-        ]
-        [entries[f"{count:,} replication{'s' * (count > 1)}"]] = axes.loglog(
-            *zip(*sorted(points), strict=True), **style.line(number)
-        )
-    axes.set(xlabel="number of arms N", ylabel="arm-steps per second" if by_arm else "seconds per replication-step")
-    style.title(axes, heading)
-    style.legend(axes, entries)
-    return style.saved(figure, path)
+    arms, first = np.array([min(sizes), max(sizes)], float), min(row["arms"] for row in usable)
+    height = 0.6 * np.sqrt(first) * min(row["gap"] for row in usable if row["arms"] == first)
+    return {"1/√N": axes.plot(arms, height / np.sqrt(arms), color=style.GUIDE, linewidth=0.8)[0]}

@@ -11,7 +11,7 @@ from typing import Any
 from rbjax import storage
 from rbjax.estimation import laws
 from rbjax.estimation.estimates import with_error
-from rbjax.estimation.rows import Row, as_columns
+from rbjax.estimation.rows import Row, as_columns, value_text, varied
 
 Grid = list[list[str]]
 
@@ -30,8 +30,16 @@ _LAWS = {
 
 def results(rows: Sequence[Row]) -> Grid:
     """The table of results, with a line for each row."""
-    header = ["problem", "policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
-    return [header, *([row["problem"], row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)]
+    header = ["policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
+    grid = with_instances(rows, [header, *([row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)])
+    return [line[:-1] for line in grid] if all(line[-1] == "not_applicable" for line in grid[1:]) else grid
+
+
+def with_instances(rows: Sequence[Row], grid: Grid) -> Grid:
+    """A grid with a line for each of `rows`, behind columns for the problem and for each parameter that varies."""
+    names = ["problem", *varied(rows)]
+    labels = [names, *([value_text(row.get(name, "")) for name in names] for row in rows)]
+    return [[*label, *line] for label, line in zip(labels, grid, strict=True)]
 
 
 def _measured(row: Row) -> list[str]:
@@ -66,21 +74,21 @@ def law_text(fit: Row) -> str:
 def fits(fitted: Sequence[Row]) -> Grid:
     """The table of fits. Its errors are standard errors."""
     numbers = ["constant", "exponent", *["limit"] * any(math.isfinite(fit["limit"]) for fit in fitted)]
-    grid = [["problem", "policy", "law", *numbers, "note"]]
+    grid = [["policy", "law", *numbers, "points"]]
     for fit in fitted:
         texts = (with_error(fit[name], fit[f"{name}_se"]).replace("nan", "") for name in numbers)
-        grid.append([fit["problem"], fit["policy"], _LAWS[fit["law"]], *texts, fit["note"]])
-    return grid
+        grid.append([fit["policy"], _LAWS[fit["law"]], *texts, str(fit["points"])])
+    return with_instances(fitted, grid)
 
 
 def differences(pairs: Sequence[Row]) -> Grid:
     """The table of paired differences."""
-    grid = [["problem", "N", "policy", "less", "reward difference"]]
+    grid = [["N", "policy", "less", "reward difference"]]
     for pair in pairs:
         text = with_error(pair["difference"], pair["high"] - pair["difference"])
         flag = "" if pair["converged"] else " (convergence failed)"
-        grid.append([pair["problem"], f"{pair['arms']:,}", pair["policy"], pair["other"], text + flag])
-    return grid
+        grid.append([f"{pair['arms']:,}", pair["policy"], pair["other"], text + flag])
+    return with_instances(pairs, grid)
 
 
 def as_text(grid: Grid) -> str:
@@ -89,26 +97,32 @@ def as_text(grid: Grid) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in grid)
 
 
+def in_markdown(text: str) -> str:
+    """As Markdown that prints that very text."""
+    return re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", _one_line(text))
+
+
 def as_markdown(grid: Grid) -> str:
     """As a Markdown table."""
-    lines = [[re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", _one_line(cell)) for cell in line] for line in grid]
+    lines = [list(map(in_markdown, line)) for line in grid]
     lines.insert(1, ["---"] * len(grid[0]))
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def as_latex(grid: Grid) -> str:
-    """As a LaTeX tabular."""
-    header, *body = (
-        " & ".join(_one_line(cell).translate(str.maketrans(_LATEX)) for cell in line) + r" \\" for line in grid
-    )
-    lines = [r"\begin{tabular}{" + "l" * len(grid[0]) + "}", r"\hline", header, r"\hline", *body, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+def in_latex(text: str) -> str:
+    """As LaTeX that prints that very text."""
+    return _one_line(text).translate(str.maketrans(_LATEX))
 
 
 def as_html(grid: Grid) -> str:
     """As an HTML table that notebooks do not typeset."""
+    return html_table([list(map(html.escape, line)) for line in grid])
+
+
+def html_table(grid: Grid) -> str:
+    """The same for cells that are HTML already."""
     lines = (
-        "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in line)
+        "".join(f"<{tag}>{cell}</{tag}>" for cell in line)
         for tag, line in zip(["th"] + ["td"] * (len(grid) - 1), grid, strict=True)
     )
     return '<table class="tex2jax_ignore mathjax_ignore">' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

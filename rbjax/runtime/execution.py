@@ -98,9 +98,9 @@ class _Threads:
                 self._waiting.extendleft(reversed(_cut_down(queued, excess.factor)))
 
     def stop(self) -> None:
-        """Calls off all that has not finished."""
+        """Calls off all that has not finished. It does not wait, since a thread that is compiling cannot be stopped."""
         self._stop.set()
-        self._executor.shutdown(cancel_futures=True)
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _adopt_device(self) -> None:
         self._own.device = next(self._devices)

@@ -32,6 +32,7 @@ class _Request(NamedTuple):
     name: str
     run: Run
     extent: Extent
+    foreseen: float
 
 
 @dataclass(eq=False)
@@ -101,7 +102,9 @@ class Runner:
         return requests
 
     def _request(self, job: Job) -> _Request:
-        return _Request(self._name(job.run), job.run, Extent(job.replications.stop, job.run.detailed_replications))
+        return _Request(
+            self._name(job.run), job.run, Extent(job.replications.stop, job.run.detailed_replications), job.foreseen
+        )
 
     def _name(self, run: Run) -> str:
         """The run's signature. If its controller is opaque, saved work is reused only where a replay agrees with it."""
@@ -140,6 +143,7 @@ class Runner:
 
     def _fill(self, requests: Sequence[_Request]) -> dict[str, Failure]:
         """Puts all that is asked for in the ledger. Returns the failures by signature."""
+        self.progress.foresee(sum(each.foreseen for each in requests))
         runs = {each.name: each.run for each in requests}
         extents = {each.name: each.extent for each in sorted(requests, key=lambda each: each.extent)}
         missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, extents[name])]

@@ -63,7 +63,7 @@ def simulate(
         max_work: The cap on that work and on lengthened runs, in arm-steps. By default it is 10¹¹ and 3·10¹⁰.
         control_variates: Whether to cut the variance with terms of known mean.
         schedule: `cpu` or `gpu`: how batches are laid out. It changes no result.
-        progress: Whether to show progress. By default it is shown on a terminal.
+        progress: Whether to show progress. By default it is shown: as a bar on a terminal, or else as occasional lines.
 
     Returns:
         The reward and the gap with their error bars, and how they were measured.

@@ -17,6 +17,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
 from rbjax.problems.start import StartLike
+from rbjax.reports.summary import attention
 from rbjax.runtime import cluster
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import Progress, progress_bar
@@ -111,7 +112,7 @@ def study(
         result = _run(cells, settings, stack.enter_context(progress_bar(progress if cluster.leads() else False)), saved)
         if saved:
             saved.finish(result, min_arms)
-    measuring.warn(result.notes())
+    measuring.warn(attention(result.rows))
     return result
 
 
@@ -122,7 +123,8 @@ def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folde
     for group in _groups(cells):
         if saved:
             saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
-        progress.describe(f"{group[0].policy_label} ({len(outcomes)} of {len(cells)} rows done)")
+        text = f"{group[0].policy_label} ({len(outcomes):,} of {len(cells):,} rows done)"
+        progress.begin_part(text, len(outcomes), len(group), len(cells))
         measured = measuring.measure_cells(group, settings, runner, saved.engines_chosen() if saved else {})
         limits |= limits_of(measured, settings.seed)
         # A run holds its tables, which can be large.

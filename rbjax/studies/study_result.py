@@ -11,25 +11,19 @@ import numpy as np
 from rbjax import storage
 from rbjax.errors import choose
 from rbjax.estimation import fits
-from rbjax.estimation.rows import as_columns, instance_of, varied
+from rbjax.estimation.rows import as_columns, varied
 from rbjax.problems.validation import MAX_ARMS
-from rbjax.reports import tables
+from rbjax.reports import kinds, summary, tables
+from rbjax.reports.comparison import Comparison
+from rbjax.reports.summary import Section
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-EXPORTS = (
-    "study.json",
-    "table.csv",
-    "fits.csv",
-    "differences.csv",
-    "table.md",
-    "table.tex",
-    "gap.png",
-    "scaled.png",
-    "steps.png",
-)
+_TEXTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex")
+EXPORTS = (*_TEXTS, *(f"{kind}.png" for kind in ("gap", "scaled", "cdf", "budget", "steps")))
+_MORE = "See also .table, .compare(), .fit(), .differences, .notes() and .plot(). .export(folder) writes them as files."
 _LABELS = {"problem": str, "policy": str, "arms": int, "status": str, "warnings": list}
 _NUMBERS = "upper_bound reward reward_se gap gap_se gap_low gap_high ratio reward_min reward_max"
 _MEASURED = dict.fromkeys(_NUMBERS.split(), float) | {"convergence": str, "engine": str, "replications": int}
@@ -95,21 +89,43 @@ class Study:
         """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent."""
         return _frame(as_columns(fits.fit(self.rows, min_arms)))
 
-    def plot(self, kind: str = "gap", *, min_arms: int = 1, path: storage.PathLike | None = None) -> "Figure":
-        """`gap` on log-log axes, `ratio` (reward over bound), or `scaled` (√N·gap), against N; or `steps`."""
-        from rbjax.reports import scaling, steps
+    def plot(
+        self, kind: str | None = None, *, min_arms: int = 1, ax: Any = None, path: storage.PathLike | None = None
+    ) -> "Figure":
+        """Draws the study, at the width of one column of a paper for each panel.
 
-        if choose("kind of plot", kind, [*scaling.KINDS, "steps"]) == "steps":
-            return steps.by_step(self.rows, path)
-        return scaling.against_arms(self.rows, fits.fit(self.rows, min_arms), kind, path)
+        Args:
+            kind: Against N: `gap` (log-log), `semilog`, `ratio` (reward over bound) or `scaled` (√N·gap). At the
+                largest N: `cdf` (of the ratio over instances), `budget` or `steps`. By default it shows what the study
+                varies.
+            min_arms: The least N in the fits.
+            ax: Your own matplotlib axes to draw on: one for all, or one for each panel.
+            path: A file to save it to, ending in .png, .pdf or .svg.
 
-    def to_markdown(self) -> str:
-        """The table of results in Markdown."""
-        return tables.as_markdown(tables.results(self.rows))
+        Returns:
+            The figure.
+        """
+        from rbjax.reports import figures
 
-    def to_latex(self) -> str:
-        """The table of results in LaTeX."""
-        return tables.as_latex(tables.results(self.rows))
+        kind = kinds.usual_kind(self.rows) if kind is None else choose("kind of plot", kind, kinds.KINDS)
+        return figures.draw(
+            self.rows, fits.fit(self.rows, min_arms) if kind in kinds.AGAINST_ARMS else [], kind, ax, path
+        )
+
+    def compare(self, quantity: str = "gap", *, transpose: bool = False) -> Comparison:
+        """A table with a line for each policy and a column for each N, or the other way round if it is to `transpose`.
+
+        The `quantity` is `gap`, `scaled` (√N·gap), `total_gap` (N·gap), `reward` or `ratio` (reward over bound).
+        """
+        return Comparison(self.rows, quantity, transpose)
+
+    def to_markdown(self, quantity: str = "gap") -> str:
+        """`compare(quantity)` in Markdown."""
+        return self.compare(quantity).to_markdown()
+
+    def to_latex(self, quantity: str = "gap", *, caption: str | None = None, label: str | None = None) -> str:
+        """`compare(quantity)` in LaTeX, for the package booktabs."""
+        return self.compare(quantity).to_latex(caption, label)
 
     def to_dict(self, min_arms: int = 1) -> dict[str, Any]:
         """The rows, fits, differences and provenance, as `--json` prints them."""
@@ -121,46 +137,40 @@ class Study:
         }
 
     def export(self, folder: storage.PathLike, min_arms: int = 1) -> None:
-        """Writes the tables and the figure of the gap and, if a curve has its limit, the scaled figure too."""
+        """Writes the tables, the figure of the gap, and any other figure that suits the study."""
         record, folder = self.to_dict(min_arms), Path(folder).expanduser()
         sheets = (tables.as_csv(record[name]) for name in ("rows", "fits", "differences"))
         for name, text in zip(
-            EXPORTS, [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()], strict=False
+            _TEXTS, [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()], strict=True
         ):
             storage.write_text(folder / name, text)
-        self.plot(min_arms=min_arms, path=folder / "gap.png")
-        if any("limit" in row for row in self.rows):
-            self.plot("scaled", min_arms=min_arms, path=folder / "scaled.png")
-        if any("reward_by_step" in row for row in self.rows):
-            self.plot("steps", path=folder / "steps.png")
+        for kind in self.exported_kinds():
+            self.plot(kind, min_arms=min_arms, path=folder / f"{kind}.png")
+
+    def exported_kinds(self) -> list[str]:
+        """The kinds of figure that `export` writes, the usual one first."""
+        done = [row for row in self.rows if row["status"] == "ok"]
+        extras = {"scaled": "limit", "steps": "reward_by_step"}
+        suited = [kind for kind, column in extras.items() if any(column in row for row in done)]
+        return list(dict.fromkeys([kinds.usual_kind(done), "gap", *suited]))
 
     def notes(self) -> list[str]:
         """Each error and warning once, with the rows that it concerns."""
-        places: dict[tuple[str, str, str], list[str]] = {}
-        for row in self.rows:
-            for text in filter(None, [row.get("message"), *row["warnings"]]):
-                places.setdefault((instance_of(row), row["policy"], text), []).append(f"{row['arms']:,}")
-        return [
-            f"{problem}, {policy}, N = {'; '.join(arms)}: {text}" for (problem, policy, text), arms in places.items()
-        ]
+        return summary.notes(self.rows)
 
-    def summary(self, min_arms: int = 1) -> str:
-        """The tables as plain text."""
-        return "\n\n".join(f"{title}\n{tables.as_text(grid)}" for title, grid in self._sections(min_arms).items())
+    def summary(self, min_arms: int = 1, *, everything: bool = False) -> str:
+        """The results and the fits as plain text: as much as fits a screen, or `everything`."""
+        return "\n\n".join(section.text for section in self._sections(min_arms, everything))
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.summary(), *self.notes()])
+        return "\n\n".join([self.summary(), "\n".join([*summary.attention(self.rows), _MORE])])
 
     def _repr_html_(self) -> str:
-        sections = self._sections(1) | ({"": [["Notes"], *([note] for note in self.notes())]} if self.notes() else {})
-        return "".join(f"<p>{html.escape(title)}</p>{tables.as_html(grid)}" for title, grid in sections.items())
+        notes = (f"<p>{html.escape(note)}</p>" for note in [*summary.attention(self.rows), _MORE])
+        return "".join([*(section.html for section in self._sections(1, False)), *notes])
 
-    def _sections(self, min_arms: int) -> dict[str, tables.Grid]:
-        devices = ", ".join(dict.fromkeys(str(row["device"]) for row in self.rows if row.get("device")))
-        sections = {f"Results{devices and f' on {devices}'} (± is a 95% interval)": tables.results(self.rows)}
-        if len({row["arms"] for row in self.rows}) > 1:
-            sections["Fits (± is a standard error)"] = tables.fits(fits.fit(self.rows, min_arms))
-        return sections | ({"Paired differences": tables.differences(self.pairs)} if self.pairs else {})
+    def _sections(self, min_arms: int, everything: bool) -> list[Section]:
+        return summary.sections(self.rows, fits.fit(self.rows, min_arms), self.pairs, everything)
 
     def to_record(self) -> dict[str, Any]:
         """The part of a saved study that is JSON."""

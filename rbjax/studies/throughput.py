@@ -37,7 +37,7 @@ class Throughput:
 
     def export(self, folder: Path) -> None:
         """Writes the table and the figure."""
-        from rbjax.reports.scaling import speed
+        from rbjax.reports.speed import speed
 
         storage.write_text(folder / "bench.csv", tables.as_csv(self.rows))
         speed(self.rows, f"{self.problem} on {self.device}", folder / "bench.png")

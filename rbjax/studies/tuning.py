@@ -89,7 +89,7 @@ def tune(
         iterations: The steps of Adam.
         learning_rate: Its first learning rate.
         seed: Decides every random draw.
-        progress: Whether to show progress. By default it is shown on a terminal.
+        progress: As in `simulate`.
 
     Returns:
         The best policy that was found, and its reward beside the first one's.

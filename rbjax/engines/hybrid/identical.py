@@ -158,7 +158,6 @@ class Hybrid(Batch[HybridTally]):
             self.tail.run(chunk, requests)
             requests = requests + self._shadow_requests(chunk)
             hinges += self.hinges.sums(requests) if phase.measuring else 0
-            self.worker.report(chunk.steps)
             rest = rest.after(chunk.steps)
         on_counts = counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
         return HybridTally(self.tail.collect(), on_counts, hinges, phase.steps)
@@ -178,7 +177,6 @@ class Hybrid(Batch[HybridTally]):
                 requests.append(bulk.requests[0])
                 step, self.groups = step + 1, bulk.groups
             yield from np.add(features, self.tail.run_timed(Phase(1 + first, step - first, True), np.array(requests)))
-            self.worker.report(step - first)
 
     def totals(self, tally: HybridTally) -> measures.Totals:
         tail, bulk = self.tail.totals(tally.tail), self.setup.features().of_counts(*tally.bulk)

@@ -130,7 +130,6 @@ class Tiles(Batch[np.ndarray]):
             return self.collect()
         for chunk in phase.chunks(self.length or measures.LONGEST_CHUNK):
             self.run(chunk)
-            self.worker.report(chunk.steps)
         return self.collect()
 
     def totals(self, tally: np.ndarray) -> measures.Totals:
@@ -161,7 +160,6 @@ class Tiles(Batch[np.ndarray]):
     def timed_steps(self, steps: range) -> Iterator[np.ndarray]:
         for chunk in Phase(1 + steps.start, len(steps), measuring=True).chunks(self.timed_length):
             yield from self.run_timed(chunk)
-            self.worker.report(chunk.steps)
 
     def run_timed(self, chunk: Phase, requests: np.ndarray | None = None) -> list[np.ndarray]:
         """The same for up to `timed_length` steps of a timed problem. It returns the features of each."""
@@ -178,12 +176,13 @@ class Tiles(Batch[np.ndarray]):
         if requests is not None:
             feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
             feed.incoming[: chunk.steps * self.count] = requests[:, : self.count].ravel()
-        by_segment = []
+        by_segment, tiles = [], self.layout.filled[..., 0].sum()
         for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
             stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
             done = self.worker.call(program, stack, tables, feed, chunk.as_argument(), **static)
             self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
             by_segment.append(np.asarray(done.totals)[filled])
+            self.worker.report(chunk.steps * filled[:, 0].sum() / tiles)
         return self.layout.by_replication(np.concatenate(by_segment))
 
     def collect(self) -> np.ndarray:
