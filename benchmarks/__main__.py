@@ -9,13 +9,14 @@ from statistics import geometric_mean
 import jax
 
 import rbjax
-from benchmarks import commands, engines, growth, horizons, kernel, precision, programs, solvers
+from benchmarks import cluster, commands, engines, growth, horizons, kernel, precision, programs, solvers
 from rbjax.reports.tables import as_markdown
 
 SECTIONS = [
     *(kernel.kernel, kernel.untuned),
     *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
     *(programs.programs, horizons.horizons, horizons.timed_lp),
+    *(cluster.cluster, cluster.dispatch),
     *(precision.limit, precision.controls),
     *(solvers.indices, solvers.lp, growth.growth, growth.saving, commands.commands),
 ]

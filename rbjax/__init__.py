@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from rbjax.relaxation.solution import Relaxation as Relaxation
     from rbjax.relaxation.solution import relax as relax
     from rbjax.reports.comparison import Comparison as Comparison
-    from rbjax.runtime.cluster import join_cluster as join_cluster
     from rbjax.studies.conformance import check_policy as check_policy
     from rbjax.studies.folder import load_study as load_study
     from rbjax.studies.rested import RestedComparison as RestedComparison
@@ -65,7 +64,6 @@ else:
         "problems.model": ["Problem"],
         "relaxation.solution": ["Relaxation", "relax"],
         "reports.comparison": ["Comparison"],
-        "runtime.cluster": ["join_cluster"],
         "studies.conformance": ["check_policy"],
         "studies.folder": ["load_study"],
         "studies.rested": ["RestedComparison", "simulate_rested"],

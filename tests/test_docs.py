@@ -50,7 +50,9 @@ def test_examples(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     targets = re.findall(r"\]\(([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [
+        target for target in targets if not target.startswith("https://") and not (page.parent / target).exists()
+    ] == []
 
 
 def test_the_api_reference_lists_every_public_name():

@@ -86,6 +86,6 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         status = FAILED
-    # JAX's own exit waits for every process of a cluster, even a lost one, and is slow without one.
+    # Python's own exit would wait for any thread that is still compiling, and JAX's is slow.
     sys.stderr.flush()
     os._exit(status)

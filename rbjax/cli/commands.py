@@ -17,27 +17,14 @@ from rbjax.problems.model import Problem
 from rbjax.problems.names import name_of
 from rbjax.problems.start import lists_each_arm
 
-_SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule")
+_SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule", "scheduler")
 
 
 def run(options: Namespace) -> None:
     """Runs the command that `options` names."""
-    action = COMMANDS[options.command]
     if options.command in ("study", "simulate", "act", "limit", "tune", "trace", "bench"):
         cache.keep_compilations()
-    if options.command not in ("study", "simulate") or not _join(options):
-        return action(options)
-    from rbjax.runtime import cluster
-
-    with cluster.together():
-        action(options)
-
-
-def _join(options: Namespace) -> bool:
-    place = (options.coordinator, options.processes, options.process_id)
-    if joining := options.distributed or any(value is not None for value in place):
-        rbjax.join_cluster(*place, **given(timeout=options.peer_timeout))
-    return joining
+    COMMANDS[options.command](options)
 
 
 def _items(text: str | None) -> list[str] | None:
@@ -116,16 +103,13 @@ def _show(options: Namespace, data: Any, text: str) -> None:
 
 def simulate(options: Namespace) -> None:
     """`rbjax simulate`."""
-    from rbjax.runtime import cluster
 
     result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_settings(options))
-    if cluster.leads():
-        _show(options, result.to_dict(), result.summary())
+    _show(options, result.to_dict(), result.summary())
 
 
 def study(options: Namespace) -> None:
     """`rbjax study`."""
-    from rbjax.runtime import cluster
     from rbjax.studies import study_file
 
     fractions = _items(options.budget_fraction)
@@ -148,9 +132,8 @@ def study(options: Namespace) -> None:
             "policies": _policies(options),
         }
     result = rbjax.study(**keywords)
-    if cluster.leads():
-        min_arms = keywords.get("min_arms", 1)
-        print(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
+    min_arms = keywords.get("min_arms", 1)
+    print(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
     if all(row["status"] != "ok" for row in result.rows):
         raise InputError("No row has a result, for the reasons above.")
 

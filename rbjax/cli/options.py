@@ -37,22 +37,18 @@ _HELP = {
     "--no-control-variates": "report the plain mean",
     "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
     "--min-arms": "fit only N from this on",
-    "--distributed": "share the replications among the processes of a Slurm step",
-    "--coordinator": "HOST:PORT of process 0, to share replications without Slurm",
-    "--processes": "the number of processes",
-    "--process-id": "this process's number, from 0",
-    "--peer-timeout": "seconds of silence after which a process counts as lost (default: 60)",
+    "--scheduler": "the address of a Dask scheduler, such as tcp://node01:8786, whose workers do the simulating",
     "--json": "print JSON",
     "--quiet": "show no progress",
     "--all": "print every row, fit and difference, not only what fits a screen",
     "--transpose": "for a table: a line for each N and a column for each policy",
 }
-_FLAGS = ("--no-shuffle", "--no-control-variates", "--distributed", "--json", "--quiet", "--all", "--transpose")
+_FLAGS = ("--no-shuffle", "--no-control-variates", "--json", "--quiet", "--all", "--transpose")
 _OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
     "--steps --burn-in --replications --seed --engine --rel-error --max-work --no-control-variates --schedule "
-    "--distributed --coordinator --processes --process-id --peer-timeout --json --quiet"
+    "--scheduler --json --quiet"
 )
 
 

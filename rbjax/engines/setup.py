@@ -36,7 +36,7 @@ class Setup:
     relaxation: Relaxation
     controller: Controller
     start: Start
-    solve_values: Callable[[Problem, np.ndarray], Values]
+    solve_values: Callable[["Setup"], Values]
     label: str = ""
     origin: "Setup | None" = None
     _tables: Memo = field(default_factory=Memo, init=False, repr=False)
@@ -81,7 +81,7 @@ def has_closed_classes(setup: Setup) -> bool:
 @same_from_any_start
 def values(setup: Setup) -> Values:
     """The values of the reward and the costs under the single-arm policy."""
-    return setup.solve_values(setup.problem, setup.single_arm_policy)
+    return setup.solve_values(setup)
 
 
 @same_from_any_start

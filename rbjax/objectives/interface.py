@@ -5,8 +5,6 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from rbjax.engines.jobs import Job, Records, Run
 from rbjax.engines.setup import Setup, Values
 from rbjax.estimation.estimates import Estimate
@@ -55,8 +53,8 @@ class Objective(ABC):
         """The LP that bounds the reward of N arms from the setup's start."""
 
     @abstractmethod
-    def solve_values(self, problem: Problem, policy: np.ndarray) -> Values:
-        """The values under the single-arm `policy`, from which the control variates are made."""
+    def solve_values(self, setup: Setup) -> Values:
+        """The values under the setup's single-arm policy, from which the control variates are made."""
 
     @abstractmethod
     def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:

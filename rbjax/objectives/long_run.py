@@ -1,14 +1,11 @@
 """The long-run average reward per arm. Every measured step counts alike, after a burn-in."""
 
-import numpy as np
-
 from rbjax.engines.jobs import Run
 from rbjax.engines.measures import PoissonSolution
 from rbjax.engines.setup import Setup, has_closed_classes
 from rbjax.objectives import lengths, measuring
 from rbjax.objectives.interface import Asking, Measurement, Objective
 from rbjax.objectives.settings import Settings
-from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import Relaxation, relax
 
 
@@ -21,8 +18,8 @@ class LongRun(Objective):
             problem = problem.starting_from(setup.start.shares(problem, arms))
         return relax(problem)
 
-    def solve_values(self, problem: Problem, policy: np.ndarray) -> PoissonSolution:
-        return PoissonSolution.of(problem, policy)
+    def solve_values(self, setup: Setup) -> PoissonSolution:
+        return PoissonSolution.of(setup.problem, setup.single_arm_policy)
 
     def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
         return lengths.first_run(setup, arms, settings)

@@ -46,7 +46,7 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     verdict = convergence.judge(samples, gap, found, comparison, starts_checked=one_start or comparison is not None)
     standing = precision.standing(gap, settings)
     return Measurement(
-        samples, gap, standing, verdict, verdict.warnings + precision.warnings(samples, standing, settings)
+        samples, gap, standing, verdict, verdict.warnings + precision.warnings(samples, gap, standing, settings)
     )
 
 

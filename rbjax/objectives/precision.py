@@ -16,6 +16,7 @@ _MOST_REPLICATIONS = MAX_REPLICATIONS // 10
 _MOST_GROWTH = 8  # In one round.
 _LONG_REPLICATIONS = 128  # Enough for every control and check.
 _WORTH_STARTING_AGAIN = 0.9
+_PLAINLY_SEEN = 0.05  # A gap that is known to this share is no upper limit, whatever sets its error bar.
 
 
 class Effort(NamedTuple):
@@ -73,12 +74,12 @@ def _longer(effort: Effort, needed: float) -> Effort | None:
     return Effort(longer, _LONG_REPLICATIONS)
 
 
-def warnings(samples: Samples, precision: str | None, settings: Settings) -> list[str]:
+def warnings(samples: Samples, gap: Estimate, precision: str | None, settings: Settings) -> list[str]:
     """What should be known about the error bar, given its `standing`."""
     notes, count = [], len(samples.rewards)
     if count == 1:
         notes.append("One replication gives no error bar.")
-    elif samples.rests_on_unseen:
+    elif samples.rests_on_unseen and gap.half_width > _PLAINLY_SEEN * abs(gap.mean):
         notes.append("The error bar is an allowance for events that are too rare to have been seen.")
     if precision in ("capped", "zero"):
         outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"

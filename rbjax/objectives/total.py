@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Run
 from rbjax.engines.setup import Setup
@@ -14,8 +12,7 @@ from rbjax.objectives import precision
 from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
-from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import Relaxation, relax
+from rbjax.relaxation.solution import Relaxation
 
 NOT_APPLICABLE = "not_applicable"
 _DEFAULT_STEPS = 2**20  # Over all replications: about as many as a default run of the long-run average has.
@@ -28,8 +25,8 @@ class Total(Objective):
     def bound(self, setup: Setup, arms: int) -> Relaxation:
         return setup.relaxation
 
-    def solve_values(self, problem: Problem, policy: np.ndarray) -> TimedValues:
-        return TimedValues(problem, policy, relax(problem).prices)
+    def solve_values(self, setup: Setup) -> TimedValues:
+        return TimedValues(setup.problem, setup.single_arm_policy, setup.relaxation.prices)
 
     def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
         problem = setup.problem
@@ -51,4 +48,4 @@ class Total(Objective):
             effort = precision.further(effort, gap, settings)
         standing = precision.standing(gap, settings)
         verdict = Verdict(NOT_APPLICABLE, None, {}, [])
-        return Measurement(samples, gap, standing, verdict, precision.warnings(samples, standing, settings))
+        return Measurement(samples, gap, standing, verdict, precision.warnings(samples, gap, standing, settings))

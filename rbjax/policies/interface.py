@@ -1,7 +1,9 @@
 """The policy interface. A `Policy` holds options; building it for a problem gives a `Controller`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import Field, FrozenInstanceError, dataclass, field
+from collections.abc import Iterable
+from dataclasses import Field, FrozenInstanceError, dataclass, field, fields
+from functools import partial
 from typing import Any, ClassVar, dataclass_transform
 
 import jax
@@ -36,13 +38,29 @@ class Policy(ABC):
         return self
 
 
+def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
+    """Its traced fields, and its static ones.
+
+    They are looked up at each use, since a class that arrives at a cluster's worker gets its fields after it is made.
+    """
+    static = {each.name: bool(each.metadata.get("static")) for each in fields(controller)}
+    traced = [(jax.tree_util.GetAttrKey(name), getattr(controller, name)) for name in static if not static[name]]
+    return traced, tuple((name, getattr(controller, name)) for name in static if static[name])
+
+
+def _unflattened(cls: type, static: tuple[tuple[str, Any], ...], traced: Iterable[Any]) -> Any:
+    names = [each.name for each in fields(cls) if not each.metadata.get("static")]
+    return cls(**dict(zip(names, traced, strict=True)), **dict(static))
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Frozen(Policy):
     """A policy that builds itself, and whose subclasses become frozen dataclasses and pytrees."""
 
     def __init_subclass__(cls) -> None:
         declared = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
-        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+        dataclass(frozen=True, eq=False)(cls)
+        jax.tree_util.register_pytree_with_keys(cls, _flattened, partial(_unflattened, cls))
         # Put back what was written, so that a @dataclass(frozen=True) on the subclass finds the class as it expects.
         del cls.__setattr__, cls.__delattr__
         for name, value in declared.items():

@@ -29,6 +29,12 @@ class _Program:
         self._costs, self._matrix = costs, sparse.csc_matrix(np.vstack([linear, cone]))
         self._sizes, self._own = (len(linear), len(cone)), threading.local()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_own"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _own=threading.local())
+
     def solve(self, bounds: np.ndarray) -> np.ndarray | None:
         """For b = `bounds`. None if it is infeasible."""
         if not hasattr(self._own, "solver"):

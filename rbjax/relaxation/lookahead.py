@@ -89,12 +89,16 @@ class Lookahead(ByContent):
             terminal,
             problem.discount or 1,
         )
-        self._first, self.problem = problem.r.size, problem
+        self._first, self.problem, self._ending = problem.r.size, problem, (steps, terminal)
         self._matrix, self._targets = fluid.constraints(problem, steps)
         self._with_rows = sparse.hstack([self._matrix, sparse.eye_array(self._matrix.shape[0])], format="csc")
         self._solver = fluid.solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
         self._bases, self._lock = _Bases(self._targets.shape[1]), threading.Lock()
         self._keeps_bases = np.prod(self._targets.shape) <= _KEPT_ENTRIES // 100
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A solver cannot be copied, so a copy is made afresh."""
+        return type(self), (self.problem, *self._ending)
 
     def first_steps(self, parameters: np.ndarray) -> np.ndarray:
         """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets."""

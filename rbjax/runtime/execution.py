@@ -1,11 +1,10 @@
-"""Runs jobs on all local cores and cards."""
+"""Runs jobs, on this machine's cores and cards or on a cluster."""
 
 import itertools
 import threading
 import time
-from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,45 +19,29 @@ from rbjax.engines.worker import TooLarge, Worker
 from rbjax.errors import Failure, OutOfMemory
 from rbjax.runtime.devices import Pool
 from rbjax.runtime.progress import Progress
+from rbjax.runtime.queues import Finished, Seconds, WorkQueue, results
 
-_POLL_SECONDS = 0.25
 _QUEUED_PER_THREAD = 4
-
-
-class Seconds(NamedTuple):
-    """How long a thread was `busy` running, and how long it was `compiling` or waiting for another that was."""
-
-    busy: float
-    compiling: float
-
-
-class Finished(NamedTuple):
-    """`outcome` is the records, or why there are none. `seconds` is the job's share of one of so many `threads`."""
-
-    job: Job
-    outcome: Records | Failure
-    device: str
-    threads: int
-    seconds: Seconds
 
 
 @contextmanager
 def executing(
-    placed: Mapping[Pool, Sequence[Job]], progress: Progress, host: Pool | None = None
+    placed: Mapping[Any, Sequence[Job]], progress: Progress, host: Pool | None = None
 ) -> Iterator[Iterator[list[Finished]]]:
-    """Gives the jobs' pieces as they finish, and an empty list now and then. Leaving early stops the rest."""
+    """Gives the pieces of the jobs that are `placed` on each pool or cluster, as `results` does.
+
+    Leaving stops the rest.
+    """
     progress.expect(sum(job.work for jobs in placed.values() for job in jobs))
     with ExitStack() as stack:
-        pools = [_Threads(pool, jobs, progress, host) for pool, jobs in placed.items() if jobs]
-        for pool in pools:
-            stack.callback(pool.stop)
-        yield _results(pools)
-
-
-def _results(pools: list["_Threads"]) -> Iterator[list[Finished]]:
-    while running := set().union(*(pool.top_up() for pool in pools)):
-        done = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
-        yield [piece for pool in pools for piece in pool.collect(done)]
+        queues: list[WorkQueue[Any]] = []
+        for place, jobs in placed.items():
+            if jobs:
+                queues.append(
+                    _Threads(place, jobs, progress, host) if isinstance(place, Pool) else place.queue(jobs, progress)
+                )
+                stack.callback(queues[-1].stop)
+        yield results(queues)
 
 
 class _Queued(NamedTuple):
@@ -68,37 +51,34 @@ class _Queued(NamedTuple):
     schedule: Schedule
 
 
-class _Threads:
+class _Threads(WorkQueue[_Queued]):
     """The threads of one pool, each of which keeps to one device, and the plans that wait for them."""
 
     def __init__(self, pool: Pool, jobs: Sequence[Job], progress: Progress, host: Pool | None) -> None:
         self._pool, self._progress, self._host = pool, progress, None if host in (None, pool) else host
-        self._waiting = deque(_Queued(plan, pool.schedule) for plan in choice.plan(jobs, pool.schedule))
-        self._running: dict[Future[list[Finished]], _Queued] = {}
+        super().__init__(_Queued(plan, pool.schedule) for plan in choice.plan(jobs, pool.schedule))
         self._devices, self._own = itertools.cycle(pool.devices), threading.local()
         self._stop, self._failures = threading.Event(), dict[Run, Failure]()
         # For each family, the least size of batch that has been found not to fit.
         self._too_large: dict[Hashable, int] = {}
         self._executor = ThreadPoolExecutor(pool.threads, initializer=self._adopt_device)
 
-    def top_up(self) -> set[Future[list[Finished]]]:
-        """Hands the threads a few more plans, and returns all that they have."""
-        while self._waiting and len(self._running) < _QUEUED_PER_THREAD * self._pool.threads:
-            queued = self._waiting.popleft()
-            self._running[self._executor.submit(self._run, queued)] = queued
-        return set(self._running)
+    def capacity(self) -> int:
+        return _QUEUED_PER_THREAD * self._pool.threads
 
-    def collect(self, done: set[Future[list[Finished]]]) -> Iterator[Finished]:
-        """The pieces of those of `done` that are its own. A batch that did not fit is queued again, in smaller ones."""
-        for future in done & self._running.keys():
-            queued = self._running.pop(future)
-            try:
-                yield from future.result()
-            except TooLarge as excess:
-                self._waiting.extendleft(reversed(_cut_down(queued, excess.factor)))
+    def submit(self, item: _Queued) -> Future[list[Finished]]:
+        return self._executor.submit(self._run, item)
+
+    def collect(self, item: _Queued, future: Future[list[Finished]]) -> list[Finished]:
+        """A batch that did not fit is queued again, in smaller ones."""
+        try:
+            return future.result()
+        except TooLarge as excess:
+            self.waiting.extendleft(reversed(_cut_down(item, excess.factor)))
+            return []
 
     def stop(self) -> None:
-        """Calls off all that has not finished. It does not wait, since a thread that is compiling cannot be stopped."""
+        """It does not wait, since a thread that is compiling cannot be stopped."""
         self._stop.set()
         self._executor.shutdown(wait=False, cancel_futures=True)
 

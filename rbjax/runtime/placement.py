@@ -19,12 +19,12 @@ _COMPILE_SECONDS = 6.0
 class Placement:
     """Places the jobs of one round after another.
 
-    A kind of program goes to the cards once it has earned its compiling.
+    A kind of program goes to the cards once it has earned its compiling, unless that is taken as `compiled` already.
     """
 
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, compiled: bool = False) -> None:
         self._hardware = hardware
-        self._savings: dict[Hashable, float] = defaultdict(float)
+        self._savings: dict[Hashable, float] = defaultdict(lambda: _COMPILE_SECONDS * compiled)
 
     def split(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
         """The jobs for each pool."""

@@ -1,18 +1,18 @@
-"""Serves the cells' requests: from what is saved, from local devices, and from other machines."""
+"""Serves the cells' requests: from what is saved, and from local devices or a cluster."""
 
 import itertools
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from rbjax.engines.jobs import Job, Records, Run
 from rbjax.errors import Failure
 from rbjax.objectives.interface import Asking
-from rbjax.runtime import cluster
+from rbjax.runtime.cluster import Cluster
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.execution import executing
 from rbjax.runtime.ledger import Extent, Ledger, Piece
@@ -50,13 +50,19 @@ class Task(Generic[T]):
 
 
 class Runner:
-    """Runs no replication twice, and saves each in `parts` if that is given."""
+    """Runs no replication twice, and saves each in `parts` if that is given. With a `cluster`, it runs none itself."""
 
-    def __init__(self, hardware: Hardware, progress: Progress | None = None, parts: Parts | None = None) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        progress: Progress | None = None,
+        parts: Parts | None = None,
+        cluster: Cluster | None = None,
+    ) -> None:
         self.hardware, self.progress, self.parts = hardware, progress or Progress(), parts
         saved = list(parts.pieces()) if parts else []
         self._ledger, self._saved = Ledger(saved), Ledger(saved)
-        self._peers, self._names = cluster.current(), dict[Run, str]()
+        self._cluster, self._names = cluster, dict[Run, str]()
         self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
     def drive(self, tasks: Sequence[Task[T]]) -> None:
@@ -111,13 +117,13 @@ class Runner:
         if run not in self._names:
             name = signature(run)
             if is_opaque(run):
-                replayed = self._replay(run) if self.parts or self._peers else np.empty(0)
+                replayed = self._replay(run) if self.parts else np.empty(0)
                 name = with_replay(name, run.setup.label, replayed)
             self._names[run] = name
         return self._names[run]
 
     def _replay(self, run: Run) -> np.ndarray:
-        with executing(self._placement.split([Job(run, range(_REPLAYED))]), self.progress) as results:
+        with executing(self._placed([Job(run, range(_REPLAYED))]), self.progress) as results:
             pieces = sorted(itertools.chain(*results), key=lambda finished: finished.job.replications.start)
         totals = []
         for piece in pieces:
@@ -147,9 +153,9 @@ class Runner:
         runs = {each.name: each.run for each in requests}
         extents = {each.name: each.extent for each in sorted(requests, key=lambda each: each.extent)}
         missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, extents[name])]
-        exchange, failures = cluster.Exchange(self._peers, extents), dict[str, Failure]()
-        jobs = [Job(runs[name], replications) for name, replications in exchange.share(missing)]
-        with executing(self._placement.split(jobs), self.progress, self.hardware.host) as results:
+        failures = dict[str, Failure]()
+        jobs = [Job(runs[name], replications) for name, replications in missing]
+        with executing(self._placed(jobs), self.progress, self.hardware.host) as results:
             for finished in results:
                 pieces = []
                 for each in finished:
@@ -160,10 +166,11 @@ class Runner:
                     else:
                         first, wall_seconds = each.job.replications.start, seconds.busy / each.threads
                         pieces.append(Piece(name, first, each.outcome, wall_seconds, each.device))
-                self._keep(exchange.pass_on(pieces))
-        for pieces in exchange.finish(failures, self._ledger):
-            self._keep(pieces)
+                self._keep(pieces)
         return failures
+
+    def _placed(self, jobs: list[Job]) -> Mapping[Any, Sequence[Job]]:
+        return {self._cluster: jobs} if self._cluster else self._placement.split(jobs)
 
     def _keep(self, pieces: list[Piece]) -> None:
         self._ledger.add(pieces)

@@ -1,6 +1,7 @@
 """`simulate`: one problem, one policy and one N."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from rbjax.arguments import names_its_options
 from rbjax.errors import Failure
@@ -8,6 +9,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
+from rbjax.runtime.cluster import connected
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
@@ -38,6 +40,7 @@ def simulate(
     max_work: float | None = None,
     control_variates: bool = True,
     schedule: str | None = None,
+    scheduler: Any = None,
     progress: bool | None = None,
 ) -> Result:
     """Estimates the reward and the optimality gap of one policy with N arms.
@@ -63,6 +66,7 @@ def simulate(
         max_work: The cap on that work and on lengthened runs, in arm-steps. By default it is 10¹¹ and 3·10¹⁰.
         control_variates: Whether to cut the variance with terms of known mean.
         schedule: `cpu` or `gpu`: how batches are laid out. It changes no result.
+        scheduler: A Dask client or a scheduler's address, whose workers then do the simulating. It changes no result.
         progress: Whether to show progress. By default it is shown: as a bar on a terminal, or else as occasional lines.
 
     Returns:
@@ -81,8 +85,9 @@ def simulate(
         budget_fraction=budget_fraction, budget=budget, constraint=constraint, horizon=horizon, discount=discount
     )
     cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), problem.arms_or_default(arms))
-    with progress_bar(progress) as bar:
-        outcome = measuring.measure_cells([cell], settings, Runner(Hardware.local(settings.schedule), bar))[cell]
+    with connected(scheduler, settings.schedule) as cluster, progress_bar(progress) as bar:
+        runner = Runner(Hardware.local(settings.schedule), bar, cluster=cluster)
+        outcome = measuring.measure_cells([cell], settings, runner)[cell]
     if isinstance(outcome, Failure):
         raise outcome
     outcome.result.provenance.update(measuring.provenance([cell], settings))

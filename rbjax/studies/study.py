@@ -18,9 +18,9 @@ from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
 from rbjax.problems.start import StartLike
 from rbjax.reports.summary import attention
-from rbjax.runtime import cluster
+from rbjax.runtime.cluster import connected
 from rbjax.runtime.devices import Hardware
-from rbjax.runtime.progress import Progress, progress_bar
+from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
 from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
@@ -53,6 +53,7 @@ def study(
     max_work: float | None = None,
     control_variates: bool = True,
     schedule: str | None = None,
+    scheduler: Any = None,
     out: storage.PathLike | None = None,
     min_arms: int = 1,
     progress: bool | None = None,
@@ -79,6 +80,7 @@ def study(
         max_work: As in `simulate`, for each row.
         control_variates: As in `simulate`.
         schedule: As in `simulate`.
+        scheduler: As in `simulate`.
         out: A folder for the tables and the figure. Work is saved there as it goes, and the same call carries on.
         min_arms: The least N in the fits that are written to `out`.
         progress: As in `simulate`.
@@ -104,27 +106,28 @@ def study(
     )
     require_one_meaning(settings.start, cells)
     with contextlib.ExitStack() as stack:
-        saved = None
-        if out is not None and cluster.leads():
+        cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
+        if out is not None:
             saved = stack.enter_context(
                 folder.writing(out, {each.title: each.problem for each in given}, [cell.problem for cell in cells])
             )
-        result = _run(cells, settings, stack.enter_context(progress_bar(progress if cluster.leads() else False)), saved)
+        bar = stack.enter_context(progress_bar(progress))
+        runner = Runner(Hardware.local(settings.schedule), bar, saved.parts if saved else None, cluster)
+        result = _run(cells, settings, runner, saved)
         if saved:
             saved.finish(result, min_arms)
     measuring.warn(attention(result.rows))
     return result
 
 
-def _run(cells: list[Cell], settings: Settings, progress: Progress, saved: folder.Folder | None) -> Study:
-    runner = Runner(Hardware.local(settings.schedule), progress, saved.parts if saved else None)
+def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     limits: dict[Cell, Estimate] = {}
     for group in _groups(cells):
         if saved:
             saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
         text = f"{group[0].policy_label} ({len(outcomes):,} of {len(cells):,} rows done)"
-        progress.begin_part(text, len(outcomes), len(group), len(cells))
+        runner.progress.begin_part(text, len(outcomes), len(group), len(cells))
         measured = measuring.measure_cells(group, settings, runner, saved.engines_chosen() if saved else {})
         limits |= limits_of(measured, settings.seed)
         # A run holds its tables, which can be large.

@@ -19,6 +19,7 @@ from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
 from rbjax.problems.timing import steps_to_follow
 from rbjax.relaxation.timed import rewards_by_step
+from rbjax.runtime.cluster import connected
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
@@ -113,6 +114,7 @@ def trace(
     seed: int = 0,
     unvisited: str | None = None,
     engine: str = "auto",
+    scheduler: Any = None,
     progress: bool | None = None,
 ) -> Trace:
     """Follows the arms from their start, with no burn-in. Memory depends on `frames`, not on `steps`.
@@ -128,6 +130,7 @@ def trace(
         seed: Decides every random draw.
         unvisited: `return` or `uniform`: the single-arm policy in states that the LP never visits.
         engine: For more than one replication, as in `simulate`.
+        scheduler: Likewise.
         progress: Likewise.
 
     Returns:
@@ -146,7 +149,7 @@ def trace(
         curves = _watched(setup, whole_number("arms", count, 1, dynamics.MAX_ARMS), settings.seed, lengths)
     else:
         run = Run(setup, count, choice.pick(settings.engine, setup, count), settings.seed, 0, steps, lengths)
-        curves = _replicated(Job(run, range(settings.replications or 1)), progress)
+        curves = _replicated(Job(run, range(settings.replications or 1)), scheduler, progress)
     bound = objective_of(problem).bound(setup, count)
     planned = np.full(len(lengths), bound.upper_bound)
     if problem.is_timed:
@@ -178,15 +181,15 @@ def _watched(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -> di
     }
 
 
-def _replicated(job: Job, progress: bool | None) -> dict[str, Any]:
+def _replicated(job: Job, scheduler: Any, progress: bool | None) -> dict[str, Any]:
     run, count, payoffs = job.run, len(job.replications), 1 + len(job.run.setup.problem.c)
     if (entries := count * len(run.frames) * (payoffs + run.setup.problem.states)) > MAX_ENTRIES:
         raise InputError(
             f"This trace would hold {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
             "Use fewer frames or replications."
         )
-    with progress_bar(progress) as bar:
-        [records] = Runner(Hardware.local(), bar).fetch([job])
+    with connected(scheduler, None) as cluster, progress_bar(progress) as bar:
+        [records] = Runner(Hardware.local(), bar, cluster=cluster).fetch([job])
     seen = records.short_windows / run.arms
     means = seen[..., :payoffs] / np.array(run.frames)[:, None]
     curves: dict[str, Any] = {"replications": count, "engine": run.engine.name}

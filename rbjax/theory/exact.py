@@ -98,21 +98,21 @@ def exact_reward(
     setup = setup_for(problem, policy, arms, start, unvisited)
     problem, rule = setup.problem, model.count_rule(setup, "exact_reward")
     decider = Decider(setup, rule, arms, timed=problem.is_timed, random=False)
+    chain = _chain_of(problem, decider, 0)
     first = _first_law(problem, setup.start, arms, rule.first_tags())
     if problem.is_timed:
-        return _total_reward(problem, decider, first)
-    chain = _chain_of(problem, decider, 0)
+        return _total_reward(problem, decider, chain, first)
     factored = Factored.of(chain.transitions[None])
     gains = factored.solve(chain.rewards[None, :, None])[0].ravel()
     _refuse_if_imprecise(problem, factored, chain.rewards, gains)
     return float(first @ gains)
 
 
-def _total_reward(problem: Problem, decider: Decider, law: np.ndarray) -> float:
-    """From the first `law` over the counts."""
+def _total_reward(problem: Problem, decider: Decider, chain: _CountChain, law: np.ndarray) -> float:
+    """From the first step's `chain`, and the first `law` over the counts."""
     may_vary, total = decider.rule.in_whole_arms or varies_by_step(decider.rule.followed()), 0.0
     for step, weight in enumerate(problem.weights):
-        if may_vary or not step:
+        if may_vary and step:
             chain = _chain_of(problem, decider, step)
         total, law = total + weight * law @ chain.rewards, law @ chain.transitions
     return float(total)

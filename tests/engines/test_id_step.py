@@ -31,7 +31,7 @@ def general(problem):
 
 def by_hand(setup, arms, replication, steps):
     """The total reward, and the last states, from the same words."""
-    book, problem = codebook(setup), setup.problem
+    book, problem = codebook(setup, 0), setup.problem
     meaning = {book.code_of[place]: place for place in zip(*np.nonzero(setup.single_arm_policy[0]), strict=True)}
     key = subkey(replication_keys(0, arms, [replication]), Purpose.MOVES)
 
@@ -71,7 +71,7 @@ def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, bloc
 
 def test_codebook_draws_the_next_state_and_its_ideal_action():
     setup = setup_for(bandit(2, 5), ID(single_arm_policy=[0, 0.3, 1, 0.5, 1]), 1)
-    book, policy = codebook(setup), setup.single_arm_policy[0]
+    book, policy = codebook(setup, 0), setup.single_arm_policy[0]
     chances = slow.alias_probabilities(book.moves)[:, book.code_of] * (policy > 0)
     for state, ideal in zip(*np.nonzero(policy), strict=True):
         for action in (0, 1):

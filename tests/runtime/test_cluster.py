@@ -1,69 +1,143 @@
-"""Two processes on 127.0.0.1."""
+"""A local Dask cluster gives what one process does, bit for bit."""
 
-import json
-import signal
+import shutil
 import socket
 import subprocess
+import threading
 import time
+from pathlib import Path
 
+import cloudpickle
+import dask
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
 import pytest
 
 import rbjax
+from rbjax.objectives.choice import setup_for
+from rbjax.runtime import shipping
 from rbjax.runtime.parts import Parts
-from tests.support import command, tolerating
+from tests.runtime.local_cluster import LOOPBACK, scheduler
+from tests.support import NO_LOSS_SEEN, UNSETTLED, bandit, command, flags, tolerating
 
-SHORT = ["--steps=20", "--burn-in=5", "--start=stationary", "--json"]
-
-
-@pytest.fixture
-def pair():
-    started = []
-
-    def start(*arguments, second=()):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
-        for rank, extra in enumerate(((), second)):
-            line = command(*arguments, *joining, f"--process-id={rank}", *extra)
-            started.append(subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
-        return started[-2:]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
+pytestmark = tolerating(NO_LOSS_SEEN, *UNSETTLED)
+PROBLEM = rbjax.load("three-state")
+SHORT = {"steps": 20, "burn_in": 5, "start": "stationary", "replications": 64}
+LONG = {"arms": 1000, "engine": "per_arm", "steps": 1000, "burn_in": 100, "replications": 2048}
 
 
-@tolerating("needs a restless bandit")
-def test_two_processes_equal_one_and_one_can_finish_their_study(pair, tmp_path):
-    arguments = ["study", "three-state", "flappy-focus", "--policy=id,lp_index", "--arms=20,2e4", *SHORT]
-    outputs = [process.communicate(timeout=280) for process in pair(*arguments, "--replications=9", "--out", tmp_path)]
-    assert outputs[1][0] == ""
-    assert {row["engine"] for row in json.loads(outputs[0][0])["rows"]} == {"per_arm", "counts", "hybrid", None}
-    problems, options = list(map(rbjax.load, arguments[1:3])), {"steps": 20, "burn_in": 5, "start": "stationary"}
-    finished, alone = (
-        rbjax.study(problems, ["id", "lp_index"], [20, 20_000], replications=14, out=out, **options)
-        for out in (tmp_path, None)
-    )
-    assert finished.replications.equals(alone.replications)
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
-@pytest.mark.parametrize("lost", [1, 0])
-def test_a_lost_process_gives_an_error_and_leaves_the_work(pair, tmp_path, lost):
-    arguments = ["study", "three-state", "--arms=1000", "--engine=per_arm", "--replications=1e6", "--steps=1000"]
-    processes = pair(*arguments, "--peer-timeout=3", "--out", tmp_path)
-    while not list(tmp_path.glob("parts/*.npz")) and processes[0].poll() is None:
-        time.sleep(0.05)
-    processes[lost].kill()
-    message = processes[1 - lost].communicate(timeout=120)[1]
-    # Without process 0 the coordinator is gone, and JAX may end the others first, with a message of its own.
-    assert processes[1 - lost].returncode in ([2] if lost else [2, -signal.SIGABRT]), message
-    assert f"Process {lost} of 2 was lost" in message or (not lost and "another task died" in message)
-    assert rbjax.load_study(tmp_path).table.status.tolist() == ["unfinished"]
-    assert list(Parts(tmp_path / "parts").pieces())
+def saved_replications(folder):
+    return sum(piece.stop - piece.first for piece in Parts(folder / "parts").pieces())
 
 
-def test_processes_with_different_studies_stop(pair):
-    for process in pair("simulate", "three-state", "--arms=20", *SHORT, second=["--seed=1"]):
-        assert "different study" in process.communicate(timeout=120)[1]
-        assert process.returncode == 2
+def test_workers_and_the_client_may_come_and_go(tmp_path):
+    class FromANotebook(rbjax.policies.CountController):
+        shift: int
+
+        def allocate(self, memory, counts, step):
+            active = jnp.roll(
+                jnp.diff(jnp.minimum(jnp.cumsum(jnp.roll(counts, -self.shift)), step.budget), prepend=0), self.shift
+            )
+            return jnp.stack([counts - active, active], axis=-1), memory
+
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": jax.config.jax_compilation_cache_dir,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
+    }
+    with scheduler() as (client, start_worker):
+        first = start_worker("first", **cache)
+        alone = rbjax.study(PROBLEM, **LONG)
+        # A client is killed once it has saved something.
+        line = command("study", "three-state", *flags(LONG), "--scheduler", client.scheduler.address, "--out", tmp_path)
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL) as killed:
+            wait_until(lambda: saved_replications(tmp_path))
+            killed.kill()
+        before = saved_replications(tmp_path)
+        assert before < LONG["replications"]
+
+        # The next one loses its only worker midway, and is finished by one that joins then.
+        def replace_the_worker():
+            wait_until(lambda: saved_replications(tmp_path) > before)
+            first.kill()
+            start_worker("late", **cache)
+
+        (replacing := threading.Thread(target=replace_the_worker)).start()
+        resumed = rbjax.study(PROBLEM, **LONG, scheduler=client, out=tmp_path)
+        replacing.join()
+        assert resumed.replications.equals(alone.replications) and resumed.rows[0]["gap"] == alone.rows[0]["gap"]
+        assert [each["name"] for each in client.scheduler_info()["workers"].values()] == ["late"]
+        assert saved_replications(tmp_path) == LONG["replications"]
+
+        here, there = (
+            rbjax.simulate(PROBLEM, FromANotebook(1), 10**6, **SHORT, scheduler=each) for each in (None, client)
+        )
+        assert (here.rewards == there.rewards).all() and here.rewards.std() > 0
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        listening = {
+            link.laddr.ip
+            for each in processes
+            if each.status() != "zombie"
+            for link in each.net_connections()
+            if link.status == "LISTEN"
+        }
+        assert listening == {LOOPBACK}
+
+
+def test_a_worker_of_another_version_is_refused_by_name(tmp_path):
+    shutil.copytree(Path(rbjax.__file__).parent, tmp_path / "rbjax", ignore=shutil.ignore_patterns("__pycache__"))
+    (init := tmp_path / "rbjax" / "__init__.py").write_text(init.read_text().replace(rbjax.__version__, "0.0.7"))
+    with scheduler() as (client, start_worker):
+        start_worker("stale", PYTHONPATH=str(tmp_path))
+        with pytest.raises(rbjax.InputError, match=r"The worker stale \(tcp.* has the rbjax version 0.0.7"):
+            rbjax.simulate(PROBLEM, **SHORT, scheduler=client)
+
+
+def test_no_worker_or_no_scheduler_is_an_error_and_no_hang():
+    with dask.config.set({"rbjax.worker_timeout": 0.5, "rbjax.connect_timeout": 0.5}):
+        with scheduler() as (client, _), pytest.raises(rbjax.InputError, match="has had no worker"):
+            rbjax.simulate(PROBLEM, **SHORT, scheduler=client.scheduler.address)
+        # A port that is held, and on which nothing listens.
+        with socket.socket() as held, pytest.raises(rbjax.InputError, match="No Dask scheduler answers at"):
+            held.bind((LOOPBACK, 0))
+            rbjax.simulate(PROBLEM, **SHORT, scheduler=f"{LOOPBACK}:{held.getsockname()[1]}")
+
+
+class Counting:
+    """Stands in for a client: it runs each task at once, and counts the bytes that it was sent."""
+
+    sent = 0
+
+    def submit(self, function, data, *parts, pure):
+        self.sent += len(data)
+        return function(data, *parts)
+
+
+def test_a_large_problem_is_sent_once():
+    problem, shipper = bandit(0, 200), shipping.Shipper(client := Counting())
+    setups = [setup_for(problem, policy) for policy in ("id", "myopic", "whittle")]
+    copies = [shipper.send(setup) for setup in [*setups, setups[0].starting(setups[1].start)]]
+    assert problem.P.nbytes < client.sent < 1.5 * problem.P.nbytes
+    assert copies[-1].origin is copies[0] and np.array_equal(copies[2].problem.P, problem.P)
+
+
+@pytest.mark.parametrize(
+    ("policy", "horizon"), [("lp_update", None), ("lp_update", 3), ("two_set", None), ("set_optimization", None)]
+)
+def test_a_policy_with_a_solver_can_be_sent(policy, horizon):
+    controller = setup_for(rbjax.load("adherence", horizon=horizon, start=0), policy).controller
+    assert jax.tree.structure(cloudpickle.loads(cloudpickle.dumps(controller))) == jax.tree.structure(controller)
+
+
+def test_nothing_imports_the_private_parts_of_jax():
+    assert not [
+        path for path in Path(rbjax.__file__).parent.rglob("*.py") if "jax._src" in path.read_text(encoding="utf-8")
+    ]
