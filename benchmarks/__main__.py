@@ -9,11 +9,11 @@ from statistics import geometric_mean
 import jax
 
 import rbjax
-from benchmarks import cluster, commands, engines, growth, horizons, kernel, precision, programs, solvers
+from benchmarks import cluster, commands, distinct, engines, growth, horizons, kernel, precision, programs, solvers
 from rbjax.reports.tables import as_markdown
 
 SECTIONS = [
-    *(kernel.kernel, kernel.untuned),
+    *(kernel.kernel, kernel.untuned, distinct.distinct),
     *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
     *(programs.programs, horizons.horizons, horizons.timed_lp),
     *(cluster.cluster, cluster.dispatch),

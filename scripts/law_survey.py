@@ -38,7 +38,7 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore", rbjax.ResultWarning)
     found = {}
-    for name in options.instances or rbjax.instances.BUILT_IN:
+    for name in options.instances or [name for name in rbjax.instances.BUILT_IN if not rbjax.load(name).is_timed]:
         problem = rbjax.load(name)
         try:
             limit = rbjax.limit(problem, rel_error=0.002).constant

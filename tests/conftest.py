@@ -4,6 +4,9 @@ import jax
 import pytest
 from hypothesis import settings
 
+from rbjax.engines.worker import Worker
+from tests.hasty import compile_hastily
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,3 +20,11 @@ def shared_compilations(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", str(folder / "rbjax"))
     jax.config.update("jax_compilation_cache_max_size", 10**9)  # With a limit, JAX locks the folder as it writes.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hasty_compiling():
+    with pytest.MonkeyPatch.context() as patch:
+        if jax.default_backend() == "cpu":
+            patch.setattr(Worker, "compile", compile_hastily)
+        yield

@@ -27,7 +27,9 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
         if engine.name not in usable and not engine.obstacle(setup, arms):
             usable[engine.name] = engine
     if usable:
-        return min(usable.values(), key=lambda engine: setup.derived(engine.work_per_step, arms))
+        return min(
+            usable.values(), key=lambda engine: setup.derived(engine.work_per_step, arms) + engine.work_of_compiling
+        )
     most_general = PerArmEngine() if name == AUTO else allowed[-1]
     raise InputError(f"The {most_general.name} engine {most_general.obstacle(setup, arms)}")
 

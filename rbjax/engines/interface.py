@@ -155,6 +155,8 @@ class Engine(ABC):
     """
 
     name: ClassVar[str]
+    # If it needs a program for each size of N: what that costs, spread over the steps of a run of the usual length.
+    work_of_compiling: ClassVar[int] = 0
 
     @abstractmethod
     def obstacle(self, setup: Setup, arms: int) -> str | None:

@@ -15,7 +15,7 @@ from rbjax.sampling.fusion import staging
 
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
 # over threads that are already busy.
-_CPU_OPTIONS: dict[str, Any] = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_disable_hlo_passes": "cse_barrier_expander,small-while-loop-hoisting,cpu-parallel-task-assigner",
     "xla_cpu_prefer_vector_width": 512,
 }
@@ -81,9 +81,15 @@ class Worker:
 
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The program for arguments of these shapes."""
-        named = update_wrapper(partial(function, **static), function, updated=())
-        with staging(self.schedule.staged), jax.default_device(self.device):
-            return jax.jit(named).lower(*arguments).compile(_CPU_OPTIONS if self.device.platform == "cpu" else None)
+        with jax.default_device(self.device):
+            return self.lowered(function, arguments, static).compile(
+                CPU_OPTIONS if self.device.platform == "cpu" else None
+            )
+
+    def lowered(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
+        """The same, traced but not yet compiled."""
+        with staging(self.schedule.staged):
+            return jax.jit(update_wrapper(partial(function, **static), function, updated=())).lower(*arguments)
 
     def _stalled(self, seconds: float) -> None:
         self.compiling.seconds += seconds

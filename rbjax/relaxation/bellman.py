@@ -47,7 +47,11 @@ class PolicyIteration:
             arms = arms[better.any(axis=1)]
             if not len(arms):
                 break
-            self.factored[arms] = Factored.of(self.chosen(self.transitions, arms))
+            changed = Factored.of(self.chosen(self.transitions, arms), iterate=count == 1)
+            if len(arms) == count:
+                self.factored = changed
+            else:
+                self.factored[arms] = changed
         return gains, values
 
 

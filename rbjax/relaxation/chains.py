@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 from rbjax.problems.magnitudes import bands
 
 _LONGEST_DOUBLING = 50
+_ITERATED_FROM, _MOST_ITERATIONS, _FORGOTTEN = 300, 48, 1e-17
 
 
 def under(policy: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -64,13 +65,23 @@ class Factored:
     inverse: np.ndarray
 
     @classmethod
-    def of(cls, chains: np.ndarray) -> "Factored":
+    def of(cls, chains: np.ndarray, iterate: bool = True) -> "Factored":
+        """Factors the chains, unless there is one large one that mixes so fast that it is cheaper to `iterate`."""
         classes = recurrent_classes(chains)
+        if (
+            iterate
+            and len(chains) == 1
+            and chains.shape[-1] >= _ITERATED_FROM
+            and (steps := _steps_to_forget(chains[0]))
+        ):
+            return Iterated(chains, classes, np.empty((1, 0, 0)), steps)
         states = np.arange(chains.shape[-1])
         matrix = np.where((classes == states)[:, None], classes[..., None] == states, -generator(chains))
         return cls(chains, classes, np.linalg.inv(matrix))
 
     def __getitem__(self, index: np.ndarray | slice) -> "Factored":
+        if len(self.chains) == 1:
+            return self
         return Factored(self.chains[index], self.classes[index], self.inverse[index])
 
     def __setitem__(self, index: np.ndarray, other: "Factored") -> None:
@@ -83,6 +94,11 @@ class Factored:
     @property
     def unichain(self) -> np.ndarray:
         return self.roots.sum(axis=1) == 1
+
+    def amplification(self) -> float:
+        """Of the first chain: by how much an error in it can grow in its stationary distribution."""
+        recurrent = self.classes[0] >= 0
+        return float(np.abs(self.inverse[0][np.ix_(recurrent, recurrent)]).max())
 
     def stationary(self) -> np.ndarray:
         """[M, S]: the stationary distributions of all classes, side by side. Positive on every class."""
@@ -116,6 +132,45 @@ class Factored:
     def limit(self) -> np.ndarray:
         """[M, S, S]: the long-run average of Pᵗ."""
         return self._solve(np.broadcast_to(np.eye(self.chains.shape[-1]), self.chains.shape))[0]
+
+
+@dataclass
+class Iterated(Factored):
+    """One chain that forgets its start, to the last bit, within so many `steps`. That many products solve anything."""
+
+    steps: int
+
+    def amplification(self) -> float:
+        return self.steps
+
+    def stationary(self) -> np.ndarray:
+        mass = self.chains[0].mean(axis=0)
+        for _ in range(self.steps):
+            mass = mass @ self.chains[0]
+        return np.where(self.classes >= 0, np.maximum(mass / mass.sum(), 1e-200), 0.0)
+
+    def _solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # h is the sum over t of Pᵗr, each less its value at the root. Those values add up to the gain.
+        root, term, gain, values = self.classes.max(), rewards[0], 0.0, np.zeros(rewards.shape[1:])
+        for _ in range(self.steps):
+            gain, term = gain + term[root], term - term[root]
+            values, term = values + term, self.chains[0] @ term
+        return np.broadcast_to(gain, rewards.shape), values[None]
+
+    def limit(self) -> np.ndarray:
+        return np.broadcast_to(self.stationary()[:, None], self.chains.shape)
+
+
+def _steps_to_forget(chain: np.ndarray) -> int | None:
+    """After how many steps the mean of an arbitrary function no longer depends on the start. None if that is many."""
+    probe = np.sin(np.arange(1.0, len(chain) + 1) ** 2)
+    for step in range(1, _MOST_ITERATIONS + 1):
+        probe = chain @ (probe - probe.mean())
+        if np.ptp(probe) < _FORGOTTEN:
+            return step + 2
+        if np.ptp(probe) > 100 * _FORGOTTEN ** (step / _MOST_ITERATIONS):
+            break
+    return None
 
 
 def mixing_time(chains: np.ndarray, limit: np.ndarray) -> int | None:

@@ -202,7 +202,7 @@ def _refuse_past_limit(problem: Problem, arms: int, entries: float) -> None:
 def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray, gains: np.ndarray) -> None:
     """Rounding disturbs each stationary probability by about the precision of a float times the size of the inverse."""
     recurrent = chain.classes[0] >= 0
-    disturbance = np.finfo(float).eps * np.abs(chain.inverse[0][np.ix_(recurrent, recurrent)]).max()
+    disturbance = np.finfo(float).eps * chain.amplification()
     if disturbance * np.abs(rewards[recurrent]).max() > _ACCURACY * max(np.abs(gains).max(), problem.reward_size):
         raise InputError(
             f"An exact answer for {problem.name} cannot be found to six digits: it depends on events that are too "

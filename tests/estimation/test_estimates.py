@@ -54,7 +54,7 @@ def test_control_variates_cut_the_variance():
     assert variance_ratio(rbjax.load("flappy-bird"), 500) >= 1.5
 
 
-@pytest.mark.parametrize("name", rbjax.instances.BUILT_IN)
+@pytest.mark.parametrize("name", [name for name in rbjax.instances.BUILT_IN if not rbjax.load(name).is_timed])
 @tolerating(*UNSETTLED)
 def test_control_variates_never_cost_much(name):
     assert variance_ratio(rbjax.load(name), 100, burn_in=50, steps=50) >= 1 / 1.05

@@ -80,7 +80,7 @@ def test_a_memory_on_the_host_keeps_all_its_digits():
 
     rbjax.simulate(PROBLEM, Counting(), 10**6, replications=2, steps=8, burn_in=0)
     assert set(seen) == {(2**40, 1 / 3)}
-    with pytest.raises(rbjax.InputError, match=r"no memory|neither the time"):
+    with pytest.raises(rbjax.InputError, match=r"no memory|not the time"):
         rbjax.exact_reward(PROBLEM, Counting(), 4)
 
 

@@ -42,6 +42,7 @@ class PerArmEngine(Engine):
     """Any controller on any problem, with one array entry for each arm."""
 
     name = "per_arm"
+    work_of_compiling = 2500
 
     def obstacle(self, setup: Setup, arms: int) -> str | None:
         if arms <= dynamics.MAX_ARMS:
