@@ -21,7 +21,7 @@ def test_the_gap_of_the_id_policy_shrinks_as_one_over_root_n():
 
 def test_a_cell_that_fails_leaves_the_rest():
     policies = {"good": "id", "bad": Priority(order=[7])}
-    with pytest.warns(rbjax.ResultWarning, match=r"bad, N = 20; 30: order\[0\] is 7"):
+    with pytest.warns(rbjax.ResultWarning, match=r"bad, N = 20; 30 \(and 2 more rows\): order\[0\] is 7"):
         study = rbjax.study(bandit(), policies, ["2e1", 30.0], budget_fractions=[0.2, 0.5], **SHORT)
     assert study.table.status.tolist() == ["ok", "ok", "error", "error"] * 2
     assert study.table.budget_fraction.tolist() == [0.2] * 4 + [0.5] * 4
