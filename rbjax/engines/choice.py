@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from rbjax.engines.counts.engine import CountsEngine
+from rbjax.engines.distinct.engine import DistinctEngine
 from rbjax.engines.hybrid.general import GeneralHybridEngine
 from rbjax.engines.hybrid.identical import HybridEngine
 from rbjax.engines.id_kernel.engine import IdKernelEngine
@@ -14,7 +15,14 @@ from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 
-ENGINES: tuple[Engine, ...] = (IdKernelEngine(), PerArmEngine(), CountsEngine(), HybridEngine(), GeneralHybridEngine())
+ENGINES: tuple[Engine, ...] = (
+    IdKernelEngine(),
+    DistinctEngine(),
+    PerArmEngine(),
+    CountsEngine(),
+    HybridEngine(),
+    GeneralHybridEngine(),
+)
 AUTO = "auto"
 NAMES = (AUTO, *dict.fromkeys(engine.name for engine in ENGINES))
 

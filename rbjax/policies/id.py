@@ -102,7 +102,7 @@ class IdRule(_PrefixRule):
         if not self.shuffle:
             return ()
         places = jnp.arange(step.width, dtype=jnp.int32)
-        order = lax.sort((jnp.where(step.present, step.words(1), jnp.uint32(2**32 - 1)), places))[1]
+        order = lax.sort((shuffling_words(step), places))[1]
         narrow = np.min_scalar_type(step.width)
         return _Order(order.astype(narrow), jnp.zeros_like(order).at[order].set(places).astype(narrow))
 
@@ -119,6 +119,11 @@ class IdRule(_PrefixRule):
 
     def places(self, memory: Any, step: Step) -> jax.Array:
         return memory.places.astype(jnp.int32) if self.shuffle else super().places(memory, step)
+
+
+def shuffling_words(step: Step) -> jax.Array:
+    """Arms are served in the order of these, and of their own numbers where two are equal. So padding comes last."""
+    return jnp.where(step.present, step.words(1), jnp.uint32(2**32 - 1))
 
 
 def first_refused(costs: Any, rows: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array]:

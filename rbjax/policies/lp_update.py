@@ -86,7 +86,7 @@ class _Planner(Lookahead):
 
 
 class _TimedPlanner(ByContent):
-    """Has an LP for each step, which ends with the values of the problem's own LP if it ends before the problem does."""
+    """Has an LP for each step, which ends with the values of the problem's own LP if the problem goes on after it."""
 
     def __init__(self, problem: Problem, lookahead: int, with_bias: bool) -> None:
         values = values_by_step(problem, relax(problem).prices) * with_bias

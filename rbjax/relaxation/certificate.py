@@ -87,7 +87,7 @@ def least_answer(problem: Problem) -> float:
 
 
 def overspending(problem: Problem, use: np.ndarray) -> np.ndarray:
-    """Of `use` [..., K], as a share of the budget: where that is next to nothing, a sliver of spending can buy a lot."""
+    """Of `use` [..., K], as a share of the budget: where that is next to nothing, a little spending can buy a lot."""
     budgets, least = problem.budgets_per_arm, np.maximum(_LEAST_BUDGET * ordinary_size(problem.c, (1, 2, 3)), 1e-30)
     if problem.spends_exactly:
         return (np.abs(use - budgets) / np.maximum(np.minimum(budgets, 1 - budgets), least)).max(axis=-1)

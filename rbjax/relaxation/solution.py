@@ -160,7 +160,7 @@ def started(problem: Problem, arms: int, start: object = None) -> Started:
 
 
 def for_policies(problem: Problem, arms: int) -> Problem:
-    """The same problem where the arms are not simulated, so that only a policy that plans through time needs a start."""
+    """The same problem where the arms are not simulated, so only a policy that plans through time needs a start."""
     return started(problem, arms).problem if problem.is_timed and problem.start is not None else problem.first(arms)
 
 

@@ -59,7 +59,7 @@ class Splits(NamedTuple):
         return cls(bounds, rounds, np.array(last))
 
     def chances_of(self, matrix: sparse.csr_array, entries: np.ndarray) -> np.ndarray:
-        """[versions, rounds, places]: the chances of one of the matrices, with each row of `entries` as its nonzeros."""
+        """[versions, rounds, places]: the chances of one matrix, with each row of `entries` as its nonzeros."""
         draws = np.maximum(np.diff(matrix.indptr) - 1, 0)
         rounds, _ = _deal(matrix, draws, self.rounds.rows.shape[1], self.size, entries.T)
         return np.ascontiguousarray(np.moveaxis(rounds.chances, -1, 0))

@@ -81,5 +81,10 @@ def words(key: jax.Array, count: int, step: jax.Array, copy: int = 0) -> jax.Arr
         return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
     # Each word runs the generator for itself, so that none needs to reach memory.
     place = jnp.arange(count, dtype=jnp.uint32)
-    pair = word_pairs(disguised(key[:, None], place + copy), jnp.where(place < half, place, place - half), step)
-    return jnp.where(place < half, *pair)
+    return words_at(disguised(key[:, None], place + copy), count, place, step)
+
+
+def words_at(key: jax.Array, count: int, places: jax.Array, step: jax.Array) -> jax.Array:
+    """Those of `count` words that are at these places."""
+    half = (count + 1) // 2
+    return jnp.where(places < half, *word_pairs(key, jnp.where(places < half, places, places - half), step))

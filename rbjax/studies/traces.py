@@ -30,7 +30,7 @@ _ID_RANGES = 500
 
 
 class Band(NamedTuple):
-    """How a curve varies: 95% of the replications lie from `low` to `high`, and its mean has the standard error `se`."""
+    """How a curve varies: 95% of the replications lie from `low` to `high`, and its mean has standard error `se`."""
 
     low: np.ndarray
     high: np.ndarray

@@ -1,11 +1,6 @@
-"""The `per_arm` engine for any controller and any problem.
-
-Arrays are padded to a *width*. Values of N share a program when they round up to the same one, in the series 10, 20,
-50, 100, ….
-"""
+"""The `per_arm` engine for any controller and any problem."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines import measures
-from rbjax.engines.interface import WORK_OF_AN_ARM, Batch, Engine, Plan
+from rbjax.engines.interface import WORK_OF_AN_ARM, Engine, Plan
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
-from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics, loop
+from rbjax.engines.per_arm.lanes import Lanes, width_for
 from rbjax.engines.per_arm.loop import Arms, Model, Move
 from rbjax.engines.per_arm.tracing import TracedCode, traced_code
 from rbjax.engines.schedule import Schedule
@@ -25,7 +20,6 @@ from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.counting.count_rule import CountRule
-from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.bits import MASK_SIZE
@@ -35,7 +29,6 @@ _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
 _CPU_SHRINK, _GPU_SHRINK = 8, 2  # Between one number of lanes and the next smaller that has its own program.
 _STEPWISE_ARMS = 2**17
 _WORK_OF_DEALING = 60  # For each arm, where a rule's counts are dealt out to them by sorting.
-_WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
 
 
 class PerArmEngine(Engine):
@@ -58,7 +51,7 @@ class PerArmEngine(Engine):
         return 50
 
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
-        return run.setup.owner(_constants), width_for(run.setup, run.arms)
+        return run.setup.owner(_moves), width_for(run.setup, run.arms)
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
         run = jobs[0].run
@@ -67,13 +60,6 @@ class PerArmEngine(Engine):
         while lanes > 1 and lanes >= 2 * share:
             lanes = max(1, lanes // (_CPU_SHRINK if schedule.staged else _GPU_SHRINK))
         return [Plan(batch, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
-
-
-def width_for(setup: Setup, arms: int) -> int:
-    """The length of the arrays that hold N arms."""
-    # Individuals have their own tables at each N, so there is no program to share.
-    top = arms if setup.problem.has_individuals else min(size for size in _WIDTHS if size >= arms)
-    return -(-top // MASK_SIZE) * MASK_SIZE
 
 
 def code_of(run: Run) -> TracedCode:
@@ -138,42 +124,17 @@ def _or_padding(rows: jax.Array, step: Step, size: int) -> jax.Array:
     return jnp.where(step.present, rows, size - 1).astype(np.min_scalar_type(size))
 
 
-class PerArm(Batch[np.ndarray]):
-    """Replications of one controller at one width. A tally is in limbs."""
+class PerArm(Lanes):
+    """Replications of one controller at one width."""
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
-        super().__init__(jobs, worker)
-        self.setup, self.code = jobs[0].run.setup, code_of(jobs[0].run).program_key
-        width = width_for(self.setup, jobs[0].run.arms)
-        self.longest = (
-            _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // (lanes * (width + self.setup.controller.work))
-        )
+        super().__init__(jobs, worker, lanes)
+        self.code, work = code_of(jobs[0].run).program_key, lanes * (self.width + self.setup.controller.work)
+        self.longest = _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // work
         self.length = program_length(jobs[0].run, worker.schedule, self.longest)
-        steps, starts, shared_types = self._lanes(lanes, width)
-        controller, moves = worker.shared(self.setup, _constants)
-        costs, self.measured = worker.shared(self.setup, _costs, width), worker.shared(self.setup, _measured)
-        self.model = Model(controller, moves, worker.put(steps), costs, worker.put(shared_types))
-        self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, width))
-        self.arms = worker.call(loop.begin, self.model, starts, worker.shared(self.setup, _start_table), code=self.code)
-        # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
-        kept = lanes if len(jobs) > 1 else min(lanes, jobs[0].run.replications_by_type)
-        self.earners = 0 if self.types is None else kept
-        kept = self.earners * any(job.replications.start < job.run.replications_by_type for job in jobs)
-        self.earned = np.zeros((kept, width, self.measured.rewards.shape[1], 2), np.int64)
-
-    def _lanes(self, lanes: int, width: int) -> tuple[Step, dynamics.Starts, Any]:
-        """Each lane's blank step and its start, and the kinds that they all share. Spare lanes repeat the last."""
-        blanks = [self.setup.derived(_blank_step, job.run.arms, width) for job in self.jobs]
-        shared_types = blanks[0].types if self.setup.problem.has_individuals else None
-        if shared_types is not None:
-            blanks = [replace(blank, types=None) for blank in blanks]
-        by_job = [(blank, job.run.setup.derived(_starts, width)) for blank, job in zip(blanks, self.jobs, strict=True)]
-        replication = np.minimum(np.arange(lanes), self.count - 1)
-        job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
-        steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
-        roots = self.keys()[:, replication]
-        keys = np.moveaxis(dynamics.stream_keys(roots), 1, 0)
-        return replace(steps, keys=keys), starts.dealt(self.setup.start, roots), shared_types
+        self.model = self.model._replace(moves=worker.shared(self.setup, _moves))
+        self.measured = worker.shared(self.setup, _measured)
+        self.arms = self.begin(self.model, self.code)
 
     def _measured_now(self) -> Measured:
         """With this step's tables for the controls."""
@@ -196,20 +157,8 @@ class PerArm(Batch[np.ndarray]):
             self.worker.report(chunk.steps)
         return tally
 
-    def totals(self, tally: np.ndarray) -> measures.Totals:
-        return self.setup.features(self.step).of_limbs(tally)
-
-    def histogram(self) -> np.ndarray:
-        lanes = zip(np.asarray(self.arms.states), self.each(lambda run: run.arms), strict=False)
-        return np.array([np.bincount(states[:arms], minlength=self.setup.problem.states) for states, arms in lanes])
-
-    def reward_by_type(self) -> np.ndarray:
-        assert self.types is not None
-        features, kinds = self.setup.features(), self.setup.problem.types
-        earned = (measures.from_limbs(self.earned[: self.count]) * features.unit[features.feature_of == 0]).sum(axis=-1)
-        self.earned[:] = 0
-        by_lane = [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
-        return np.reshape(by_lane, (-1, kinds))
+    def states_by_lane(self) -> np.ndarray:
+        return np.asarray(self.arms.states)
 
 
 @same_from_any_start
@@ -219,18 +168,8 @@ def _code(setup: Setup, width: int) -> TracedCode:
 
 
 @same_from_any_start
-def _blank_step(setup: Setup, arms: int, width: int) -> Step:
-    return dynamics.blank_step(setup.problem, arms, width, bits=64)
-
-
-@same_from_any_start
-def _constants(setup: Setup) -> tuple[Controller, np.ndarray]:
-    return setup.controller, alias_table(setup.problem.P)
-
-
-@same_from_any_start
-def _costs(setup: Setup, width: int) -> np.ndarray:
-    return cost_table(setup.problem, width)
+def _moves(setup: Setup) -> np.ndarray:
+    return alias_table(setup.problem.P)
 
 
 @same_from_any_start
@@ -243,12 +182,3 @@ def _measured(setup: Setup) -> Measured:
 def _control_tables(setup: Setup, step: int) -> tuple[np.ndarray, ...]:
     tables = setup.features(step).tables
     return tables[len(tables) // 2 :]
-
-
-@same_from_any_start
-def _start_table(setup: Setup) -> np.ndarray:
-    return dynamics.start_table(setup.start)
-
-
-def _starts(setup: Setup, width: int) -> dynamics.Starts:
-    return dynamics.Starts.of(setup.start, width)

@@ -27,7 +27,7 @@ Seen = TypeVar("Seen")
 class Model(NamedTuple):
     """What never changes: the controller, the alias table of `moves`, each lane's blank step, and the `costs`."""
 
-    controller: Controller
+    controller: Any
     moves: Any
     steps: Step
     costs: Any
@@ -64,11 +64,11 @@ def in_each_lane(function: Callable[..., Any], model: Model, clock: jax.Array, *
 
 
 def begin(model: Model, starts: Starts, start_table: Any) -> Arms:
-    """Draws the arms from each lane's start."""
+    """Draws the arms from each lane's start. A model with no controller gets no memory."""
 
     def draw(step: Step, start: Starts) -> Arms:
         states = start.draw(start_table, step)
-        memory = dynamics.remember(model.controller, states, step)
+        memory = () if model.controller is None else dynamics.remember(model.controller, states, step)
         return Arms(states.astype(np.min_scalar_type(step.states - 1)), memory, Fault.none())
 
     return in_each_lane(draw, model, jnp.int32(0), starts)

@@ -1,0 +1,137 @@
+"""The ID policy's choice of actions.
+
+Nearly all arms are served, and nearly all have one ideal action in each state. So it adds up what all of them ask for,
+in the order of their tables, and then refuses arms from the end of each lane's own order until the rest fit.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rbjax.engines.distinct.codes import GROUP, Block, Coding, in_blocks, of_states, sums_over_arms
+from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import loop
+from rbjax.engines.per_arm.loop import Model
+from rbjax.engines.setup import Setup
+from rbjax.engines.worker import Worker
+from rbjax.policies.id import IdRule, shuffling_words
+from rbjax.sampling import alias, streams
+from rbjax.sampling.fusion import lookup, stage
+
+
+class Order(NamedTuple):
+    """[width, lanes]: the `arms` in the order of service, and each arm's `places` in it. Padding comes last."""
+
+    arms: Any
+    places: Any
+
+
+class _Refusing(NamedTuple):
+    """The places before `stop` are still open, and ask for `spent` [lanes, K]. None before `cut` is refused."""
+
+    stop: jax.Array
+    spent: jax.Array
+    cut: jax.Array
+
+
+class Prefix(NamedTuple):
+    """The `usual` actions [S, width] and the `costs`. The arms `drawing` are those that have more than one ideal action
+    in some state, and `table` is the alias table of those arms alone.
+    """
+
+    coding: Coding
+    usual: Any
+    costs: Any
+    drawing: Any
+    table: Any
+
+    @staticmethod
+    def usual_actions(setup: Setup) -> np.ndarray:
+        """[N, S]: the likeliest ideal actions."""
+        return setup.single_arm_policy.argmax(axis=-1)
+
+    @classmethod
+    def of(cls, setup: Setup, coding: Coding) -> "Prefix":
+        """For a setup whose controller is an `IdRule`."""
+        rule, usual = setup.controller, cls.usual_actions(setup)
+        assert isinstance(rule, IdRule)
+        drawing = np.flatnonzero((np.count_nonzero(rule.policy, axis=-1) > 1).any(axis=1)).astype(np.int32)
+        table = rule.table.reshape(coding.arms, coding.states, -1)[drawing].reshape(-1, rule.table.shape[1])
+        costs = coding.laid_out(cost_table(setup.problem, coding.width), usual)
+        return cls(coding, coding.by_state(usual.astype(coding.nothing.dtype)), costs, drawing, table)
+
+    def first_memory(self, model: Model, worker: Worker) -> Order:
+        """Each lane's order. It is sorted on the host, which does that many times faster than XLA."""
+        assert isinstance(model.controller, IdRule)
+        numbers = np.arange(self.coding.width, dtype=np.min_scalar_type(self.coding.width))
+        arms = np.broadcast_to(numbers, (len(model.steps.arms), len(numbers)))
+        if model.controller.shuffle:
+            arms = np.sort(np.asarray(worker.call(_words_and_numbers, model))).astype(numbers.dtype)
+        places = np.empty(arms.shape, arms.dtype)
+        for lane, order in zip(places, arms, strict=True):
+            lane[order] = numbers
+        return worker.put(Order(arms.T.copy(), places.T.copy()))
+
+    def choose(self, model: Model, order: Order, states: jax.Array, clock: jax.Array) -> jax.Array:
+        """Each arm's code."""
+        ideal, limits = stage(self._ideal_codes(model, states, clock)), model.steps.limits
+        asked = self._total_costs(ideal)
+        cut = stage(self._first_refused(ideal, order, asked, limits).astype(order.places.dtype))
+        # In a restless bandit, the second limit is on the passive arms.
+        refusal = stage((asked[:, 1] > limits[:, 1]).astype(ideal.dtype)) if model.steps.unit_cost else 0
+        refused = self.coding.codes(states, self._offsets(refusal, of_states(self.usual, states)))
+        return jnp.where(order.places < cut, ideal, refused)
+
+    def _offsets(self, actions: Any, usual: jax.Array) -> jax.Array:
+        return jnp.where(actions < usual, self.coding.actions - usual, -usual) + actions
+
+    def _ideal_codes(self, model: Model, states: jax.Array, clock: jax.Array) -> jax.Array:
+        codes = self.coding.codes(states, 0)
+        if not len(self.drawing):
+            return codes
+        held, arms = stage(lookup(states, self.drawing).astype(jnp.int32)), self.drawing[:, None]
+        key = jax.vmap(lambda step: step.stream(0), out_axes=1)(model.steps)
+        rows = jnp.arange(len(held), dtype=jnp.int32)[:, None] * self.coding.states + held
+        actions = alias.draw(self.table, rows, stage(streams.words_at(key, self.coding.width, arms, clock)))
+        usual = lookup(self.usual.ravel(), held * self.coding.width + arms)
+        drawn = self.coding.codes(held, self._offsets(actions.astype(usual.dtype), usual))
+        return codes.at[self.drawing].set(stage(drawn), unique_indices=True, mode="promise_in_bounds")
+
+    def _total_costs(self, codes: jax.Array) -> jax.Array:
+        """[lanes, K]."""
+
+        def add(block: Block, total: jax.Array) -> jax.Array:
+            return total + sums_over_arms(self.costs, block.own_rows(self.coding, codes)).sum(axis=0)
+
+        width, lanes = codes.shape
+        return in_blocks(width, lanes, add, jnp.zeros((lanes, self.costs.shape[1]), self.costs.dtype))
+
+    def _first_refused(self, codes: jax.Array, order: Order, asked: jax.Array, limits: jax.Array) -> jax.Array:
+        """[lanes]: a place in the order, or the width if all fit."""
+        lanes = codes.shape[1]
+
+        def goes_on(so_far: _Refusing) -> jax.Array:
+            return (so_far.spent > limits).any()
+
+        def refuse_a_group(so_far: _Refusing) -> _Refusing:
+            arms = lax.dynamic_slice_in_dim(order.arms, so_far.stop - GROUP, GROUP).astype(jnp.int32)
+            held = stage(lookup(codes.ravel(), arms * lanes + jnp.arange(lanes, dtype=jnp.int32)))
+            costs = stage(lookup(self.costs, stage(self.coding.rows(held, arms))))
+            spent = [so_far.spent]
+            for place in reversed(range(GROUP)):
+                spent.append(spent[-1] - costs[place])
+            # For each budget, the places of this group up to which too much is spent. They are its last ones.
+            over = stage(sum((each > limits for each in spent[:-1]), start=jnp.int64(0)))
+            return _Refusing(so_far.stop - GROUP, spent[-1], so_far.cut - over.max(axis=1))
+
+        stop = -(-self.coding.arms // GROUP) * GROUP
+        return lax.while_loop(goes_on, refuse_a_group, _Refusing(jnp.int32(stop), asked, jnp.full(lanes, stop))).cut
+
+
+def _words_and_numbers(model: Model) -> jax.Array:
+    """[lanes, width]: each arm's shuffling word, above its number."""
+    words = loop.in_each_lane(shuffling_words, model, jnp.int32(0))
+    return (words.astype(jnp.uint64) << 32) | jnp.arange(words.shape[1], dtype=jnp.uint64)

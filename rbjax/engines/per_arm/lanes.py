@@ -1,0 +1,117 @@
+"""What all batches that hold every arm of their replications have in common.
+
+Arrays are padded to a *width*. Values of N share a program when they round up to the same one, in the series 10, 20,
+50, 100, ….
+"""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from rbjax.engines import measures
+from rbjax.engines.interface import Batch
+from rbjax.engines.jobs import Job
+from rbjax.engines.limits import cost_table
+from rbjax.engines.per_arm import dynamics, loop
+from rbjax.engines.per_arm.loop import Arms, Model
+from rbjax.engines.setup import Setup, same_from_any_start
+from rbjax.engines.worker import Worker
+from rbjax.policies.interface import Controller
+from rbjax.policies.step import Step
+from rbjax.sampling.bits import MASK_SIZE
+
+_WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
+
+
+def width_for(setup: Setup, arms: int) -> int:
+    """The length of the arrays that hold N arms."""
+    # Individuals have their own tables at each N, so there is no program to share.
+    top = arms if setup.problem.has_individuals else min(size for size in _WIDTHS if size >= arms)
+    return -(-top // MASK_SIZE) * MASK_SIZE
+
+
+class Lanes(Batch[np.ndarray]):
+    """Replications of one controller at one width, each in a lane. Spare lanes repeat the last. A tally is in limbs.
+
+    The `model` still lacks its moves. The first `earners` lanes add up what each arm earns, and a subclass puts that
+    into `earned` [lanes that keep it, width, bands, 2], as limbs.
+    """
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
+        super().__init__(jobs, worker)
+        self.setup, self.width = jobs[0].run.setup, width_for(jobs[0].run.setup, jobs[0].run.arms)
+        steps, self.starts, shared_types = self._by_lane(lanes)
+        controller, costs = worker.shared(self.setup, _controller), worker.shared(self.setup, _costs, self.width)
+        self.model = Model(controller, None, worker.put(steps), costs, worker.put(shared_types))
+        self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, self.width))
+        # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
+        kept = lanes if len(jobs) > 1 else min(lanes, jobs[0].run.replications_by_type)
+        self.earners = 0 if self.types is None else kept
+        kept = self.earners * any(job.replications.start < job.run.replications_by_type for job in jobs)
+        bands = np.count_nonzero(self.setup.features().feature_of == 0)
+        self.earned = np.zeros((kept, self.width, bands, 2), np.int64)
+
+    def _by_lane(self, lanes: int) -> tuple[Step, dynamics.Starts, Any]:
+        """Each lane's blank step and its start, and the kinds that they all share."""
+        blanks = [self.setup.derived(_blank_step, job.run.arms, self.width) for job in self.jobs]
+        shared_types = blanks[0].types if self.setup.problem.has_individuals else None
+        if shared_types is not None:
+            blanks = [replace(blank, types=None) for blank in blanks]
+        by_job = zip(blanks, [job.run.setup.derived(_starts, self.width) for job in self.jobs], strict=True)
+        replication = np.minimum(np.arange(lanes), self.count - 1)
+        job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
+        steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
+        roots = self.keys()[:, replication]
+        keys = np.moveaxis(dynamics.stream_keys(roots), 1, 0)
+        return replace(steps, keys=keys), starts.dealt(self.setup.start, roots), shared_types
+
+    def begin(self, model: Model, code: Hashable = None) -> Arms:
+        """The arms at the start, with the first memory of that model's controller."""
+        return self.worker.call(loop.begin, model, self.starts, self.worker.shared(self.setup, _start_table), code=code)
+
+    @abstractmethod
+    def states_by_lane(self) -> np.ndarray:
+        """[lanes, width]: each arm's state now."""
+
+    def histogram(self) -> np.ndarray:
+        lanes = zip(self.states_by_lane(), self.each(lambda run: run.arms), strict=False)
+        return np.array([np.bincount(states[:arms], minlength=self.setup.problem.states) for states, arms in lanes])
+
+    def totals(self, tally: np.ndarray) -> measures.Totals:
+        return self.setup.features(self.step).of_limbs(tally)
+
+    def reward_by_type(self) -> np.ndarray:
+        assert self.types is not None
+        features, kinds = self.setup.features(), self.setup.problem.types
+        earned = (measures.from_limbs(self.earned[: self.count]) * features.unit[features.feature_of == 0]).sum(axis=-1)
+        self.earned[:] = 0
+        by_lane = [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
+        return np.reshape(by_lane, (-1, kinds))
+
+
+@same_from_any_start
+def _blank_step(setup: Setup, arms: int, width: int) -> Step:
+    return dynamics.blank_step(setup.problem, arms, width, bits=64)
+
+
+@same_from_any_start
+def _controller(setup: Setup) -> Controller:
+    return setup.controller
+
+
+@same_from_any_start
+def _costs(setup: Setup, width: int) -> np.ndarray:
+    return cost_table(setup.problem, width)
+
+
+@same_from_any_start
+def _start_table(setup: Setup) -> np.ndarray:
+    return dynamics.start_table(setup.start)
+
+
+def _starts(setup: Setup, width: int) -> dynamics.Starts:
+    return dynamics.Starts.of(setup.start, width)

@@ -1,0 +1,74 @@
+"""The fast path for individuals must give the general path's records, bit for bit."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+import rbjax
+from rbjax.engines.distinct import codes, engine
+from rbjax.engines.distinct.engine import Individuals
+from rbjax.engines.jobs import Job, Records
+from rbjax.engines.per_arm.engine import PerArmEngine
+from rbjax.engines.schedule import Schedule
+from rbjax.engines.worker import Worker
+from rbjax.policies import ID, Priority
+from tests.support import run_of
+
+REPLICATIONS = range(3, 22)
+
+
+def patients(arms, states=2, fraction=0.3, **options):
+    source = rbjax.load("heterogeneous", arms=arms, states=states, actions=2, budgets=1)
+    return rbjax.RestlessBandit(source.P, source.r, fraction, population="individuals", axes="sas", **options)
+
+
+def scores(arms, states=2, decimals=12, shift=0.0):
+    return Priority(scores=np.random.default_rng(1).random((arms, states)).round(decimals) - shift)
+
+
+def with_unavailable_actions(arms):
+    available = np.ones((arms, 3, 2), bool)
+    available[::3, 1, 1] = False
+    return patients(arms, 3, 0.8, available=available, constraint="at_most")
+
+
+CASES = {
+    "four budgets": lambda: (rbjax.load("heterogeneous", arms=203, states=5), "id", {}),
+    "own order, all draw": lambda: (
+        patients(77, 3),
+        ID(shuffle=False, single_arm_policy=np.random.default_rng(2).random((77, 3)) * 0.6),
+        {"start": 1},
+    ),
+    "too few ask": lambda: (patients(64, 20, 0.7), ID(single_arm_policy=np.tile(np.arange(20) < 13, (64, 1))), {}),
+    "many states": lambda: (patients(64, 20), "whittle", {"start": "uniform"}),
+    "few want it": lambda: (patients(203, constraint="at_most"), scores(203, shift=0.7), {}),
+    "forced to act": lambda: (patients(203), scores(203, shift=0.9), {}),
+    "all act": lambda: (patients(64, 20, 1.0), scores(64, 20), {}),
+    "some ties": lambda: (patients(203), scores(203, decimals=4), {}),
+    "many ties": lambda: (patients(203), scores(203, decimals=1), {"frames": (8, 9, 12)}),
+    "unavailable": lambda: (with_unavailable_actions(77), "lp_index", {}),
+}
+
+
+def records_of(run):
+    worker, plans = Worker.on_first_device(), run.engine.plan([Job(run, REPLICATIONS)], Schedule(staged=True))
+    with jax.enable_x64(True):
+        batches = [plan.make(plan.jobs, worker) for plan in plans]
+        return type(batches[0]), Records.joined([batch.complete()[0] for batch in batches])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_records_equal_the_general_paths(case, monkeypatch):
+    # Small problems then have several blocks that overlap, and their earnings are collected on the way.
+    monkeypatch.setattr(codes, "_ENTRIES_OF_A_BLOCK", 2**11)
+    monkeypatch.setattr(engine, "_STEPS_BETWEEN_EARNINGS", 10)
+    problem, policy, options = CASES[case]()
+    frames = options.pop("frames", ())
+    run = replace(run_of(problem, policy, problem.types, "per_arm", steps=29, burn_in=11, **options), frames=frames)
+    (path, fast), (_, general) = records_of(run), records_of(replace(run, engine=PerArmEngine()))
+    assert path is Individuals
+    assert len(np.unique((fast.short_windows if frames else fast.features)[:, 0, 0])) == len(REPLICATIONS)
+    for name, ours, theirs in zip(Records._fields, fast, general, strict=True):
+        assert np.array_equal(ours, theirs), name
