@@ -35,7 +35,11 @@ def draw(table: Table, rows: jax.Array, words: jax.Array, same_words: jax.Array 
     columns = table.shape[1]
     column = (words if same_words is None else same_words) & (columns - 1)
     entry = stage(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
-    # The column if the word is below the threshold, and otherwise the alias, with one use of the entry.
+    return outcome(entry, words, columns)
+
+
+def outcome(entry: jax.Array, words: jax.Array, columns: int) -> jax.Array:
+    """Given the `entry` in each word's column: that column if the word is below the threshold, and else the alias."""
     return (jnp.minimum(words | (columns - 1), entry) ^ ~words) & (columns - 1)
 
 

@@ -4,7 +4,7 @@ Each state of each arm has a *usual* action, and a code holds the action's *offs
 bits. Tables are [offset, arm, state], so the rows that nearly every step needs lie together in memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ Carried = TypeVar("Carried")
 
 GROUP = 16  # Arms that one sum takes. Widths and blocks are multiples of it.
 _ENTRIES_OF_A_BLOCK = 2**13
-_MOST_COMPARISONS = 16  # With more states than this, a lookup is faster than a choice among them all.
+MOST_OPTIONS = 12  # With more than this, a lookup is faster than a choice among them all.
 
 
 @jax.tree_util.register_static
@@ -68,12 +68,17 @@ class Coding:
 
 def of_states(table: Table, states: jax.Array) -> jax.Array:
     """[width, lanes]: each arm's entry for its state, in a `table` [S, width]."""
-    if len(table) > _MOST_COMPARISONS:
+    if len(table) > MOST_OPTIONS:
         arms = jnp.arange(len(states), dtype=jnp.int32)[:, None]
         return stage(lookup(table.ravel(), states.astype(jnp.int32) * len(states) + arms))
-    entries = jnp.broadcast_to(table[0, :, None], states.shape)
-    for state in range(1, len(table)):
-        entries = jnp.where(states == state, table[state, :, None], entries)
+    return chosen([entries[:, None] for entries in table], states)
+
+
+def chosen(options: Sequence[jax.Array], numbers: jax.Array) -> jax.Array:
+    """The option with each of these numbers. Unlike a lookup, this vectorises."""
+    entries = jnp.broadcast_to(options[0], numbers.shape)
+    for number, option in enumerate(options[1:], 1):
+        entries = jnp.where(numbers == number, option, entries)
     return entries
 
 
@@ -103,8 +108,12 @@ class Block:
         """[size, 1]: their numbers."""
         return self.first + jnp.arange(self.size, dtype=jnp.int32)[:, None]
 
+    def after(self, arms: int) -> "Block":
+        """The block that lies so many arms further on."""
+        return Block(self.first + arms, self.new + arms, self.size)
+
     def of(self, values: jax.Array) -> jax.Array:
-        """Its part of `values` [..., arms, lanes]."""
+        """Its part of `values` [..., arms, any]."""
         return lax.dynamic_slice_in_dim(values, self.first, self.size, values.ndim - 2, allow_negative_indices=False)
 
     def into(self, values: jax.Array, part: jax.Array) -> jax.Array:

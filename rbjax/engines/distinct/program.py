@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from rbjax.engines import measures
-from rbjax.engines.distinct.codes import Block, Coding, in_blocks, sums_over_arms
+from rbjax.engines.distinct.codes import MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.ranking import Ranking
 from rbjax.engines.jobs import Phase
@@ -75,15 +75,24 @@ def _moved(
     coding: Coding, moves: Any, states: jax.Array, codes: jax.Array, key: jax.Array, clock: jax.Array
 ) -> jax.Array:
     """The next states. As in `streams.words`, each counter gives a word to an arm in each half of the width."""
-    half, sides = coding.width // 2, jnp.arange(2, dtype=jnp.int32)[:, None, None]
-    codes = codes.reshape(2, half, -1)
+    half = coding.width // 2
 
     def move(block: Block, moved: jax.Array) -> jax.Array:
-        words = stage(jnp.where(sides == 0, *streams.word_pairs(key, block.arms, clock)))
-        rows = stage(coding.rows(block.of(codes), block.arms + half * sides))
-        return block.into(moved, stage(alias.draw(moves, rows, words).astype(moved.dtype)))
+        for side, words in zip((block, block.after(half)), streams.word_pairs(key, block.arms, clock), strict=True):
+            moved = side.into(moved, stage(_drawn(coding, moves, side, side.of(codes), words).astype(moved.dtype)))
+        return moved
 
-    return in_blocks(half, 2 * codes.shape[-1], move, states.reshape(codes.shape)).reshape(states.shape)
+    return in_blocks(half, 2 * codes.shape[-1], move, states)
+
+
+def _drawn(coding: Coding, moves: Any, block: Block, codes: jax.Array, words: jax.Array) -> jax.Array:
+    """The next states of one block."""
+    columns = moves.shape[1]
+    if coding.states > 2 or coding.actions * coding.states * columns > MOST_OPTIONS:
+        return alias.draw(moves, stage(coding.rows(codes, block.arms)), words)
+    layers = stage(block.of(moves[:-1].reshape(coding.actions, coding.width, -1)))
+    options = [layer[:, entry, None] for layer in layers for entry in range(layer.shape[1])]
+    return alias.outcome(chosen(options, codes * jnp.uint32(columns) + (words & (columns - 1))), words, columns)
 
 
 def _measured(coding: Coding, features: tuple[Any, ...], history: jax.Array, progress: Progress) -> Progress:

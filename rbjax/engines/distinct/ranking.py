@@ -24,16 +24,16 @@ _BRANCHES = 8
 
 
 class Ranking(NamedTuple):
-    """For each rank, its `arm` and its `state`, and for each state its `rank` [S, width]. So many ranks are `asking`.
+    """Each state has a `rank` [S, width], and each rank a `place` in an array of that shape.
 
-    `is_tied` marks the ranks whose merit equals that of the rank before. It is None if a tie can decide nothing.
+    So many ranks are `willing` to be active. `is_tied` marks those whose merit equals that of the rank before, and is
+    None if there are none.
     """
 
     coding: Coding
-    arm: Any
-    state: Any
     rank: Any
-    asking: Any
+    place: Any
+    willing: Any
     is_tied: Any
 
     @staticmethod
@@ -49,13 +49,14 @@ class Ranking(NamedTuple):
         order = np.argsort(-rule.merit, kind="stable")
         rank = np.empty(len(order), np.int32)
         rank[order] = np.arange(len(order))
-        (arm, state), spare = np.divmod(order, coding.states), _BRANCHES - len(order) % _BRANCHES
-        is_tied = np.pad(np.diff(rule.merit[order]) == 0, (1, spare))
-        # Spare ranks fill the tree's last branch, with a state that no arm is in.
-        state = np.pad(state, (0, spare), constant_values=coding.states).astype(np.min_scalar_type(coding.states))
-        arm, rank = np.pad(arm, (0, spare)).astype(np.int32), coding.by_state(rank.reshape(coding.arms, -1))
-        asking = np.int32(np.count_nonzero(rule.policy[..., 1]))
-        return cls(coding, arm, state, rank, asking, is_tied if is_tied.any() else None)
+        arm, state = np.divmod(order, coding.states)
+        # The tree's last branch is filled up, with ranks that the way down never reaches.
+        place = np.pad(state * coding.width + arm, (0, -len(order) % _BRANCHES)).astype(np.int32)
+        is_forced = setup.problem.constraint == "exactly"
+        willing = np.int32(len(order) if is_forced else np.count_nonzero(rule.policy[..., 1]))
+        is_tied = np.pad(np.diff(rule.merit[order]) == 0, 1)
+        by_state = coding.by_state(rank.reshape(coding.arms, -1))
+        return cls(coding, by_state, place, willing, is_tied if is_tied.any() else None)
 
     def first_memory(self, model: Model, worker: Worker) -> tuple[()]:
         """It needs none."""
@@ -63,10 +64,9 @@ class Ranking(NamedTuple):
 
     def choose(self, model: Model, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
-        limits, arms = model.steps.limits.astype(jnp.int32), self.coding.arms
-        counts = jnp.stack([arms - limits[:, 1], limits[:, 0]])
-        fewest, most = jnp.where(counts < arms, _cuts(self._tree(states), counts), arms * self.coding.states)
-        cut = stage(jnp.clip(self.asking, fewest, most))
+        budget = model.steps.limits[:, 0].astype(jnp.int32)
+        cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states), self.willing)
+        cut = stage(jnp.minimum(cut, self.willing))
 
         def by_rank() -> jax.Array:
             return self.coding.codes(states, of_states(self.rank, states) < cut)
@@ -82,27 +82,47 @@ class Ranking(NamedTuple):
 
         return by_rank() if self.is_tied is None else lax.cond(lookup(self.is_tied, cut).any(), by_the_rule, by_rank)
 
-    def _tree(self, states: jax.Array) -> list[jax.Array]:
-        """Each level [nodes, lanes] counts the arms under its nodes. The first has a node for each rank."""
-        levels = [stage((stage(lookup(states, self.arm)) == self.state[:, None]).astype(jnp.uint8))]
-        while len(levels[-1]) > _BRANCHES:
-            nodes = levels[-1].reshape(-1, _BRANCHES, states.shape[1])
-            counter = jnp.uint8 if _BRANCHES ** len(levels) < 2**8 else jnp.int32
-            sums = stage(sum((nodes[:, branch] for branch in range(_BRANCHES)), start=jnp.zeros((), counter)))
-            levels.append(stage(jnp.pad(sums, [(0, -len(sums) % _BRANCHES), (0, 0)])))
-        return levels
+    def _rank_after(self, count: jax.Array, states: jax.Array) -> jax.Array:
+        """[lanes]: the rank of the arm that has `count` others before it, if there is one."""
+        each_state = jnp.arange(self.coding.states, dtype=states.dtype)[:, None]
+        held = stage((states.ravel() == each_state).astype(jnp.uint8)).reshape(-1, len(count))
+        way = _Way(jnp.zeros_like(count), count)
+        for level in reversed(_levels_above(held, self.place)):
+            way = way.down(_of_each_lane(level, way.branches(len(level))))
+        return way.down(_of_each_lane(held, lookup(self.place, way.branches(len(self.place))))).node
 
 
-def _cuts(tree: list[jax.Array], counts: jax.Array) -> jax.Array:
-    """For each of `counts` [..., lanes]: the rank of the arm that follows so many others, if there is one."""
-    lanes, node = counts.shape[-1], jnp.zeros_like(counts)
-    for level in reversed(tree):
-        first = jnp.minimum(node * _BRANCHES, len(level) - _BRANCHES)
-        branches = first + jnp.arange(_BRANCHES, dtype=jnp.int32)[:, None, None]
-        sizes = stage(lookup(level.ravel(), branches * lanes + jnp.arange(lanes, dtype=jnp.int32)).astype(jnp.int32))
-        node, left, passed = first, counts, jnp.zeros_like(counts)
+def _levels_above(held: jax.Array, places: jax.Array) -> list[jax.Array]:
+    """The levels of the tree, from the lowest up. Each is [nodes, lanes], and counts the arms under its nodes."""
+    levels: list[jax.Array] = []
+    while len(levels[-1] if levels else places) > _BRANCHES:
+        below = levels[-1] if levels else lookup(held, places)
+        counter = jnp.uint8 if _BRANCHES ** (len(levels) + 1) < 2**8 else jnp.int32
+        sums = stage(below.reshape(-1, _BRANCHES, held.shape[1]).sum(axis=1, dtype=counter))
+        levels.append(stage(jnp.pad(sums, [(0, -len(sums) % _BRANCHES), (0, 0)])))
+    return levels
+
+
+def _of_each_lane(level: jax.Array, nodes: jax.Array) -> jax.Array:
+    """Each lane's own counts at these `nodes` [..., lanes]."""
+    lanes = level.shape[1]
+    return stage(lookup(level.ravel(), nodes * lanes + jnp.arange(lanes, dtype=jnp.int32)).astype(jnp.int32))
+
+
+class _Way(NamedTuple):
+    """For each lane: the `node` that the way down has reached, and how many arms under it are `left` to be passed."""
+
+    node: jax.Array
+    left: jax.Array
+
+    def branches(self, nodes_below: int) -> jax.Array:
+        """[branches, lanes]: the nodes under it."""
+        return jnp.minimum(self.node * _BRANCHES + jnp.arange(_BRANCHES, dtype=jnp.int32)[:, None], nodes_below - 1)
+
+    def down(self, sizes: jax.Array) -> "_Way":
+        """One level lower, given the arms under each of the `branches`."""
+        node, left, passed = self.node * _BRANCHES, self.left, jnp.zeros_like(self.left)
         for size in sizes[:-1]:
             passed += size
-            node, left = node + (passed <= counts), jnp.where(passed <= counts, counts - passed, left)
-        node, counts = stage((node, left))
-    return node
+            node, left = node + (passed <= self.left), jnp.where(passed <= self.left, self.left - passed, left)
+        return stage(_Way(node, left))
