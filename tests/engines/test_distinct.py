@@ -48,6 +48,7 @@ CASES = {
     "all act": lambda: (patients(64, 20, 1.0), scores(64, 20), {}),
     "some ties": lambda: (patients(203), scores(203, decimals=4), {}),
     "many ties": lambda: (patients(203), scores(203, decimals=1), {"frames": (8, 9, 12)}),
+    "one block": lambda: (patients(3, fraction=1 / 3), "whittle", {}),
     "unavailable": lambda: (with_unavailable_actions(77), "lp_index", {}),
 }
 

@@ -90,7 +90,7 @@ def _drawn(coding: Coding, moves: Any, block: Block, codes: jax.Array, words: ja
     columns = moves.shape[1]
     if coding.states > 2 or coding.actions * coding.states * columns > MOST_OPTIONS:
         return alias.draw(moves, stage(coding.rows(codes, block.arms)), words)
-    layers = stage(block.of(moves[:-1].reshape(coding.actions, coding.width, -1)))
+    layers, words = stage((block.of(moves[:-1].reshape(coding.actions, coding.width, -1)), words))
     options = [layer[:, entry, None] for layer in layers for entry in range(layer.shape[1])]
     return alias.outcome(chosen(options, codes * jnp.uint32(columns) + (words & (columns - 1))), words, columns)
 

@@ -11,10 +11,11 @@ from jax import lax
 from rbjax.engines.id_kernel.codebook import Tables
 from rbjax.engines.id_kernel.layout import split_fields
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import is_staging, lookup, stage
 from rbjax.sampling.streams import word_pairs
 
 PARITIES = (0, 1)
+_COPIES = 16
 
 
 class Feed(NamedTuple):
@@ -96,13 +97,25 @@ def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
     """Serves the requests in ID order, at step `index` of the call."""
     requests = bits.pack([code < tile.requesting for pair in pairs for code in split(pair)])
     asked = stage(bits.ones(requests))
-    earlier = stage(jnp.cumsum(asked) - asked)
+    earlier = stage(_running_sums(asked) - asked)
     earlier = stage(earlier - lookup(earlier, tile.place.head) + _requests_from_outside(tile, index))
     # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
     crowded = earlier + asked > tile.owner.active_limit
     room = jnp.where(crowded, tile.owner.active_limit - earlier, tile.owner.passive_limit - (tile.first_id - earlier))
     served = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
     return Grant(lax.optimization_barrier(jnp.where(crowded, served, ~served)), earlier[-1] + asked[-1])
+
+
+def _running_sums(counts: jax.Array) -> jax.Array:
+    """The cumulative sum. On a CPU, XLA's own is slower than these sums of shifted copies, which vectorise."""
+    if not is_staging():
+        return jnp.cumsum(counts)
+    length, stride = len(counts), 1
+    while stride < length:
+        shifts = range(0, min(_COPIES * stride, length), stride)
+        padded = stage(jnp.pad(stage(counts), (shifts[-1], 0)))
+        counts, stride = sum((padded[shift : shift + length] for shift in shifts), start=jnp.int32(0)), _COPIES * stride
+    return counts
 
 
 def _requests_from_outside(tile: Tile, index: jax.Array) -> jax.Array:
