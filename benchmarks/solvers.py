@@ -22,10 +22,14 @@ def peer(transitions, rewards):
 
 
 def indices():
-    for arms, states, target in ((1, 10, 0), (1, 137, 0), (1, 1000, 2), (1, 2000, 2), (10_000, 10, 10)):
+    for arms, states, target in ((1, 10, 1), (1, 137, 1), (1, 1000, 2), (1, 2000, 2), (10_000, 10, 10)):
         problem = rbjax.instances.heterogeneous(arms, states, actions=2, budgets=1)
         P, r = problem.P, problem.r
-        ours, theirs = race(lambda P=P, r=r: rbjax.indices.whittle(P, r), lambda P=P, r=r: peer(P, r))
+        ours, theirs = race(
+            lambda P=P, r=r: rbjax.indices.whittle(P, r),
+            lambda P=P, r=r: peer(P, r),
+            repeats=30 if P.size < 10**5 else 3,
+        )
         yield Row(f"Whittle, {arms:,} × S = {states:,}", ours, "markovianbandit", theirs, target)
 
 

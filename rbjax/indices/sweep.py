@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _BLOCK = 96
+_ENTRIES_JUDGED_AT_ONCE = 2**13
 _WORTH_REDOING = 256
 
 
@@ -35,49 +36,95 @@ class Sweep(NamedTuple):
     swamped: np.ndarray
 
 
-class _Policies:
-    """Each arm's current policy, as `signs` (1 if active, −1 if passive), with its X and its advantages a − λ·b."""
+class _Turn(NamedTuple):
+    """What each arm's policy was like, as in `_Policies`, and the switch that came next.
 
-    def __init__(self, X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, zero: Any) -> None:
+    Of the arms still `alive`, those `moving` switch the action of a `state` at the price `crossing`. That state has
+    this `column` of X, and this `pivot`.
+    """
+
+    signs: np.ndarray
+    advantages: np.ndarray
+    largest_reward: np.ndarray
+    alive: np.ndarray
+    moving: np.ndarray
+    state: np.ndarray
+    crossing: np.ndarray
+    column: np.ndarray
+    pivot: np.ndarray
+
+
+class _Policies:
+    """Each arm's current policy, as `signs` (1 if active, −1 if passive), with its X and its `advantages` [M, 2, S].
+
+    Those are a and b. An arm is `alive` until it has no switch left, or one that cannot be made.
+    """
+
+    def __init__(self, X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, noise: Any) -> None:
         count, states, _ = X.shape
-        self.X, self.rewards, self.zero, self.arms = X, rewards, zero, np.arange(count)
-        self.signs = np.where(can_act, 1, -1)
+        self.X, self.rewards, self.noise = X, rewards, noise
+        # A single arm is indexed by a slice and a plain number, which NumPy does several times faster.
+        self.arms: Any = np.arange(count) if count > 1 else slice(None)
+        self.signs, self.alive = np.where(can_act, 1, -1), np.ones(count, bool)
         # Rank-one changes wait here, to be applied a block at a time as one matrix product.
-        self.columns, self.rows = np.zeros((2, count, min(_BLOCK, max(4, states // 8)), states), X.dtype)
+        self.columns, self.rows = np.zeros((2, count, min(_BLOCK, max(8, states // 8)), states), X.dtype)
         self.waiting = 0
         earned = np.where(can_act, rewards[..., 1], rewards[..., 0])
-        self.a, self.largest_reward = self._advantages(earned), np.abs(earned).max(axis=1)
-        self.b = np.full_like(self.a, zero + 1)
+        self.largest_reward, self.has_penalties = np.abs(earned).max(axis=1), np.abs(rewards).max() > 1
+        slopes = np.full(can_act.shape, 0 * noise + 1)
         if not can_act.all():
             # A state that cannot act has a row of zeros in X, so with a slope of 0 it stays passive at every price.
-            self.b = (self.b - (X @ (~can_act).astype(int)[..., None])[..., 0]) * can_act.astype(int)
+            slopes = (slopes - (X @ (~can_act).astype(int)[..., None])[..., 0]) * can_act.astype(int)
+        self.advantages = np.stack([self._levels(earned), slopes], axis=1)
 
-    def column(self, state: np.ndarray) -> np.ndarray:
+    def turn(self) -> _Turn:
+        """Switches, in each arm, the state whose advantage changes sign first."""
+        arms, signs, advantages = self.arms, self.signs, self.advantages
+        turning = signs * advantages[:, 1] > self.noise
+        crossings = np.divide(
+            advantages[:, 0], advantages[:, 1], np.full(signs.shape, np.inf, self.X.dtype), where=turning
+        )
+        states = crossings.argmin(axis=1)
+        state = states if len(states) > 1 else states.item()
+        moving, sign, column = self.alive & turning[arms, state], signs[arms, state], self._column(state)
+        pivot = sign + column[arms, state]
+        turn = _Turn(
+            signs, advantages, self.largest_reward, self.alive, moving, states, crossings[arms, state], column, pivot
+        )
+        self.signs, self.alive = signs.copy(), moving & (np.abs(pivot) > self.noise)
+        self.signs[arms, state] = np.where(moving, -sign, sign)
+        self._switch(
+            state, np.divide(column, pivot[:, None], np.zeros(column.shape, column.dtype), where=self.alive[:, None])
+        )
+        if self.has_penalties:
+            self._forget_dropped_penalties()
+        return turn
+
+    def _column(self, state: np.ndarray | int) -> np.ndarray:
         """[M, S]: one column of each arm's X."""
         changes = self.rows[self.arms, : self.waiting, state][:, None] @ self.columns[:, : self.waiting]
         return self.X[self.arms, :, state] - changes[:, 0]
 
-    def switch(self, state: np.ndarray, scaled_column: np.ndarray) -> None:
+    def _switch(self, state: np.ndarray | int, scaled_column: np.ndarray) -> None:
         """Applies the change of action in `state`, given its column of X over the pivot."""
         changes = self.columns[self.arms, : self.waiting, state][:, None] @ self.rows[:, : self.waiting]
         self.columns[:, self.waiting] = scaled_column
         self.rows[:, self.waiting] = self.X[self.arms, state] - changes[:, 0]
-        self.a = self.a - scaled_column * self.a[self.arms, state][:, None]
-        self.b = self.b - scaled_column * self.b[self.arms, state][:, None]
+        self.advantages = self.advantages - scaled_column[:, None] * self.advantages[self.arms, :, state, None]
         self.waiting += 1
         if self.waiting == self.rows.shape[1]:
             self._apply_changes()
 
-    def forget_dropped_penalties(self) -> None:
-        """Works `a` out afresh once a policy has stopped paying a penalty, whose rounding error it still holds."""
+    def _forget_dropped_penalties(self) -> None:
+        """Works a out afresh once a policy has stopped paying a penalty, whose rounding error it still holds."""
         earned = np.where(self.signs > 0, self.rewards[..., 1], self.rewards[..., 0])
         largest = np.abs(earned).max(axis=1)
         if (self.largest_reward > _WORTH_REDOING * np.maximum(largest, 1)).any():
             self._apply_changes()
-            self.a, self.largest_reward = self._advantages(earned), largest
+            self.advantages[:, 0], self.largest_reward = self._levels(earned), largest
         self.largest_reward = np.maximum(self.largest_reward, largest)
 
-    def _advantages(self, earned: np.ndarray) -> np.ndarray:
+    def _levels(self, earned: np.ndarray) -> np.ndarray:
         return self.rewards[..., 1] - self.rewards[..., 0] + (self.X @ earned[..., None])[..., 0]
 
     def _apply_changes(self) -> None:
@@ -85,57 +132,65 @@ class _Policies:
         self.waiting = 0
 
 
+class _Findings:
+    """What the turns so far show. It takes many turns at once, as a `_Turn` with a first axis of turns.
+
+    `price` is the highest so far. A state is `settled` once it has been passive over a whole interval of prices.
+    """
+
+    def __init__(self, first: _Turn, tolerances: Tolerances) -> None:
+        self.tolerances, zero, count = tolerances, 0 * tolerances.tiny, len(first.state)
+        self.price, self.values = np.where(first.moving, first.crossing, zero), np.full(first.signs.shape, zero)
+        self.settled, self.breaking = np.zeros(first.signs.shape, bool), np.full(count, -1)
+        self.doubtful, self.swamped = np.zeros((2, count), bool)
+
+    def add(self, turns: _Turn) -> None:
+        """Takes in the next turns."""
+        prices = np.maximum.accumulate([self.price, *np.where(turns.moving, turns.crossing, self.price)])
+        before, after = prices[:-1], prices[1:]
+        lasted = turns.alive & (~turns.moving | (after - before > self.tolerances.tie * (1 + np.abs(before))))
+        settled = self.settled | np.logical_or.accumulate((turns.signs < 0) & lasted[..., None])
+        # A policy that is optimal on a whole interval of prices must keep the earlier passive states.
+        back = settled & (turns.signs > 0)
+        broken = np.logical_or.accumulate([self.breaking >= 0, *(lasted & back.any(axis=-1))])
+        when, arm = np.nonzero(broken[1:] & ~broken[:-1])
+        self.breaking[arm] = back[when, arm].argmax(axis=-1)
+        self._doubt(turns, after, turns.alive & ~broken[:-1], broken[1:])
+        when, arm = np.nonzero(turns.moving & ~broken[1:])
+        is_open = ~settled[when, arm, turns.state[when, arm]]
+        when, arm = when[is_open], arm[is_open]
+        self.values[arm, turns.state[when, arm]] = after[when, arm]
+        self.price, self.settled = after[-1], settled[-1]
+
+    def _doubt(self, turns: _Turn, prices: np.ndarray, counted: np.ndarray, broken: np.ndarray) -> None:
+        """Notes where precision may have run out, in the turns that are `counted`."""
+        tiny, a, b = self.tolerances.tiny, turns.advantages[:, :, 0], turns.advantages[:, :, 1]
+        scale = 1 + np.abs(prices)
+        # Where two actions tie over a range of prices, rounding would decide between them.
+        is_flat = (np.abs(a - prices[..., None] * b) <= (tiny * scale)[..., None]) & (np.abs(b) <= tiny)
+        is_stuck = ~turns.moving & (turns.signs > 0).any(axis=-1)
+        is_unstable = turns.moving & (np.abs(turns.column).max(axis=-1) * tiny > np.minimum(np.abs(turns.pivot), 1))
+        self.doubtful |= (counted & (is_flat.any(axis=-1) | ((is_stuck | is_unstable) & ~broken))).any(axis=0)
+        self.swamped |= (counted & turns.moving & (turns.largest_reward * tiny > scale)).any(axis=0)
+
+
 def sweep(X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, tolerances: Tolerances) -> Sweep:
     """`X` [M, S, S] belongs to the policy that acts wherever it `can_act`, and is overwritten.
 
     Ordinary `rewards` are at most 1.
     """
-    (tie, noise, tiny), (count, states, _) = tolerances, X.shape
-    doubtful, has_penalties = np.abs(X).max(axis=(1, 2)) * tiny > 1, np.abs(rewards).max() > 1
-    policies = _Policies(X, rewards, can_act, 0 * tiny)
-    arms, signs, zero = policies.arms, policies.signs, policies.zero
-    values, price, settled = np.full_like(policies.a, zero), np.full(count, zero), np.zeros((count, states), bool)
-    breaking, live, swamped = np.full(count, -1), np.ones(count, bool), np.zeros(count, bool)
-    for turn in range(4 * states + 50):
-        state, crossing, turns = _next_switch(policies, noise)
-        moving = live & turns
-        reached = np.where(moving, crossing, price)
-        # The policy so far is optimal on a whole interval of prices, so it must keep the earlier passive states.
-        lasted = live & (~moving | (reached - price > tie * (1 + np.abs(price))))
-        back = settled & (signs > 0)
-        broke = lasted & back.any(axis=1)
-        breaking = np.where(broke, back.argmax(axis=1), breaking)
-        settled |= (signs < 0) & lasted[:, None]
-        price = np.maximum(reached, price) if turn else reached
-        stuck = ~moving & ~broke & (signs > 0).any(axis=1)
-        doubtful |= live & (_has_flat_advantage(policies, price, tiny) | stuck)
-        if has_penalties:
-            swamped |= moving & (policies.largest_reward * tiny > 1 + np.abs(price))
-        live = moving & ~broke
-        if not live.any():
-            break
-        column = policies.column(state)
-        pivot = signs[arms, state] + column[arms, state]
-        doubtful |= live & (np.abs(column).max(axis=1) * tiny > np.minimum(np.abs(pivot), 1))
-        values[arms, state] = np.where(live & ~settled[arms, state], price, values[arms, state])
-        signs[arms, state] *= np.where(live, -1, 1)
-        live &= np.abs(pivot) > noise
-        policies.switch(state, np.where(live[:, None], column / np.where(live, pivot, 1)[:, None], zero))
-        if has_penalties:
-            policies.forget_dropped_penalties()
-    unfinished = live | ((signs > 0).any(axis=1) & (breaking < 0))
-    return Sweep(np.where(unfinished[:, None], np.nan, values), breaking, doubtful | unfinished | swamped, swamped)
-
-
-def _next_switch(policies: _Policies, noise: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each arm, the state whose advantage changes sign first, the price at which it does, and whether one does."""
-    turning = policies.signs * policies.b > noise
-    crossings = np.where(turning, policies.a / np.where(turning, policies.b, 1), np.inf)
-    state = crossings.argmin(axis=1)
-    return state, crossings[policies.arms, state], turning[policies.arms, state]
-
-
-def _has_flat_advantage(policies: _Policies, price: np.ndarray, tiny: Any) -> np.ndarray:
-    """[M]: whether some state's two actions tie over a range of prices, so that rounding would decide between them."""
-    near_zero = np.abs(policies.a - price[:, None] * policies.b) <= tiny * (1 + np.abs(price))[:, None]
-    return (near_zero & (np.abs(policies.b) <= tiny)).any(axis=1)
+    is_large = np.abs(X).max(axis=(1, 2)) * tolerances.tiny > 1
+    policies = _Policies(X, rewards, can_act, tolerances.noise)
+    turns, most = [policies.turn()], 4 * X.shape[1] + 50
+    found = _Findings(turns[0], tolerances)
+    for done in range(1, most + 1):
+        is_over = done == most or not policies.alive.any()
+        if is_over or len(turns) * can_act.size >= _ENTRIES_JUDGED_AT_ONCE:
+            found.add(_Turn(*map(np.array, zip(*turns, strict=True))))
+            turns.clear()
+            if is_over or not (policies.alive & (found.breaking < 0)).any():
+                break
+        turns.append(policies.turn())
+    unfinished = (policies.alive | (policies.signs > 0).any(axis=1)) & (found.breaking < 0)
+    doubtful = is_large | found.doubtful | unfinished | found.swamped
+    return Sweep(np.where(unfinished[:, None], np.nan, found.values), found.breaking, doubtful, found.swamped)

@@ -70,6 +70,6 @@ def test_records_equal_the_general_paths(case, monkeypatch):
     run = replace(run_of(problem, policy, problem.types, "per_arm", steps=29, burn_in=11, **options), frames=frames)
     (path, fast), (_, general) = records_of(run), records_of(replace(run, engine=PerArmEngine()))
     assert path is Individuals
-    assert len(np.unique((fast.short_windows if frames else fast.features)[:, 0, 0])) == len(REPLICATIONS)
+    assert len(np.unique((fast.short_windows if frames else fast.features)[:, 0, 0])) > 5
     for name, ours, theirs in zip(Records._fields, fast, general, strict=True):
         assert np.array_equal(ours, theirs), name

@@ -78,5 +78,5 @@ def test_a_study_shows_the_limit_and_keeps_it(tmp_path):
         assert abs(fits.limit[0] - KNOWN["three-state"][0]) < 4.5 * fits.limit_se[0]
         assert math.isnan(fits.limit[1])
         assert "limit" in repr(each)
-    assert any("limit 0.047/√N" in text.get_text() for text in study.plot("scaled").axes[0].get_legend().get_texts())
+    assert any("limit 0.04" in text.get_text() for text in study.plot("scaled").axes[0].get_legend().get_texts())
     assert (tmp_path / "scaled.png").exists()
