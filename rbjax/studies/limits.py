@@ -17,12 +17,12 @@ _LEAST_WORK = 5e7  # A curve that took less would spend most of its time compili
 
 
 def limits_of(outcomes: Mapping[Cell, Measured | Failure], seed: int) -> dict[Cell, Estimate]:
-    """For cells of one policy: the limit of each one's curve, if it has one and it is cheap enough."""
-    curves: dict[str, dict[Cell, Measured]] = {}
+    """The limit of each cell's curve, if it has one and it is cheap enough."""
+    curves: dict[tuple[str, str], dict[Cell, Measured]] = {}
     for cell, outcome in outcomes.items():
         # Each N of a list of individuals, or under a whole number of active arms, is another problem.
         if isinstance(outcome, Measured) and not cell.problem.has_individuals and cell.problem.budget is None:
-            curves.setdefault(cell.instance.title, {})[cell] = outcome
+            curves.setdefault((cell.instance.title, cell.policy_label), {})[cell] = outcome
     found: dict[Cell, Estimate] = {}
     for curve in curves.values():
         runs = {each.run: each.result.replications for each in curve.values() if each.run}

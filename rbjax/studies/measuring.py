@@ -4,7 +4,7 @@ import contextlib
 import time
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ from rbjax.studies.cells import Cell
 from rbjax.studies.result import Result, environment
 
 _LARGEST_KEPT = 10**7
+_USUAL_REPLICATIONS = 256
+_WORK_OF_AN_ENTRY = 10**4  # Of a table. It is set high, so that large tables are not all held at once.
 
 
 class Measured(NamedTuple):
@@ -40,40 +42,69 @@ class Measured(NamedTuple):
     run: Run | None
 
 
-def measure_cells(
-    cells: list[Cell], settings: Settings, runner: Runner, engines: Mapping[tuple[str, str, int], str] = {}
-) -> dict[Cell, Measured | Failure]:
-    """For cells of one policy. A cell that fails leaves the others alone.
+@dataclass
+class Group:
+    """Cells that are ready to be measured in step, with their `tasks` and `bounds`, and those that have `failed`.
 
-    `engines` are those with which a saved study began its cells. Where its work is still of use, a cell keeps to its
-    own.
+    `work` is about what their tables and their first runs will take.
     """
-    setups, outcomes = _Setups(settings.start, keep_last=len(cells) == 1), dict[Cell, Measured | Failure]()
-    bounds, tasks = dict[Cell, Relaxation](), dict[Cell, Task[Measurement]]()
-    for cell in cells:
-        objective = objective_of(cell.problem)
-        try:
-            relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
-            began = time.perf_counter()
-            run = objective.first_run(setups.of(cell), cell.arms, settings)
-            if settings.engine == choice.AUTO and (name := engines.get(cell.key)):
-                run = _as_saved(run, name, runner)
-            seconds, bounds[cell] = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
+
+    tasks: dict[Cell, Task[Measurement]] = field(default_factory=dict)
+    bounds: dict[Cell, Relaxation] = field(default_factory=dict)
+    failed: dict[Cell, Failure] = field(default_factory=dict)
+    work: float = 0.0
+
+    @classmethod
+    def of(
+        cls, cells: list[Cell], settings: Settings, runner: Runner, engines: Mapping[tuple[str, str, int], str] = {}
+    ) -> "Group":
+        """For cells of one policy.
+
+        `engines` are those with which a saved study began its cells. Where its work is still of use, a cell keeps to
+        its own.
+        """
+        group, setups = cls(), _Setups(settings.start, keep_last=len(cells) == 1)
+        for cell in cells:
+            objective = objective_of(cell.problem)
+            try:
+                relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
+                began = time.perf_counter()
+                run = objective.first_run(setups.of(cell), cell.arms, settings)
+                if settings.engine == choice.AUTO and (name := engines.get(cell.key)):
+                    run = _as_saved(run, name, runner)
+                seconds, bound = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
+            except InputError as error:
+                group.failed[cell] = error
+                continue
             own = replace(settings, start=cell.problem.start) if settings.start is None else settings
-            tasks[cell] = Task(objective.measure(run, bounds[cell].upper_bound, own), run_seconds=seconds)
-        except InputError as error:
-            outcomes[cell] = error
-    runner.drive(list(tasks.values()))
-    for cell, task in tasks.items():
-        assert task.outcome is not None
-        if isinstance(task.outcome, Failure):
-            outcomes[cell] = task.outcome
-        else:
-            samples = task.outcome.samples
-            outcomes[cell] = Measured(
-                _result(cell, task.outcome, bounds[cell], task), samples.controls, samples.unseen, samples.run
-            )
-    return outcomes
+            group.tasks[cell] = Task(objective.measure(run, bound.upper_bound, own), run_seconds=seconds)
+            group.bounds[cell] = bound
+            group.work += run.work * (settings.replications or _USUAL_REPLICATIONS)
+            group.work += _WORK_OF_AN_ENTRY * cell.problem.P.size
+        return group
+
+    def __or__(self, other: "Group") -> "Group":
+        return Group(
+            self.tasks | other.tasks, self.bounds | other.bounds, self.failed | other.failed, self.work + other.work
+        )
+
+    @property
+    def cells(self) -> list[Cell]:
+        """All of them."""
+        return [*self.tasks, *self.failed]
+
+    def measure(self, runner: Runner) -> dict[Cell, Measured | Failure]:
+        """A cell that fails leaves the others alone."""
+        runner.drive(list(self.tasks.values()))
+        outcomes = dict[Cell, Measured | Failure](self.failed)
+        for cell, task in self.tasks.items():
+            assert task.outcome is not None
+            if isinstance(task.outcome, Failure):
+                outcomes[cell] = task.outcome
+            else:
+                samples, result = task.outcome.samples, _result(cell, task.outcome, self.bounds[cell], task)
+                outcomes[cell] = Measured(result, samples.controls, samples.unseen, samples.run)
+        return outcomes
 
 
 def _as_saved(run: Run, engine: str, runner: Runner) -> Run:

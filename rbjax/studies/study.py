@@ -25,9 +25,10 @@ from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
 from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
 from rbjax.studies.limits import limits_of
-from rbjax.studies.measuring import Measured
+from rbjax.studies.measuring import Group, Measured
 from rbjax.studies.study_result import Study, empty_row
 
+_WORK_OF_A_QUICK_GROUP = 4e10  # About a minute on one core.
 _PROBLEMS_AT_ONCE = 64
 
 
@@ -123,21 +124,43 @@ def study(
 def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     limits: dict[Cell, Estimate] = {}
-    for group in _groups(cells):
-        if saved:
-            saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
-        text = f"{group[0].policy_label} ({len(outcomes):,} of {len(cells):,} rows done)"
-        runner.progress.begin_part(text, len(outcomes), len(group), len(cells))
-        measured = measuring.measure_cells(group, settings, runner, saved.engines_chosen() if saved else {})
+    engines = saved.engines_chosen() if saved else {}
+    if saved:
+        saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
+    for group in _joined(Group.of(each, settings, runner, engines) for each in _by_policy(cells)):
+        first, *others = dict.fromkeys(cell.policy_label for cell in group.cells)
+        text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
+        runner.progress.begin_part(text, len(outcomes), len(group.cells), len(cells))
+        measured = group.measure(runner)
         limits |= limits_of(measured, settings.seed)
         # A run holds its tables, which can be large.
         outcomes |= {
             cell: each._replace(run=None) if isinstance(each, Measured) else each for cell, each in measured.items()
         }
+        if saved and len(outcomes) < len(cells):
+            saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
     return Study(*_rows(cells, outcomes, limits), _differences(cells, outcomes), provenance)
 
 
-def _groups(cells: list[Cell]) -> Iterator[list[Cell]]:
+def _joined(groups: Iterable[Group]) -> Iterator[Group]:
+    """Joins groups for as long as they are quick, so that some compile while others run.
+
+    A long one goes alone, so that each policy's rows are there as soon as can be.
+    """
+    joined = Group()
+    for group in groups:
+        if joined.cells and joined.work + group.work > _WORK_OF_A_QUICK_GROUP:
+            yield joined
+            joined = Group()
+        joined |= group
+        if joined.work > _WORK_OF_A_QUICK_GROUP:
+            yield joined
+            joined = Group()
+    if joined.cells:
+        yield joined
+
+
+def _by_policy(cells: list[Cell]) -> Iterator[list[Cell]]:
     """Cells that run in step, so that they can share batches."""
     problems = list(dict.fromkeys(cell.instance.title for cell in cells))
     for first in range(0, len(problems), _PROBLEMS_AT_ONCE):

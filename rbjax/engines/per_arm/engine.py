@@ -28,6 +28,7 @@ from rbjax.sampling.fusion import lookup, stage
 _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
 _CPU_SHRINK, _GPU_SHRINK = 8, 2  # Between one number of lanes and the next smaller that has its own program.
 _STEPWISE_ARMS = 2**17
+_WORK_WORTH_A_PROGRAM = 5 * 10**7
 _WORK_OF_DEALING = 60  # For each arm, where a rule's counts are dealt out to them by sorting.
 
 
@@ -54,12 +55,21 @@ class PerArmEngine(Engine):
         return run.setup.owner(_moves), width_for(run.setup, run.arms)
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
-        run = jobs[0].run
-        lanes = max(1, max(schedule.arms_at_once, _STEPWISE_ARMS * run.is_stepwise) // width_for(run.setup, run.arms))
-        share = schedule.share(replications_in(jobs))
+        run, width = jobs[0].run, width_for(jobs[0].run.setup, jobs[0].run.arms)
+        lanes = max(1, max(schedule.arms_at_once, _STEPWISE_ARMS * run.is_stepwise) // width)
+        share, planned = schedule.share(replications_in(jobs)), run.setup.derived(_lanes_planned, width, schedule)
         while lanes > 1 and lanes >= 2 * share:
+            if lanes in planned and lanes * run.work < _WORK_WORTH_A_PROGRAM:
+                break
             lanes = max(1, lanes // (_CPU_SHRINK if schedule.staged else _GPU_SHRINK))
+        planned.add(lanes)
         return [Plan(batch, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
+
+
+@same_from_any_start
+def _lanes_planned(setup: Setup, width: int, schedule: Schedule) -> set[int]:
+    """The numbers of lanes that have a program by now. A short run sooner wastes lanes than waits for another."""
+    return set()
 
 
 def code_of(run: Run) -> TracedCode:
