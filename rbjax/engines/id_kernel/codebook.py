@@ -69,7 +69,8 @@ def codebook(setup: Setup, step: int) -> Codebook:
 
 def tables(setup: Setup, step: int) -> Tables:
     """With one layer."""
-    book, measured = codebook(setup, step), setup.features(step)
+    # Every batch needs the first step's codebook, so that one is kept.
+    book, measured = codebook(setup, step) if step else setup.derived(codebook, 0), setup.features(step)
     per_step, ends = np.hstack(measured.tables)[book.feature_rows], measured.ends[book.feature_rows // 2]
     return Tables(book.moves[None], per_step[None], ends[None])
 
