@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -7,6 +8,7 @@ from hypothesis import settings
 from rbjax.engines.worker import Worker
 from tests.hasty import compile_hastily
 
+gc.set_threshold(100_000)  # As the command does.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

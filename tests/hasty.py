@@ -11,7 +11,7 @@ import jax
 
 from rbjax.engines import worker
 
-_SECONDS_BEFORE_OPTIMISING = 0.7
+_SECONDS_BEFORE_OPTIMISING = 1.5
 _HASTY = {"xla_backend_optimization_level": 0}
 if jax.__version_info__ < (0, 11):
     _HASTY["xla_cpu_use_fusion_emitters"] = False

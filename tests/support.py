@@ -35,6 +35,11 @@ def tolerating(*messages):
     return pytest.mark.filterwarnings(*(f"ignore:.*{message}:rbjax.ResultWarning" for message in messages))
 
 
+def long(*values):
+    """A case that only scripts/test_long runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 UNSETTLED = ("still drifts", "above the bound", "still remember")
 NO_LOSS_SEEN = "too rare to have been seen"
 

@@ -1,5 +1,6 @@
 """The `rbjax` command. Nothing heavy is imported until a command runs."""
 
+import gc
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from rbjax.cli.options import parser
 from rbjax.errors import Failure, InputError, ResultWarning
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PATIENCE_SECONDS = 1.2
 
 
@@ -80,6 +82,8 @@ def main() -> None:
     """Runs the command of this process, and ends the process."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing and tracing make millions of lasting objects, which the collector would otherwise go over many times.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _answer_signals_at_once()
     try:
         status = run()

@@ -15,7 +15,7 @@ from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import CONSTRAINTS, Problem
 from rbjax.studies.cells import Cell, all_cells, instances_of
 from rbjax.studies.simulation import simulate
-from rbjax.studies.traces import trace
+from rbjax.studies.traces import curves_alone
 
 _LEVEL = 1e-6
 _REPLICATIONS = 128
@@ -43,13 +43,14 @@ def check_policy(
 
 
 def _check_cell(cell: Cell, seed: int) -> None:
-    # A trace has no padding, so it shows if padding matters.
+    # A replication that is stepped alone has no padding, so it shows if padding matters.
     seeds = range(seed + 1, seed + 1 + _REPLICATIONS)
     problem = cell.problem
     weights = problem.weights if problem.is_timed else np.ones(1)
     common: dict[str, Any] = {"start": "uniform", "steps": None if problem.is_timed else _STEPS}
-    alone = [trace(problem, cell.policy, cell.arms, frames=len(weights), seed=each, **common).reward for each in seeds]
-    expected, setup = estimate(alone @ weights, floor=1e-9 * problem.reward_size), cell.setup(common["start"])
+    setup, lengths = cell.setup(common["start"]), (common["steps"] or 1,) * len(weights)
+    alone = [curves_alone(setup, cell.arms, each, lengths)["reward"] for each in seeds]
+    expected = estimate(alone @ weights, floor=1e-9 * problem.reward_size)
     for engine in dict.fromkeys(each.name for each in choice.ENGINES if not each.obstacle(setup, cell.arms)):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ResultWarning)

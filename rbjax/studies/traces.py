@@ -146,7 +146,7 @@ def trace(
     edges = np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1).round().astype(int)
     setup, lengths = setup_for(problem, policy, count, start, unvisited), tuple(np.diff(edges).tolist())
     if (settings.replications or 1) == 1:
-        curves = _watched(setup, whole_number("arms", count, 1, dynamics.MAX_ARMS), settings.seed, lengths)
+        curves = curves_alone(setup, whole_number("arms", count, 1, dynamics.MAX_ARMS), settings.seed, lengths)
     else:
         run = Run(setup, count, choice.pick(settings.engine, setup, count), settings.seed, 0, steps, lengths)
         curves = _replicated(Job(run, range(settings.replications or 1)), scheduler, progress)
@@ -167,7 +167,8 @@ def trace(
     )
 
 
-def _watched(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -> dict[str, Any]:
+def curves_alone(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -> dict[str, Any]:
+    """The curves of one replication, which is stepped alone and with no padding."""
     ranges = min(arms, _ID_RANGES)
     with jax.enable_x64(True):
         seen = Sights(*map(np.array, zip(*watch(setup, arms, seed, lengths, ranges), strict=True)))

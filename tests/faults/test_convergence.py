@@ -7,10 +7,12 @@ import rbjax
 from rbjax.estimation import memory
 from rbjax.policies import ID
 from tests.faults.problems import repair, repair_gap
-from tests.support import NO_LOSS_SEEN, assert_near, tolerating
+from tests.support import NO_LOSS_SEEN, assert_near, long, tolerating
 
 
-@pytest.mark.parametrize(("arms", "options"), [(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})])
+@pytest.mark.parametrize(
+    ("arms", "options"), [long(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})]
+)
 def test_two_attractors_of_the_conveyor_belt_fail(arms, options):
     """From very long runs at N = 1,000, the gap is 0.01128 from state 0 and 0.0071 from state 4."""
     with pytest.warns(rbjax.ResultWarning, match="depends on the start|still"):
@@ -35,7 +37,7 @@ def test_the_exact_gap_of_the_repair_problem():
 
 @pytest.mark.parametrize(
     ("rate", "policy", "arms"),
-    [(0.001, "lp_index", 10**5), (0.001, "lp_index", 10**6), (0.0001, "lp_index", 10**6), (0.002, "id", 5000)],
+    [long(0.001, "lp_index", 10**5), (0.001, "lp_index", 10**6), long(0.0001, "lp_index", 10**6), (0.002, "id", 5000)],
 )
 def test_a_backlog_is_given_time_to_build_up(rate, policy, arms):
     result = rbjax.simulate(repair(rate), policy, arms, replications=32)
@@ -50,6 +52,7 @@ def test_a_backlog_fails_a_burn_in_that_is_too_short():
     assert result.convergence == "failed"
 
 
+@pytest.mark.long
 def test_twins_that_take_long_to_meet_are_waited_for():
     """The gap is from very long runs."""
     result = rbjax.simulate(rbjax.load("no-sync-12"), "ftva", 100, replications=64)
@@ -57,7 +60,7 @@ def test_twins_that_take_long_to_meet_are_waited_for():
     assert_near(result.gap, 0.254, 0.0003)
 
 
-@pytest.mark.parametrize("options", [{"burn_in": 2000}, {"max_work": 1e6, "steps": 500, "burn_in": 50}])
+@pytest.mark.parametrize("options", [{"burn_in": 2000}, long({"max_work": 1e6, "steps": 500, "burn_in": 50})])
 def test_a_run_that_drifts_reports_a_range_that_holds_the_truth(options):
     with pytest.warns(rbjax.ResultWarning, match="still drifts|depends on the start"):
         result = rbjax.simulate(rbjax.load("no-sync-12"), "ftva", 100, replications=64, **options)
@@ -66,7 +69,9 @@ def test_a_run_that_drifts_reports_a_range_that_holds_the_truth(options):
 
 
 @tolerating("multichain")
-@pytest.mark.parametrize(("alpha", "arms", "chances", "from_zero"), [(0.4, 50, [1, 1], 0.2), (0.25, 80, [1, 1], 0.125)])
+@pytest.mark.parametrize(
+    ("alpha", "arms", "chances", "from_zero"), [(0.4, 50, [1, 1], 0.2), long(0.25, 80, [1, 1], 0.125)]
+)
 @tolerating(NO_LOSS_SEEN)
 def test_a_users_own_policy_has_no_guarantee(alpha, arms, chances, from_zero):
     problem = rbjax.RestlessBandit.from_matrices(

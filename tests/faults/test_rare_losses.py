@@ -6,7 +6,7 @@ import pytest
 import rbjax
 from tests import slow
 from tests.faults.problems import bandit_of, rare_needs, rare_needs_gap
-from tests.support import NO_LOSS_SEEN, UNSETTLED, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, long, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 
@@ -68,7 +68,7 @@ def average_over_steps(problem, arms, start, burn_in, steps):
 
 
 @tolerating(*UNSETTLED, "multichain", "periodic", "too slowly")
-@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [(3, 12, False), (3, 12, True), (6, 30, True)])
+@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [long(3, 12, False), (3, 12, True), (6, 30, True)])
 def test_short_runs_on_sparse_problems_are_never_far_off(burn_in, steps, absorbing):
     scores = []
     for seed in range(100):

@@ -42,6 +42,7 @@ def test_every_way_of_running_a_policy_matches_its_oracle(name, constraint):
         assert_near(rbjax.simulate(problem, policy, arms, engine=engine, **LONG).reward, truth)
 
 
+@pytest.mark.long
 def test_the_oracles_tell_the_two_set_expansions_apart():
     problem = rbjax.load("three-state")
     assert abs(oracle("set_expansion", problem, 5) - oracle("set_expansion_lp_index", problem, 5)) > 1e-3

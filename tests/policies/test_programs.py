@@ -10,7 +10,7 @@ from rbjax.policies import LPUpdate, SetOptimization, TwoSet
 from rbjax.relaxation.local_control import local_control, reach
 from rbjax.relaxation.lookahead import Lookahead
 from tests import plain_programs as plain
-from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, records, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, long, records, tolerating
 
 pytestmark = tolerating(*UNSETTLED, NO_LOSS_SEEN)
 THREE_STATE = rbjax.load("three-state")
@@ -33,7 +33,7 @@ def test_lp_update_has_its_exact_values(lookahead, expected):
     ("problem", "policy", "arms", "published", "its_se"),
     [
         (THREE_STATE, SetOptimization(), 100, 0.9592, 0.0008),
-        (rbjax.load("conveyor-belt"), SetOptimization(unvisited="uniform"), 100, 0.772, 0.010),
+        long(rbjax.load("conveyor-belt"), SetOptimization(unvisited="uniform"), 100, 0.772, 0.010),
         (CONVEYOR, TwoSet(unvisited="uniform"), 1000, 0.998, 0.003),
     ],
 )

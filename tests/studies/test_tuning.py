@@ -28,6 +28,7 @@ def test_slopes_match_finite_differences_of_the_exact_chain():
         assert slope.se < 0.002
 
 
+@pytest.mark.long
 def test_tuning_lifts_a_poor_policy_and_saves_it(tmp_path):
     problem = rbjax.load("no-sync-8")
     result = rbjax.tune(problem, 100, unvisited="uniform", iterations=45)

@@ -1,6 +1,6 @@
 """Runs one replication arm by arm, with no padding, and records more of it than a simulation does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class _Counted(NamedTuple):
 def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int) -> Iterator[Sights]:
     """The mean sights in one stretch of steps after another, with no burn-in. It needs 64-bit types on."""
     problem, worker = setup.problem, Worker.on_first_device()
-    code = traced_code(setup.controller, problem, arms, arms).program_key
+    code = setup.derived(_program_key, arms)
     blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
     steps, starts = jax.tree.map(lambda array: np.asarray(array)[None], (blank, dynamics.Starts.of(setup.start, arms)))
     starts = starts.dealt(setup.start, replication_keys(seed, arms, [0]))
@@ -60,6 +60,10 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int
             parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
         clock += length
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
+
+
+def _program_key(setup: Setup, arms: int) -> Hashable:
+    return traced_code(setup.controller, setup.problem, arms, arms).program_key
 
 
 def _watch(arms: Arms, model: Model, ideal: Any, phase: Phase, *, bands: int) -> tuple[Arms, _Counted]:
