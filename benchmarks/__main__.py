@@ -9,7 +9,19 @@ from statistics import geometric_mean
 import jax
 
 import rbjax
-from benchmarks import cluster, commands, distinct, engines, growth, horizons, kernel, precision, programs, solvers
+from benchmarks import (
+    cluster,
+    commands,
+    distinct,
+    engines,
+    growth,
+    horizons,
+    kernel,
+    precision,
+    programs,
+    release,
+    solvers,
+)
 from rbjax.reports.tables import as_markdown
 
 SECTIONS = [
@@ -18,7 +30,8 @@ SECTIONS = [
     *(programs.programs, horizons.horizons, horizons.timed_lp),
     *(cluster.cluster, cluster.dispatch),
     *(precision.limit, precision.controls),
-    *(solvers.indices, solvers.lp, growth.growth, growth.saving, commands.commands),
+    *(solvers.indices, solvers.lp, growth.growth, growth.sizes, growth.saving),
+    *(commands.tables, commands.commands, release.release),
 ]
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 

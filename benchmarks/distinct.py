@@ -1,5 +1,7 @@
 """Arms that all differ, through `simulate`, beside the Numba loops. Times are per arm-step."""
 
+from functools import partial
+
 import rbjax
 from benchmarks import baselines_distinct
 from benchmarks.rows import Row, race
@@ -38,6 +40,15 @@ def priority(arms, states):
     )
 
 
+def flatness():
+    """The same arm-steps at each N would leave the larger one few steps, so that setting up would count for more."""
+    options = {"steps": 1000, "replications": REPLICATIONS, "burn_in": 0, "start": 0}
+    runs = [partial(rbjax.simulate, rbjax.load("heterogeneous", arms=arms), "id", **options) for arms in (1000, 20_000)]
+    small, large = (min(run().run_seconds for _ in range(3)) / (1000 * REPLICATIONS) for run in runs)
+    return Row("id, N = 20,000, over 1,000 steps", large / 20_000, "N = 1,000", small / 1000, 1 / 1.5)
+
+
 def distinct():
     yield from map(id_policy, (100, 1000, 20_000))
     yield from (priority(*size) for size in ((200, 2), (5000, 2), (50_000, 2), (5000, 8)))
+    yield flatness()

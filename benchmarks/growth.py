@@ -6,6 +6,7 @@ from functools import partial
 from unittest import mock
 
 import rbjax
+from benchmarks import processes
 from benchmarks.rows import Row, race, seconds_of
 from rbjax.studies import folder as study_folder
 
@@ -34,6 +35,18 @@ def growth():
 
     few, more = race(*(partial(with_lp, rbjax.load("typed", types=types)) for types in (1000, 10_000)), repeats=2)
     yield Row("1e4 types, with the LP", more, "1e3 types", few, 1 / 15)
+
+
+def sizes():
+    """Whole commands from cold, at one size and at ten times that."""
+    for name, line, small, large in (
+        ("the horizon", "simulate circulant --policy lp_index --arms 1e4 --replications 256 --horizon {}", 100, 1000),
+        ("the kinds", "simulate typed --arms 1e4 --replications 32 --steps 300 --set types={}", 300, 3000),
+        ("the cells", "study dirichlet --set states=4 --arms 30,300 --replications 32 --set seed=1..{}", 30, 300),
+    ):
+        one, ten = (processes.command(line.format(size)) for size in (small, large))
+        memory = f"{ten.peak / 1e9:.2f} GB against {one.peak / 1e9:.2f}"
+        yield Row(f"10× {name}, from {small} ({memory})", ten.seconds, "1×", one.seconds, 1 / 15)
 
 
 def saving():
