@@ -1,4 +1,4 @@
-"""Compiles each program with no optimisation at first, and properly once it has run for long enough to repay that.
+"""Compiles each program with little optimisation at first, and properly once it has run for long enough to repay that.
 
 Most tests spend far longer compiling than running. The long ones, and all that start a process, still run the very code
 that users get.
@@ -11,8 +11,8 @@ import jax
 
 from rbjax.engines import worker
 
-_SECONDS_BEFORE_OPTIMISING = 1.5
-_HASTY = {"xla_backend_optimization_level": 0}
+_SECONDS_BEFORE_OPTIMISING = 4
+_HASTY = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):
     _HASTY["xla_cpu_use_fusion_emitters"] = False
 

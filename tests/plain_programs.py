@@ -99,7 +99,8 @@ class TwoSet(Bandit):
         root = np.linalg.cholesky(series(self.dynamics))
         self.gauge, change = (one - self.mu) @ root, self.pi[:, 1] - self.pi[self.split, 1] * one[self.split]
         slopes = [np.linalg.lstsq(self.gauge, each - each @ self.mu)[0] for each in (change + one[self.split], change)]
-        self.radius = min(self.y[self.split] / np.linalg.norm(slopes, axis=1))
+        with np.errstate(divide="ignore"):
+            self.radius = min(self.y[self.split] / np.linalg.norm(slopes, axis=1))
         self.low, self.margin = cp.Parameter(len(self.mu)), cp.Parameter()
         near = cp.norm(self.offset @ root) <= self.radius * self.size - self.margin
         self.program = cp.Problem(cp.Maximize(self.size), [self.low <= self.z, self.z <= self.x, near])

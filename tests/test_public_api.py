@@ -47,6 +47,7 @@ def test_the_docstring_has_the_arguments_the_result_and_an_example_that_runs(nam
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
+@pytest.mark.long
 def test_mypy_flags_a_users_mistakes_and_nothing_else(tmp_path):
     script = shutil.copy(Path(__file__).with_name("users_script.txt"), tmp_path / "script.py")
     command = [sys.executable, "-m", "mypy", "--cache-dir", ROOT / ".mypy_cache", "--follow-imports=silent"]

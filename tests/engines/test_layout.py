@@ -43,7 +43,9 @@ def test_cells_that_share_a_batch_get_what_they_would_alone(schedule):
 def test_four_devices_equal_one(tmp_path):
     options = {"steps": 20, "burn_in": 5, "replications": 24, "start": "stationary"}
     arguments = ["study", "three-state", "--policy=id,lp_index", "--arms=20,1e5", "--out", tmp_path, *flags(options)]
-    assert run_command(*arguments, env={"JAX_NUM_CPU_DEVICES": "4"}).returncode == 0
+    # Each device compiles for itself.
+    env = {"JAX_NUM_CPU_DEVICES": "4", "XLA_FLAGS": "--xla_backend_optimization_level=0"}
+    assert run_command(*arguments, env=env).returncode == 0
     alone = rbjax.study(rbjax.load("three-state"), ["id", "lp_index"], [20, 10**5], **options)
     assert set(alone.table.engine) == {"per_arm", "counts", "hybrid"}
     assert rbjax.load_study(tmp_path).replications.equals(alone.replications)
