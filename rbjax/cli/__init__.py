@@ -6,8 +6,10 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 
 from rbjax.cli import cache
 from rbjax.cli.options import parser
@@ -15,7 +17,7 @@ from rbjax.errors import Failure, InputError, ResultWarning
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_PATIENCE_SECONDS = 1.2
+_PATIENCE_SECONDS, _RETRY_SECONDS = 1.0, 0.05
 
 
 class _WarningPrinter:
@@ -60,7 +62,10 @@ def _answer_signals_at_once() -> None:
     """
     handled, (receiver, sender) = threading.Event(), socket.socketpair()
 
-    def interrupt(*_: object) -> None:
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if _is_importing(frame):
+            threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number)).start()
+            return
         handled.set()
         raise KeyboardInterrupt
 
@@ -76,6 +81,11 @@ def _answer_signals_at_once() -> None:
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, interrupt)
     threading.Thread(target=watch, daemon=True).start()
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """An exception in the middle of an import can make a compiled extension abort the process."""
+    return any(each.f_code.co_name == "_find_and_load" for each, _ in traceback.walk_stack(frame))
 
 
 def main() -> None:

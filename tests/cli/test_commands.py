@@ -117,3 +117,15 @@ rbjax.simulate(rbjax.load("adherence"), "id", 5, steps=1, burn_in=0, replication
 assert jax.config.values == before
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_ctrl_c_lets_an_import_finish(tmp_path):
+    """Compiled extensions abort if they are interrupted while they load."""
+    source = (
+        "import os, signal, time\nos.kill(os.getpid(), signal.SIGTERM)\ntime.sleep(0.1)\nopen('done', 'w').close()\n"
+    )
+    (tmp_path / "slow.py").write_text(source + "from rbjax.policies import ID\n")
+    line = [sys.executable, "-m", "rbjax", "simulate", "three-state", "--policy=slow:ID", "--arms=1e8", "--start=0"]
+    ended = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
+    assert (tmp_path / "done").exists()
