@@ -12,7 +12,7 @@ from rbjax.policies import ID
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests import slow
-from tests.support import LEVEL, NO_LOSS_SEEN, assert_near, bandit, records, run_of, tolerating
+from tests.support import LEVEL, NO_LOSS_SEEN, assert_near, bandit, long, records, run_of, tolerating
 
 PROBLEMS = {name: rbjax.load(name) for name in ("flappy-bird", "three-state", "no-sync-8", "conveyor-belt")}
 PROBLEMS |= {"dense": bandit(1), "slack": bandit(1, alpha=0.9)}
@@ -96,7 +96,7 @@ def test_the_hinges_keep_their_known_means_when_the_bulk_widens(widenings, arms)
 
 
 @pytest.mark.parametrize("widening", [False, True])
-@pytest.mark.parametrize("kinds", ["coupled", "bandit"])
+@pytest.mark.parametrize("kinds", ["coupled", long("bandit")])
 def test_kinds_actions_and_budgets_agree_with_per_arm(monkeypatch, kinds, widening):
     problem = rbjax.instances.typed(types=3, states=3, actions=3, budgets=2)
     if kinds == "bandit":

@@ -40,6 +40,7 @@ def test_cells_that_share_a_batch_get_what_they_would_alone(schedule):
         assert np.array_equal(rbjax.simulate(problems[row["problem"]], "id", row["arms"], **options).rewards, rewards)
 
 
+@pytest.mark.long
 def test_four_devices_equal_one(tmp_path):
     options = {"steps": 20, "burn_in": 5, "replications": 24, "start": "stationary"}
     arguments = ["study", "three-state", "--policy=id,lp_index", "--arms=20,1e5", "--out", tmp_path, *flags(options)]

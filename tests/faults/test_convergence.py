@@ -10,9 +10,8 @@ from tests.faults.problems import repair, repair_gap
 from tests.support import NO_LOSS_SEEN, assert_near, long, tolerating
 
 
-@pytest.mark.parametrize(
-    ("arms", "options"), [long(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})]
-)
+@pytest.mark.parametrize(("arms", "options"), [(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})])
+@pytest.mark.long
 def test_two_attractors_of_the_conveyor_belt_fail(arms, options):
     """From very long runs at N = 1,000, the gap is 0.01128 from state 0 and 0.0071 from state 4."""
     with pytest.warns(rbjax.ResultWarning, match="depends on the start|still"):
@@ -22,7 +21,7 @@ def test_two_attractors_of_the_conveyor_belt_fail(arms, options):
     assert low < result.upper_bound - 0.01127 < result.upper_bound - 0.0072 < high
 
 
-@pytest.mark.parametrize("replications", [32, 64])
+@pytest.mark.parametrize("replications", [32, long(64)])
 def test_an_attractor_that_is_left_in_the_end_is_waited_out(replications):
     """The gap is from very long runs."""
     result = rbjax.simulate(rbjax.load("conveyor-belt"), "random_tiebreak", 100, replications=replications)

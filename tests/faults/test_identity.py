@@ -95,6 +95,7 @@ def test_a_built_in_policy_keeps_its_key_when_its_class_is_renamed():
         IdRule.__name__ = name
 
 
+@pytest.mark.long
 def test_dropped_programs_give_their_memory_maps_back(monkeypatch):
     if not Path("/proc/self/maps").exists():
         pytest.skip("only Linux lists a process's memory maps")

@@ -10,7 +10,7 @@ import rbjax
 from rbjax import cli, indices
 from rbjax.policies import Myopic, Priority
 from tests.faults.problems import bandit_of
-from tests.support import UNSETTLED, bandit, tolerating
+from tests.support import UNSETTLED, bandit, long, tolerating
 
 ONE_STEP = {"steps": 1, "burn_in": 0, "replications": 4}
 BY_ACTION = {"transitions": [[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.1, 0.9]]], "rewards": [[0, 0], [1, 1]]}
@@ -97,7 +97,7 @@ def test_myopic_looks_one_step_ahead_where_the_action_earns_nothing_now(arm):
     assert myopic > blind + 1e-3
 
 
-@pytest.mark.parametrize(("shape", "arms"), [((2, 3, 3, 2), 10**5), ((3, 4, 2, 3), 3 * 10**5)])
+@pytest.mark.parametrize(("shape", "arms"), [((2, 3, 3, 2), 10**5), long((3, 4, 2, 3), 3 * 10**5)])
 def test_feasible_agrees_with_the_true_costs_on_many_arms(shape, arms):
     problem = rbjax.instances.typed(*shape)
     environment, agent = rbjax.Environment(problem, arms), rbjax.Agent(problem, "id", arms)

@@ -16,7 +16,7 @@ def test_the_exact_gaps():
     assert rare_needs_gap(0.3, 0.35, 1500) == pytest.approx(4.0597e-8, rel=1e-4)
 
 
-@pytest.mark.parametrize(("need", "alpha", "arms"), [(0.3, 0.35, 2000), (0.3, 0.35, 1500), (0.05, 0.25, 60)])
+@pytest.mark.parametrize(("need", "alpha", "arms"), [long(0.3, 0.35, 2000), (0.3, 0.35, 1500), (0.05, 0.25, 60)])
 def test_the_interval_covers_a_gap_that_is_hardly_ever_seen(need, alpha, arms):
     truth, options = rare_needs_gap(need, alpha, arms), {"replications": 64, "start": "stationary"}
     results = [rbjax.simulate(rare_needs(need, alpha), "lp_index", arms, seed=seed, **options) for seed in range(40)]
@@ -68,7 +68,7 @@ def average_over_steps(problem, arms, start, burn_in, steps):
 
 
 @tolerating(*UNSETTLED, "multichain", "periodic", "too slowly")
-@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [long(3, 12, False), (3, 12, True), (6, 30, True)])
+@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [long(3, 12, False), (3, 12, True), long(6, 30, True)])
 def test_short_runs_on_sparse_problems_are_never_far_off(burn_in, steps, absorbing):
     scores = []
     for seed in range(100):

@@ -8,7 +8,7 @@ import pytest
 import rbjax
 from rbjax.policies import Controller, CountController, Priority
 from tests import timed_oracles as oracles
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 KINDS, STARTS = [0] * 4, sorted(set(itertools.permutations([0, 0, 1, 2])))
@@ -67,7 +67,7 @@ def assert_simulates(expected, problem, policy, engines, arms=4, replications=40
         assert problem.weights @ result.reward_by_step == pytest.approx(result.reward.mean, abs=1e-10)
 
 
-@pytest.mark.parametrize("constraint", ["at_most", "exactly"])
+@pytest.mark.parametrize("constraint", ["at_most", long("exactly")])
 @pytest.mark.parametrize(
     ("name", "policy", "engines"),
     [

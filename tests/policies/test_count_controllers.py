@@ -7,7 +7,7 @@ import pytest
 
 import rbjax
 from rbjax.policies import CountController, Priority
-from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, long, tolerating
 
 pytestmark = tolerating(*UNSETTLED, NO_LOSS_SEEN)
 PROBLEM, SAME = rbjax.load("three-state"), Priority(order=[0, 1, 2])
@@ -84,7 +84,7 @@ def test_a_memory_on_the_host_keeps_all_its_digits():
         rbjax.exact_reward(PROBLEM, Counting(), 4)
 
 
-@pytest.mark.parametrize("policy", ["id", "whittle", "ftva", "lp_update"])
+@pytest.mark.parametrize("policy", ["id", "whittle", long("ftva"), long("lp_update")])
 def test_an_actor_in_a_users_scan_earns_what_simulate_gives(policy):
     environment, actor = rbjax.Environment(PROBLEM, arms=10), rbjax.Actor(PROBLEM, policy)
 

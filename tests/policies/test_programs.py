@@ -78,7 +78,7 @@ def test_set_policies_agree_with_their_plain_versions(name, problem, version):
     assert_near(rbjax.simulate(problem, name, 100, replications=64, steps=80, burn_in=20).plain_reward, slow)
 
 
-@pytest.mark.parametrize("policy", ["lp_update", "two_set", "random_tiebreak"])
+@pytest.mark.parametrize("policy", ["lp_update", long("two_set"), "random_tiebreak"])
 def test_coupled_problems_on_counts_agree_with_single_arms_and_keep_their_budgets(policy):
     options = {"replications": 64, "steps": 60, "burn_in": 20}
     on_counts, on_arms = (

@@ -34,6 +34,7 @@ def test_matches_the_paper(name, policy, ratio, error):
 
 
 @pytest.mark.parametrize(("name", "in_the_paper", "in_the_manual"), SET_EXPANSION)
+@pytest.mark.long
 def test_set_expansion_earns_what_the_manual_says_and_no_less_than_in_the_paper(name, in_the_paper, in_the_manual):
     result = as_in_the_paper(name, "set_expansion")
     error = result.reward.se / result.upper_bound

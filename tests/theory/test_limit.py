@@ -8,7 +8,7 @@ import pytest
 import rbjax
 from rbjax import cli
 from tests.faults.problems import bandit_of, rare_needs
-from tests.support import assert_near, bandit
+from tests.support import assert_near, bandit, long
 
 # From an independent NumPy simulation of the same limit, with one standard error.
 KNOWN = {
@@ -38,7 +38,7 @@ def test_arms_with_no_memory_lose_the_mean_excess_of_a_normal(constraint, sides)
     assert_near(constant, sides * math.sqrt(0.21 / (2 * math.pi)), 1e-6)
 
 
-@pytest.mark.parametrize(("seed", "constraint"), [(0, "exactly"), (1, "at_most")])
+@pytest.mark.parametrize(("seed", "constraint"), [(0, "exactly"), long(1, "at_most")])
 def test_it_is_what_the_hybrid_engine_tends_to(seed, constraint):
     problem = bandit(seed, 4, alpha=0.25, constraint=constraint)
     assert_near(rbjax.limit(problem).constant, scaled_gap(problem, 10**7, steps=200, replications=64))
