@@ -3,6 +3,7 @@
 import time
 from unittest import mock
 
+import dask
 import numpy as np
 from distributed import Client, LocalCluster
 
@@ -18,6 +19,16 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.queues import Seconds
 from rbjax.runtime.runner import Runner
 from tests.runtime.local_cluster import LOOPBACK, scheduler
+
+# Two hundred workers in one process would otherwise fill it with watching themselves.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.worker.memory.monitor-interval": "60s",
+    "distributed.admin.tick.interval": "2s",
+    "distributed.admin.tick.limit": "60s",
+    "distributed.admin.tick.cycle": "10s",
+    "distributed.admin.system-monitor.interval": "60s",
+}
 
 
 def cluster():
@@ -55,6 +66,7 @@ def dispatch():
         "protocol": "tcp",
     }
     with (
+        dask.config.set(_QUIET),
         LocalCluster(n_workers=workers, threads_per_worker=1, processes=False, memory_limit=0, **options) as local,
         Client(local) as client,
         mock.patch.object(remote, "run_share", stand_in),
