@@ -47,7 +47,7 @@ def counts():
 
 
 def auto():
-    """Sizes on both sides of where `auto` changes its choice."""
+    """Sizes on both sides of where `auto` changes its choice. The times leave out compiling, which `auto` counts."""
     problems = [rbjax.load("three-state"), rbjax.load("flappy-bird"), rbjax.load("dirichlet", states=17, seed=3)]
     for problem in problems:
         for policy, other in (
@@ -58,7 +58,7 @@ def auto():
         ):
             setup = setup_for(problem, policy, 1)
             turn = next(n for n in (int(1.1**k) for k in range(200)) if pick("auto", setup, n).name == other)
-            for arms in (int(turn / 1.25), int(turn * 1.15)):
+            for arms in sorted({max(10, int(turn * factor)) for factor in (0.8, 1.15)}):
                 times = {engine: step_time(problem, policy, arms, 256, engine)[0] for engine in ("per_arm", other)}
                 chosen, best = pick("auto", setup, arms).name, min(times, key=times.get)
                 rival = max(times, key=times.get) if chosen == best else best

@@ -51,7 +51,7 @@ def sizes():
 
 def saving():
     """The time that the store itself counts: beside a study, it is too small to be seen as a difference."""
-    stores, make = [], study_folder.Folder
+    stores, make, study = [], study_folder.Folder, rbjax.study
 
     def kept(folder):
         stores.append(make(folder))
@@ -59,5 +59,5 @@ def saving():
 
     for case, arms, options in (("default study", None, {}), ("1e5 small runs", [10, 30], {"replications": 10**5})):
         with tempfile.TemporaryDirectory() as folder, mock.patch.object(study_folder, "Folder", kept):
-            whole = seconds_of(partial(rbjax.study, rbjax.load("no-sync-12"), "id", arms, out=folder, **options))
+            whole = seconds_of(partial(study, rbjax.load("no-sync-12"), "id", arms, out=folder, **options))
         yield Row(f"saving, {case}", stores[-1].seconds + stores[-1].parts.seconds, "the whole study", whole, 100 / 3)
