@@ -18,7 +18,7 @@ COMMANDS = {
     "study three-state --arms 1e2,1e3,1e4,1e5,1e6,1e7,1e8 --rel-error 0.01": 60,
     "tune no-sync-12 --unvisited uniform": 120,
     "study bernoulli-bandit --horizon 15 --policy lp_index --arms 150,1500,1.5e4,1.5e5,1.5e6,1.5e7,1.5e8 "
-    "--replications 8192": 60,
+    "--replications 32768": 60,
     "study many.csv --budget 5000 --horizon 40 --start uniform --replications 100 --out results "
     "--policy whittle,myopic,round_robin,uniform_random,passive": 60,
     "study dirichlet --set states=5 --set seed=0..199 --arms 100 --replications 64": 60,

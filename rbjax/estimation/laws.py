@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 INVERSE_SQRT, POWER, EXPONENTIAL, LEVELS_OFF, UNCLEAR = "inverse_sqrt", "power", "exponential", "levels_off", "unclear"
-_SURE = 0.9
+_SURE, _DECISIVE = 0.9, math.log(100)
 # With their prior weights. The k-th bend is of order (size/√N)^k, and the scatter is a share of the gap.
 _BEND_SIZES = {1.5: 0.5, 3.0: 0.3, 6.0: 0.15, 12.0: 0.05}
 _SCATTERS = {0.0: 0.9, 0.01: 0.04, 0.05: 0.03, 0.3: 0.03}
@@ -79,7 +79,10 @@ def find_law(points: Points) -> Finding:
     rate = fits[EXPONENTIAL].slope
     if rate.mean < max(1, 3 * rate.se):
         # With a rate that may be zero, it is only the power law again.
-        del fits[EXPONENTIAL]
+        falling_faster = fits.pop(EXPONENTIAL)
+        if falling_faster.log_evidence > max(fit.log_evidence for fit in fits.values()) + _DECISIVE:
+            # The ceilings then lie below the other laws' curves, though the points alone cannot give a rate.
+            return Finding(UNCLEAR, _exponentiated(power.level), power.slope)
     chances = dict(zip(fits, special.softmax([fit.log_evidence for fit in fits.values()]), strict=True))
     law = max(chances, key=chances.__getitem__)
     # Two points fit any law.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.estimation import fits
+from rbjax.estimation import fits, laws
 from tests.faults.problems import three_needs
 from tests.support import NO_LOSS_SEEN, tolerating
 
@@ -48,6 +48,14 @@ def test_each_law_is_named_with_its_constant(law, constant, arms, curve):
     named = [fit for fit in found if fit["law"] == law]
     assert len(named) >= 7
     assert all(abs(fit["constant"] - constant) < 4.5 * fit["constant_se"] < constant for fit in named)
+
+
+def test_no_power_law_is_named_that_would_pass_above_the_upper_limits():
+    """From 8,192 replications of lp_index on the Bernoulli bandit, whose gap vanishes exponentially in the end."""
+    arms, gaps = 150 * 10.0 ** np.arange(7), np.array([5.69e-3, 3.47e-4, 2.99e-5, 1.508e-6])
+    points = laws.Points(arms[:4], gaps, gaps * [0.019, 0.016, 0.019, 0.029], arms[4:], [6.8e-9, 4.7e-10, 4.7e-11])
+    assert laws.find_law(points).law in ("exponential", "unclear")
+    assert laws.find_law(points._replace(ceilings=1 / arms[4:])).law == "power"
 
 
 def test_points_that_cannot_tell_leave_the_law_unclear():
