@@ -62,6 +62,7 @@ def test_periodic_is_said_to_lack_the_guarantee():
     assert_near(result.reward, 0.5)
 
 
+@pytest.mark.long
 def test_multichain_shows_the_range_over_starts():
     with pytest.warns(rbjax.ResultWarning) as caught:
         result = rbjax.simulate(same_for_both_actions(np.eye(2), [0, 1]), "id", 25, **QUICK)
@@ -109,6 +110,7 @@ def test_one_replication_has_no_error_bar():
     assert result.convergence == "unchecked"
 
 
+@pytest.mark.long
 def test_two_thousand_states():
     problem = rbjax.instances.age_of_information(max_age=2000)
     short = rbjax.instances.age_of_information(max_age=60)

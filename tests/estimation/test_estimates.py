@@ -57,6 +57,7 @@ def test_control_variates_cut_the_variance():
 
 @pytest.mark.parametrize("name", [name for name in rbjax.instances.BUILT_IN if not rbjax.load(name).is_timed])
 @tolerating(*UNSETTLED)
+@pytest.mark.long
 def test_control_variates_never_cost_much(name):
     assert variance_ratio(rbjax.load(name), 100, burn_in=50, steps=50) >= 1 / 1.05
 
