@@ -40,6 +40,8 @@ def _pickled(thing: Any) -> tuple[bytes, list[Any]]:
     parts: list[Any] = []
 
     class Pickler(cloudpickle.Pickler):
+        """Writes a number in place of each part that is sent on its own."""
+
         def persistent_id(self, part: Any) -> int | None:
             if isinstance(part, type):
                 _send_by_value_if_users(sys.modules.get(part.__module__))
@@ -65,6 +67,8 @@ def _send_by_value_if_users(module: Any) -> None:
 
 def _unpickled(data: bytes, *parts: Any) -> Any:
     class Unpickler(pickle.Unpickler):
+        """Puts each part back in place of its number."""
+
         def persistent_load(self, number: int) -> Any:
             return parts[number]
 

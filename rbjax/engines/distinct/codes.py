@@ -34,6 +34,7 @@ class Coding:
 
     @property
     def state_bits(self) -> int:
+        """How many of a code's low bits hold the state."""
         return (self.states - 1).bit_length()
 
     @property

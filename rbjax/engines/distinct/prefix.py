@@ -110,7 +110,7 @@ class Prefix(NamedTuple):
         return in_blocks(width, lanes, add, jnp.zeros((lanes, self.costs.shape[1]), self.costs.dtype))
 
     def _first_refused(self, codes: jax.Array, order: Order, asked: jax.Array, limits: jax.Array) -> jax.Array:
-        """[lanes]: a place in the order, or the width if all fit."""
+        """[lanes]: a place in the order. If all fit, it lies past the last arm."""
         lanes = codes.shape[1]
 
         def goes_on(so_far: _Refusing) -> jax.Array:
