@@ -69,7 +69,6 @@ class Problem:
     note: str | None = None
     # Costly things that were worked out for this problem, or for one made from it. Their keys hold its fingerprint.
     solutions: Memo
-    last_setup: Memo
 
     def _set(self, **values: Any) -> None:
         for value in values.values():
@@ -82,7 +81,7 @@ class Problem:
 
     def _set_arms(self, given: Given, population: object, fractions: object, budgets: int | None, name: str) -> None:
         typed = population is not None
-        self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), last_setup=Memo(capacity=1), name=name, parameters={})
+        self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), name=name, parameters={})
         self._set(population=choose("population", population, POPULATIONS) if typed else None)
         self._set(**arms_of(given, typed=typed, budgets=budgets)._asdict())
         shares = np.full(self.types, 1 / self.types)

@@ -20,15 +20,12 @@ from rbjax.objectives.choice import objective_of
 from rbjax.objectives.interface import Measurement
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
-from rbjax.policies.interface import built_in_key
 from rbjax.relaxation.solution import Relaxation, relax, started
 from rbjax.relaxation.timed import rewards_by_step
 from rbjax.runtime.runner import Runner, Task
-from rbjax.runtime.signature import identity
 from rbjax.studies.cells import Cell
 from rbjax.studies.result import Result, environment
 
-_LARGEST_KEPT = 10**7
 _USUAL_REPLICATIONS = 256
 _WORK_OF_AN_ENTRY = 10**4  # Of a table. It is set high, so that large tables are not all held at once.
 
@@ -63,7 +60,7 @@ class Group:
         `engines` are those with which a saved study began its cells. Where its work is still of use, a cell keeps to
         its own.
         """
-        group, setups = cls(), _Setups(settings.start, keep_last=len(cells) == 1)
+        group, setups = cls(), _Setups(settings.start)
         for cell in cells:
             objective = objective_of(cell.problem)
             try:
@@ -120,26 +117,16 @@ def _as_saved(run: Run, engine: str, runner: Runner) -> Run:
 class _Setups:
     """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
 
-    def __init__(self, start: object, keep_last: bool) -> None:
-        self._start, self._keep_last, self._made = start, keep_last, dict[tuple[str, int], Setup]()
+    def __init__(self, start: object) -> None:
+        self._start, self._made = start, dict[tuple[str, int], Setup]()
 
     def of(self, cell: Cell) -> Setup:
         """Made now, or for an earlier cell."""
         own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
         key = (cell.instance.title, cell.arms * own_lp)
         if key not in self._made or self._made[key].start.states is not None:
-            self._made[key] = _or_last(cell.setup(self._start)) if self._keep_last else cell.setup(self._start)
+            self._made[key] = cell.setup(self._start)
         return self._made[key]
-
-
-def _or_last(setup: Setup) -> Setup:
-    """The problem's last setup if it is the same, so that a loop over N or seeds builds its tables once.
-
-    A user's controller always gets a new one, since its code may have changed.
-    """
-    if not built_in_key(setup.controller) or setup.single_arm_policy.size * setup.problem.states > _LARGEST_KEPT:
-        return setup
-    return setup.problem.last_setup.get(identity(setup), lambda: setup)
 
 
 def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Measurement]) -> Result:
