@@ -15,11 +15,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_compilations(tmp_path_factory):
-    """Workers and subprocesses compile each program once between them, and leave the user's own cache alone."""
+    """Workers and subprocesses compile each program once between them, and leave the user's own cache alone.
+
+    RBJAX_TEST_CACHE names a folder in which the workers' programs are kept from one run of the tests to the next.
+    """
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
     os.environ["XDG_CACHE_HOME"] = str(folder)
-    jax.config.update("jax_compilation_cache_dir", str(folder / "rbjax"))
+    jax.config.update("jax_compilation_cache_dir", os.environ.get("RBJAX_TEST_CACHE", str(folder / "rbjax")))
     jax.config.update("jax_compilation_cache_max_size", 10**9)  # With a limit, JAX locks the folder as it writes.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
