@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rbjax.engines.per_arm.actor import Actor as Actor
     from rbjax.engines.per_arm.agent import Agent as Agent
     from rbjax.engines.per_arm.environment import Environment as Environment
+    from rbjax.errors import Impossible as Impossible
     from rbjax.errors import InputError as InputError
     from rbjax.errors import OutOfMemory as OutOfMemory
     from rbjax.errors import ResultWarning as ResultWarning
@@ -57,7 +58,7 @@ else:
         "engines.per_arm.actor": ["Actor"],
         "engines.per_arm.agent": ["Agent"],
         "engines.per_arm.environment": ["Environment"],
-        "errors": ["InputError", "OutOfMemory", "ResultWarning"],
+        "errors": ["Impossible", "InputError", "OutOfMemory", "ResultWarning"],
         "estimation.estimates": ["Estimate"],
         "files": ["load", "save", "sweep"],
         "problems.constructors": ["RestlessBandit", "WeaklyCoupledMDP"],

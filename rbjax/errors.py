@@ -32,6 +32,15 @@ class OutOfMemory(Failure, MemoryError):
     """
 
 
+class Impossible(Failure, RuntimeError):
+    """A result that cannot be true, such as a reward clearly above the bound. It is raised in place of the number.
+
+    Example:
+        >>> issubclass(rbjax.Impossible, RuntimeError), issubclass(rbjax.Impossible, rbjax.InputError)
+        (True, False)
+    """
+
+
 class ResultWarning(UserWarning):
     """Something to know before a result is trusted. It is also listed in the result's `warnings`.
 

@@ -157,7 +157,7 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         seed=samples.run.seed,
         compile_seconds=task.compile_seconds,
         run_seconds=task.run_seconds,
-        warnings=[*filter(None, [cell.problem.note]), *measured.warnings],
+        warnings=list(measured.warnings),
         rewards=samples.rewards.copy(),
         **_over_time(samples),
     )

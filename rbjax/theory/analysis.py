@@ -149,7 +149,7 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         return Analysis(problem.name, **vars(solution), **found, guarantees=guarantees)
     problem = problem.in_the_long_run()
     chain = diagnose(problem, solution.single_arm_policy)
-    found["notes"] += filter(None, [problem.note, chain.warning])
+    found["notes"] += filter(None, [chain.warning])
     if problem.unit_cost:
         try:
             whittle = indices.whittle(problem.transitions, problem.rewards)
