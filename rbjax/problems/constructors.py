@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     horizon: int | None
     discount: float | None
     start: StartLike | None
+    draw_start: bool
     state_names: Names
     action_names: Names
     type_names: Names
@@ -55,6 +56,8 @@ class RestlessBandit(Problem):
         discount: Step t counts discountᵗ times, from t = 0.
         start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
             here or as an option of the simulation.
+        draw_start: With a horizon or a discount, whether each arm draws its start from the distribution independently.
+            By default the arms are dealt out, as nearly in its proportions as whole arms can be.
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
@@ -82,6 +85,7 @@ class RestlessBandit(Problem):
         horizon: int | None = None,
         discount: float | None = None,
         start: StartLike | None = None,
+        draw_start: bool = False,
         state_names: Names = None,
         action_names: Names = None,
         type_names: Names = None,
@@ -91,7 +95,7 @@ class RestlessBandit(Problem):
             transitions, rewards, None, available, has_state, axes, *_listed(state_names, action_names, type_names)
         )
         self._set_arms(given, population, fractions, None, name)
-        self._set_objective(horizon, discount, start)
+        self._set_objective(horizon, discount, start, draw_start)
         self._set(**self._budget(budget_fraction, budget, constraint))
 
     @classmethod
@@ -222,6 +226,8 @@ class WeaklyCoupledMDP(Problem):
         discount: Step t counts discountᵗ times, from t = 0.
         start: A state, a distribution, `uniform`, `stationary`, or each arm's state. A horizon or a discount needs one,
             here or as an option of the simulation.
+        draw_start: With a horizon or a discount, whether each arm draws its start from the distribution independently.
+            By default the arms are dealt out, as nearly in its proportions as whole arms can be.
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
@@ -247,6 +253,7 @@ class WeaklyCoupledMDP(Problem):
         horizon: int | None = None,
         discount: float | None = None,
         start: StartLike | None = None,
+        draw_start: bool = False,
         state_names: Names = None,
         action_names: Names = None,
         type_names: Names = None,
@@ -261,7 +268,7 @@ class WeaklyCoupledMDP(Problem):
         )
         self._set_arms(given, population, fractions, len(budgets), name)
         self._set(budgets_per_arm=budgets, constraint="at_most")
-        self._set_objective(horizon, discount, start)
+        self._set_objective(horizon, discount, start, draw_start)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}

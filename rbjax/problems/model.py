@@ -16,10 +16,10 @@ from rbjax.memo import Memo
 from rbjax.problems import names, timing, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
-from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
+from rbjax.problems.start import StartLike, checked_draw_start, listed_arms, own_start, start_of_kinds
 
 CONSTRAINTS = ("at_most", "exactly")
-REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount", "start")
+REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount", "start", "draw_start")
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
@@ -61,6 +61,8 @@ class Problem:
     discount: float | None = None
     # The problem's own start, as the user gave it.
     start: str | int | np.ndarray | None = None
+    # Whether a timed problem's arms draw their starts independently. Otherwise they are dealt out.
+    draw_start: bool = False
     # Set if the states record the past only for so many steps, which no horizon may then pass.
     longest_horizon: int | None = None
     # Where the LP starts: [M, S]. In the long run it is set only if it decides which closed classes the arms can reach.
@@ -94,9 +96,9 @@ class Problem:
             shares = validation.distributions("fractions", shares)
         self._set(fractions=shares)
 
-    def _set_objective(self, horizon: object, discount: object, start: object) -> None:
+    def _set_objective(self, horizon: object, discount: object, start: object, draw_start: object) -> None:
         self._set(horizon=timing.checked_horizon(horizon), discount=timing.checked_discount(discount))
-        self._set(start=own_start(start, self))
+        self._set(start=own_start(start, self), draw_start=checked_draw_start(draw_start))
         if self.longest_horizon and not (self.is_timed and self.steps <= self.longest_horizon):
             raise InputError(
                 f"{self.name} was built for a horizon of {self.longest_horizon}, and has no states for later steps. "
@@ -194,6 +196,7 @@ class Problem:
         if self.is_timed or self.start is not None:
             start = np.asarray(self.start if isinstance(self.start, np.ndarray) else str(self.start))
             digest.update(repr((self.horizon, self.discount, start.dtype.kind)).encode() + start.tobytes())
+        digest.update(b"drawn" if self.draw_start and self.is_timed else b"")
         if self.start_distribution is not None:
             digest.update(np.ascontiguousarray(self.start_distribution).data)
         return digest.hexdigest()
@@ -207,6 +210,7 @@ class Problem:
         horizon: float | None = None,
         discount: float | None = None,
         start: StartLike | None = None,
+        draw_start: bool | None = None,
     ) -> Self:
         """The same arms with another budget, objective or start. What is None stays as it is.
 
@@ -215,9 +219,14 @@ class Problem:
         changed = self
         if any(value is not None for value in (budget_fraction, budget, constraint)):
             changed = changed._with_budget(budget_fraction, budget, constraint)
-        if any(value is not None for value in (horizon, discount, start)):
+        if any(value is not None for value in (horizon, discount, start, draw_start)):
             changed = changed._with(start_distribution=None)
-            pairs = ((horizon, self.horizon), (discount, self.discount), (start, self.start))
+            pairs = (
+                (horizon, self.horizon),
+                (discount, self.discount),
+                (start, self.start),
+                (draw_start, self.draw_start),
+            )
             changed._set_objective(*(old if new is None else new for new, old in pairs))
         return changed
 
@@ -336,7 +345,8 @@ class Problem:
             data["fractions"] = self.fractions
         data |= given(has_state=self.has_state, type_names=self.type_names)
         data |= given(state_names=self.state_names, action_names=self.action_names)
-        return data | given(horizon=self.horizon, discount=self.discount, start=self.start)
+        data |= given(horizon=self.horizon, discount=self.discount, start=self.start)
+        return data | given(draw_start=self.draw_start or None)
 
     def summary(self) -> dict[str, Any]:
         """What a result's provenance says of the problem."""
@@ -348,7 +358,7 @@ class Problem:
             "actions": self.actions,
             "budgets_per_arm": self.budgets_per_arm.tolist(),
             "constraint": self.constraint,
-        } | given(budget=self.budget, horizon=self.horizon, discount=self.discount)
+        } | given(budget=self.budget, horizon=self.horizon, discount=self.discount, draw_start=self.draw_start or None)
 
     def __repr__(self) -> str:
         budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm) + " per arm"

@@ -53,7 +53,12 @@ class Start:
         Individuals with distributions of their own still draw.
         """
         laws, pooled = self.distribution, problem.has_individuals
-        if self.states is not None or (laws.max(axis=1) == 1).all() or (pooled and (laws != laws[0]).any()):
+        if (
+            problem.draw_start
+            or self.states is not None
+            or (laws.max(axis=1) == 1).all()
+            or (pooled and (laws != laws[0]).any())
+        ):
             return self
         sizes = np.array([arms]) if pooled else problem.type_counts(arms)
         dealt = _largest_remainders(laws[: len(sizes)], sizes)
@@ -73,6 +78,14 @@ def _largest_remainders(laws: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         counts[group, lucky] += 1
         owed[lucky] -= 1
     return counts
+
+
+def checked_draw_start(value: object) -> bool:
+    """As the user gave it, in Python or as text."""
+    meanings = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False, "none": False}
+    if (meaning := meanings.get(str(value).strip().lower())) is None:
+        raise InputError(f"draw_start must be true or false, but got {value!r}.")
+    return meaning
 
 
 def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | None:
