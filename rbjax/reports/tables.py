@@ -12,13 +12,10 @@ from rbjax import storage
 from rbjax.estimation import laws
 from rbjax.estimation.estimates import with_error
 from rbjax.estimation.rows import Row, as_columns, value_text, varied
+from rbjax.reports import latex
 
 Grid = list[list[str]]
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}"}
-_LATEX |= {">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {"±": r"$\pm$", "α": r"$\alpha$", "√": r"$\surd$", "·": r"$\cdot$", "−": "$-$"}
-_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 _LAWS = {
     laws.INVERSE_SQRT: "constant/√N",
     laws.POWER: "constant·N^exponent",
@@ -111,7 +108,7 @@ def as_markdown(grid: Grid) -> str:
 
 def in_latex(text: str) -> str:
     """As LaTeX that prints that very text."""
-    return _one_line(text).translate(str.maketrans(_LATEX))
+    return latex.escaped(_one_line(text))
 
 
 def as_html(grid: Grid) -> str:
