@@ -19,6 +19,10 @@ from rbjax.errors import InputError
 
 MAX_TEXT_BYTES = 500 * 10**6
 MAX_UNPACKED_BYTES = 2 * 10**9
+_IS_MATLAB_OBJECT = (
+    "is a string in double quotes, or another object that only MATLAB can read, such as a table. Write text in single "
+    "quotes, as in constraint = 'exactly' and state_names = {'bad', 'good'}, and save again."
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -54,13 +58,35 @@ def read_matlab(path: Path) -> dict[str, Any]:
     ):
         _check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
         try:
-            _check_size(path, sum(8 * math.prod(shape) for _, shape, _ in io.whosmat(file)), MAX_UNPACKED_BYTES)
+            _check_size(path, 8 * _matlab_entries(path, file), MAX_UNPACKED_BYTES)
             variables = io.loadmat(file, squeeze_me=True, spmatrix=False)
         except InputError:
             raise
         except Exception as error:  # A damaged file can raise nearly anything.
             raise ValueError(str(error)) from None
-    return {name: value for name, value in variables.items() if not name.startswith("__")}
+    return {name: _from_matlab(path, name, value) for name, value in variables.items() if not name.startswith("__")}
+
+
+def _matlab_entries(path: Path, file: IO[bytes]) -> int:
+    from scipy.io import matlab
+
+    try:
+        return sum(math.prod(shape) for _, shape, _ in matlab.whosmat(file))
+    except TypeError:
+        # An object has no shape to list. A file that is only damaged cannot even be split into its variables.
+        matlab.varmats_from_mat(file)
+        raise InputError(f"{path}: a variable {_IS_MATLAB_OBJECT}") from None
+
+
+def _from_matlab(path: Path, name: str, value: Any) -> Any:
+    """Cell arrays become lists, and the rows of a character matrix lose their padding."""
+    from scipy.io.matlab import MatlabOpaque
+
+    if isinstance(value, MatlabOpaque):
+        raise InputError(f"{path}: an entry of {name} {_IS_MATLAB_OBJECT}")
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
+        return [_from_matlab(path, name, item) for item in value]
+    return np.strings.strip(value) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else value
 
 
 def read_json(path: Path) -> dict[str, Any]:

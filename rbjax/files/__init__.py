@@ -10,14 +10,15 @@ import numpy as np
 
 from rbjax import instances, storage
 from rbjax.errors import InputError, ResultWarning, choose
-from rbjax.files import keys, sheets, tables
+from rbjax.files import keys, matrices, saved, sheets, tables, unread, words
+from rbjax.files.saved import to_text
 from rbjax.problems.constructors import RestlessBandit, WeaklyCoupledMDP
 from rbjax.problems.layout import AmbiguousAxes
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.names import is_labelled
 
 SAVED_AS = (".json", ".npz")
-SUFFIXES = (*SAVED_AS, ".csv", ".tsv", ".mat", ".npy")
+SUFFIXES = (*SAVED_AS, *sheets.SUFFIXES, ".mat", ".npy")
 MAX_INSTANCES = 10**5
 
 
@@ -25,10 +26,10 @@ def load(source: Any, /, **parameters: object) -> Problem:
     """Reads a problem from a file or a table, or makes a built-in one.
 
     Args:
-        source: A .json, .npz, .csv, .tsv, .mat or .npy file, a pandas frame in the layout of a CSV file, or a name that
-            `rbjax instances` lists.
+        source: A .json, .npz, .csv, .tsv, .txt, .mat or .npy file, a pandas frame in the layout of a CSV file, or a
+            name that `rbjax instances` lists.
         parameters: Those of a built-in problem, or keys that are added to a file's own or take their place. Any problem
-            takes `budget`, `budget_fraction`, `constraint`, `horizon`, `discount` and `start`.
+            takes `budget`, `budget_fraction`, `constraint`, `horizon`, `discount`, `start` and `draw_start`.
 
     Returns:
         The problem.
@@ -37,17 +38,18 @@ def load(source: Any, /, **parameters: object) -> Problem:
         >>> rbjax.load("flappy-bird", k=3).states
         24
     """
-    values = {keys.spelling(key): keys.from_text(key, value) for key, value in parameters.items()}
+    values = {words.spelling(key): keys.from_text(key, value) for key, value in parameters.items()}
     if is_labelled(source):
-        problem = from_dict(keys.merged(tables.keys_of(sheets.from_frame(source), values), values), name="table")
+        data, notes = tables.keys_of(sheets.from_frame(source), values)
+        problem = from_dict(keys.merged(data, values), name="table")
     elif not isinstance(source, str | Path):
         raise InputError(f"Expected a file, a built-in name or a pandas frame, but got {source!r:.60}.")
     elif (path := Path(source).expanduser()).suffix or len(path.parts) > 1:
-        problem = _from_file(path, values)
+        problem, notes = _from_file(path, values)
     else:
-        problem = instances.build(str(source), values)
-    if problem.note:
-        warnings.warn(problem.note, ResultWarning, stacklevel=2)
+        problem, notes = instances.build(str(source), values), []
+    for note in notes:
+        warnings.warn(note, ResultWarning, stacklevel=2)
     return problem.loaded_with(keys.single_values(values))
 
 
@@ -72,18 +74,51 @@ def sweep(source: Any, /, **parameters: object) -> list[Problem]:
     return [load(source, **dict(zip(parameters, values, strict=True))) for values in itertools.product(*choices)]
 
 
-def _from_file(path: Path, values: dict[str, Any]) -> Problem:
-    if path.suffix.lower() not in SUFFIXES:
-        remedy = " Save the sheet as CSV UTF-8." * (path.suffix.lower() in (".xlsx", ".xls", ".ods"))
+def _from_file(path: Path, values: dict[str, Any]) -> tuple[Problem, list[str]]:
+    """The problem, and warnings of how the file was read."""
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        remedy = " Save the sheet as CSV UTF-8." * (suffix in (".xlsx", ".xls", ".ods"))
         raise InputError(f"{path} is not a problem file: its name must end in one of {', '.join(SUFFIXES)}.{remedy}")
-    content = storage.read_text(path) if path.suffix.lower() in (".csv", ".tsv") else read(path)
+    content = storage.read_text(path) if suffix in sheets.SUFFIXES else read(path)
     try:
-        data = (
-            tables.keys_of(sheets.from_text(content, tables.HEADERS), values) if isinstance(content, str) else content
-        )
-        return from_dict(keys.merged(data, values), name=path.stem, may_lack_axes=path.suffix.lower() in SAVED_AS)
+        if isinstance(content, str):
+            problem, notes = _from_text(path, content, values)
+        elif suffix == ".npy":
+            problem, notes = from_dict(matrices.completed(content["transitions"], values), path.stem), []
+        else:
+            problem, notes = _from_keys(path, content, values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    return problem, [f"{path}: {note}" for note in notes]
+
+
+def _from_text(path: Path, text: str, values: dict[str, Any]) -> tuple[Problem, list[str]]:
+    if not sheets.has_header(text, tables.HEADERS) and matrices.is_bare(text):
+        return from_dict(matrices.completed(matrices.from_text(text), values), path.stem), []
+    data, notes = tables.keys_of(sheets.from_text(text, tables.HEADERS), values)
+    return from_dict(keys.merged(data, values), path.stem), notes
+
+
+def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tuple[Problem, list[str]]:
+    known = {key: value for key, value in data.items() if keys.is_known(key)}
+    if data and not known:
+        raise InputError(
+            f"It has the keys {', '.join(data):.200}, and a problem needs transitions and rewards. Rename them."
+        )
+    notes, merged = unread.key_notes(key for key in data if key not in known), keys.merged(known, values)
+    try:
+        return from_dict(merged, path.stem), notes
+    except AmbiguousAxes as ambiguity:
+        if merged["transitions"] is not data.get("transitions") or not saved.is_from_first_release(path, data):
+            raise InputError(f"{ambiguity} In a file, axes is a key, and on the command line it is --axes.") from None
+        if path.suffix.lower() == ".npz":
+            # The first release called np.savez, and a user's own call can write the very same bytes.
+            notes.append(
+                "It has no key axes, and has the form in which rbjax 0.1 saved, so it was read as "
+                f"transitions[s][a][s'], with {ambiguity.by_state}. If you wrote it with one matrix for each action, "
+                'give axes="ass", and otherwise axes="sas".'
+            )
+        return from_dict(merged | {"axes": "sas"}, path.stem), notes
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -93,18 +128,11 @@ def read(path: Path) -> dict[str, Any]:
     if suffix == ".npy":
         return {"transitions": storage.read_array(path)}
     if suffix == ".mat":
-        return {key: _from_matlab(value) for key, value in storage.read_matlab(path).items()}
+        return storage.read_matlab(path)
     return {key: array if array.ndim else array[()] for key, array in storage.read_arrays(path).items()}
 
 
-def _from_matlab(value: Any) -> Any:
-    """Cell arrays become lists, and the rows of a character matrix lose their padding."""
-    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
-        return [_from_matlab(item) for item in value]
-    return np.strings.strip(value) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else value
-
-
-def from_dict(data: Mapping[str, Any], name: str, may_lack_axes: bool = False) -> Problem:
+def from_dict(data: Mapping[str, Any], name: str) -> Problem:
     """The problem with these keys."""
     values = keys.merged(data, {})
     coupled = any(key in values for key in keys.OF_COUPLED)
@@ -121,17 +149,7 @@ def from_dict(data: Mapping[str, Any], name: str, may_lack_axes: bool = False) -
                 f"The key {key!r} is missing. Add it, as with --set {key}=... or load(..., {key}=...){other}."
             )
     kind: Callable[..., Problem] = WeaklyCoupledMDP if coupled else RestlessBandit
-    try:
-        return kind(**values, name=name)
-    except AmbiguousAxes as ambiguity:
-        if not may_lack_axes:
-            raise
-        # The first release saved no axes, and its files must open as they were meant.
-        note = (
-            f'{name} has no key "axes", so it was read as transitions[s][a][s\'], with {ambiguity.by_state}. '
-            'If that is right, add "axes": "sas". If it lists one matrix for each action, add "axes": "ass".'
-        )
-        return kind(**values | {"axes": "sas"}, name=name).noting(note)
+    return kind(**values, name=name)
 
 
 def save(problem: Problem, path: storage.PathLike) -> None:
@@ -151,16 +169,3 @@ def save(problem: Problem, path: storage.PathLike) -> None:
         storage.write_arrays(path, require_problem(problem).to_dict())
     else:
         storage.write_text(path, to_text(require_problem(problem)))
-
-
-def to_text(problem: Problem) -> str:
-    """JSON with one row of numbers a line, for editing."""
-    entries = [f'  "{key}": {_rows(value, "  ")}' for key, value in problem.to_dict().items()]
-    return "{\n" + ",\n".join(entries) + "\n}\n"
-
-
-def _rows(value: Any, margin: str) -> str:
-    if getattr(value, "ndim", 0) < 2:
-        return storage.to_json(value, indent=None)
-    inner = margin + "  "
-    return "[\n" + ",\n".join(inner + _rows(row, inner) for row in value) + f"\n{margin}]"

@@ -10,42 +10,50 @@ from typing import Any
 
 from rbjax import storage
 from rbjax.errors import InputError, choose
+from rbjax.files import matrices, sheets
+from rbjax.files.words import plain, spelling
+from rbjax.problems.validation import flag
 
 OF_BANDIT = ("budget_fraction", "budget", "constraint")
 OF_COUPLED = ("costs", "budgets_per_arm")
 _NAMES = ("state_names", "action_names", "type_names")
 _ARRAYS = ("transitions", "rewards", "fractions", "available", "has_state", "start", *_NAMES, *OF_COUPLED)
-_ALL = (*_ARRAYS, "axes", "population", "horizon", "discount", *OF_BANDIT)
+ALL = (*_ARRAYS, "axes", "population", "horizon", "discount", "draw_start", *OF_BANDIT)
 _SHORT = {"p": "transitions", "r": "rewards"}
+_ARRAY_FILES = (".npy", *sheets.SUFFIXES)
 
 
-def spelling(key: str) -> str:
-    """In lower case, with underscores."""
-    return re.sub(r"[\s-]+", "_", key.strip().lower())
+def is_known(key: str) -> bool:
+    """Whether problems have it, however it is spelled."""
+    return _proper(key) in ALL
+
+
+def _proper(key: str) -> str:
+    return _SHORT.get(plain(key), plain(key))
 
 
 def merged(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Both under the keys' proper names. One kind of budget takes the place of the other."""
-    own, new = (
-        {choose("key", _SHORT.get(spelling(key), key), _ALL): each[key] for key in each} for each in (data, overrides)
-    )
+    own, new = ({choose("key", _proper(key), ALL): each[key] for key in each} for each in (data, overrides))
     if len(own) < len(data):
         raise InputError(f"One key is spelled in two ways among: {', '.join(data)}. Keep one of them.")
     if "budget" in new or "budget_fraction" in new:
         own = {key: value for key, value in own.items() if key not in ("budget", "budget_fraction")}
-    return own | new
+    return {key: flag(key, value) if key == "draw_start" else value for key, value in (own | new).items()}
 
 
 def _holds_array(key: str) -> bool:
-    return spelling(key) in _ARRAYS
+    return _proper(key) in (*_ARRAYS, matrices.ACTIVE)
 
 
 def from_text(key: str, value: Any) -> Any:
-    """An array may be typed as JSON, as a list with commas, or as the path of a .npy file."""
+    """An array may be typed as JSON, as a list with commas, or as the path of a file that holds only it."""
+    if _proper(key) == "draw_start":
+        return flag(key, value)
     if not isinstance(value, str) or not _holds_array(key):
         return value
-    if (text := value.strip()).lower().endswith(".npy"):
-        return storage.read_array(Path(text).expanduser())
+    if (text := value.strip()).lower().endswith(_ARRAY_FILES):
+        return matrices.read(Path(text).expanduser())
     if text.startswith("["):
         try:
             return json.loads(text)

@@ -2,19 +2,19 @@
 
 import csv
 import io
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.files.keys import spelling
+from rbjax.files import numerals, words
+from rbjax.problems import validation
 
+SUFFIXES = (".csv", ".tsv", ".txt")
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _SPARE_COLUMNS = 4
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}([{}]\d{{3}})+"  # Such as 1,234, which may or may not have decimals.
 
 
 class Sheet(NamedTuple):
@@ -35,42 +35,42 @@ class Sheet(NamedTuple):
             self.refuse(column, texts == "", "Fill it in, or delete the line.")
         return texts
 
-    def numbers(self, column: str) -> np.ndarray:
-        """They may have decimal commas or be percentages."""
-        cells = self.columns[column]
-        try:
-            numbers = cells.to_numpy(object).astype(float)
-        except ValueError:
-            numbers = self._spelled_otherwise(column)
-        if np.isnan(numbers).any():
-            self.refuse(column, np.isnan(numbers), "Write a number, such as 0.25, or delete the line.")
-        return numbers
+    def flags(self, column: str) -> np.ndarray:
+        """From yes or no, true or false, 1 or 0."""
+        texts, codes = np.unique(self.texts(column), return_inverse=True)
+        flags = np.array([validation.truth(text) for text in texts], float)[codes]
+        if np.isnan(flags).any():
+            self.refuse(column, np.isnan(flags), "Write yes or no, true or false, or 1 or 0.")
+        return flags > 0
 
-    def _spelled_otherwise(self, column: str) -> np.ndarray:
-        import pandas
+    def numbers(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
+        """Of all the columns that hold numbers, since only together do they show the decimal mark."""
+        found = {column: numerals.read(self.columns[column].to_numpy(object)) for column in columns}
+        doubtful = {mark for each in found.values() for mark, cells in each.in_doubt.items() if cells.any()}
+        marks = self._decimal_marks(columns) if doubtful else set()
+        for column, (values, in_doubt) in found.items():
+            if np.isnan(values).any():
+                self.refuse(column, np.isnan(values), "Write a number, such as 0.25, or delete the line.")
+            for mark, cells in in_doubt.items():
+                if cells.any() and marks != {mark}:
+                    self.refuse(column, cells, numerals.doubt(mark, marks))
+        return {column: each.values for column, each in found.items()}
 
-        # A million cells seldom hold a million different numbers.
-        codes, distinct = pandas.factorize(self.columns[column])
-        texts = [re.sub(r"\s", "", str(text)).replace("−", "-").replace("∞", "inf") for text in distinct]
-        may_group = np.array([bool(re.fullmatch(_GROUPED.format(","), text)) for text in texts])
-        has_decimal_commas = self.delimiter == ";" or any("," in text for text in np.array(texts)[~may_group])
-        doubtful = (
-            [bool(re.fullmatch(_GROUPED.format("."), text)) for text in texts] if has_decimal_commas else may_group
-        )
-        if any(doubtful) and any("," in text for text in texts):
-            self.refuse(column, np.take(doubtful, codes), "It can be read in two ways. Use no thousands separators.")
-        return np.array([_number(text) for text in texts])[codes]
+    def _decimal_marks(self, columns: Sequence[str]) -> set[str]:
+        """Those that the columns of numbers show. If they show none, the rest of the file may tell."""
 
+        def shown_in(names: Iterable[str]) -> set[str]:
+            return {mark for name in names for mark in numerals.marks_shown(self.columns[name].unique())}
 
-def _number(text: str) -> float:
-    try:
-        return float(text.removesuffix("%").replace(",", ".") + "e-2" * text.endswith("%"))
-    except ValueError:
-        return np.nan
+        if shown := shown_in(columns):
+            return shown
+        return {"."} | shown_in(self.columns) if self.delimiter in (",", " ") else set()
 
 
-def _plain(header: object) -> str:
-    return re.sub(r"[\W_]+", "_", spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(header)))).strip("_")
+def has_header(text: str, headers: Sequence[Collection[str]]) -> bool:
+    """Whether a line near the top has any of the names of one of `headers`."""
+    found = _header(text, headers)[2]
+    return any(name in names for names in headers for name in found)
 
 
 def from_text(text: str, headers: Sequence[Collection[str]]) -> Sheet:
@@ -102,7 +102,7 @@ def from_frame(frame: Any) -> Sheet:
         raise InputError("A problem needs a pandas frame, not a series. Give a frame with the columns of a CSV file.")
     frame = frame.reset_index(drop=frame.index.name is None and frame.index.nlevels == 1)
     frame.index += 1
-    return _sheet(frame.astype(object).fillna(""), list(map(_plain, frame.columns)), ",")
+    return _sheet(frame.astype(object).fillna(""), list(map(words.plain, frame.columns)), "")
 
 
 def _sheet(frame: Any, names: list[str], delimiter: str) -> Sheet:
@@ -119,7 +119,7 @@ def _header(text: str, headers: Sequence[Collection[str]]) -> tuple[int, str, li
             rows = list(csv.reader(top, delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             continue
-        candidates += [(above, delimiter, list(map(_plain, row))) for above, row in enumerate(rows)]
+        candidates += [(above, delimiter, list(map(words.plain, row))) for above, row in enumerate(rows)]
     return max(
         candidates, key=lambda each: max(len(set(each[2]) & set(names)) for names in headers), default=(0, ",", [])
     )

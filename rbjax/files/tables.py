@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.files.keys import spelling
+from rbjax.files import unread
 from rbjax.files.sheets import Sheet
+from rbjax.files.words import spelling
 from rbjax.problems import validation
 
 _TWO_STATE = ("bad_passive", "bad_active", "good_passive", "good_active")
 _LONG = ("state", "action", "next_state", "probability", "reward")
 HEADERS = (_TWO_STATE, _LONG)
+_OPTIONAL = {_TWO_STATE: ("id", "start", "available"), _LONG: ("arm", "type", "cost")}
 _RESTING = (
     "passive",
     "none",
@@ -29,30 +31,41 @@ _RESTING = (
     "false",
 )
 _ACTING = ("active", "act", "yes", "call", "treat", "pull", "play", "repair", "on", "true")
+_NOT_CHANCES = {
+    "count": f"If these are counts, {validation.FROM_COUNTS}",
+    "rate": f"If these are rates, {validation.FROM_RATES}",
+}
 
 
-def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys of a problem. Other columns are ignored. Of the keys that are `given` beside it, names set the order."""
+def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The keys of a problem, and warnings of unread columns. Among the keys `given` beside it, names set the order."""
     wanted = max(HEADERS, key=lambda names: len(set(names) & set(sheet.columns)))
     if missing := [name for name in wanted if name not in sheet.columns]:
         found = "No header was found" if len(missing) == len(wanted) else f"The column {missing[0]} is missing"
-        raise InputError(f"{found}. A table needs the columns {', '.join(_TWO_STATE)}; or {', '.join(_LONG)}.")
+        hint = "".join(f" {text}" for word, text in _NOT_CHANCES.items() if {word, word + "s"} & set(sheet.columns))
+        raise InputError(
+            f"{found}. A table needs the columns {', '.join(_TWO_STATE)}; or {', '.join(_LONG)}."
+            + hint * (missing == ["probability"])
+        )
     if not len(sheet.columns[wanted[0]]):
         raise InputError("The table has a header, but no rows. Add some.")
-    return _two_state(sheet) if wanted == _TWO_STATE else _long(sheet, given)
+    costs = [name for name in sheet.columns if name.startswith("cost") and wanted == _LONG]
+    read = [name for name in sheet.columns if name in (*wanted, *_OPTIONAL[wanted], *costs)]
+    notes = unread.column_notes([name for name in sheet.columns if name not in read], read, _OPTIONAL[wanted], given)
+    return _two_state(sheet) if wanted == _TWO_STATE else _long(sheet, costs, given), notes
 
 
-def _chances(sheet: Sheet, column: str) -> np.ndarray:
-    chances = sheet.numbers(column)
-    if (wrong := (chances < 0) | (chances > 1)).any():
-        sheet.refuse(column, wrong, "A chance lies from 0 to 1. Write 85% or 0.85, not 85.")
+def _chances(sheet: Sheet, column: str, chances: np.ndarray) -> np.ndarray:
+    if (chances < 0).any():
+        sheet.refuse(column, chances < 0, f"A chance lies from 0 to 1. {_NOT_CHANCES['rate']}")
+    if (chances > 1).any():
+        hint = f" {_NOT_CHANCES['count']}" * bool((chances == chances.round()).all())
+        sheet.refuse(column, chances > 1, f"A chance lies from 0 to 1. Write 85% or 0.85, not 85.{hint}")
     return chances
 
 
 def _two_state(sheet: Sheet) -> dict[str, Any]:
-    if unread := [name for name in sheet.columns if name.startswith(("reward", "cost"))]:
-        raise InputError(f"This layout cannot use the column {unread[0]}. Delete it, or use a row for each transition.")
-    good = np.stack([_chances(sheet, column) for column in _TWO_STATE], axis=-1).reshape(-1, 2, 2)
+    good = np.stack([_chances(sheet, *each) for each in sheet.numbers(_TWO_STATE).items()], axis=-1).reshape(-1, 2, 2)
     data = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1], "population": "individuals"}
     data |= {"axes": "sas", "state_names": ["bad", "good"], "action_names": ["passive", "active"]}
     if "id" in sheet.columns:
@@ -65,6 +78,9 @@ def _two_state(sheet: Sheet) -> dict[str, Any]:
         data["start"] = start = np.take(known, states.codes[0])
         if (start < 0).any():
             sheet.refuse("start", start < 0, "Write bad or good, or 0 or 1.")
+    if "available" in sheet.columns:
+        data["available"] = np.ones(good.shape, bool)
+        data["available"][..., 1] = sheet.flags("available")[:, None]
     return data
 
 
@@ -136,13 +152,13 @@ def _with_rest_first(actions: _Labels, costs: list[np.ndarray]) -> _Labels:
     return actions.ordered([actions.names[resting[0]], *np.delete(actions.names, resting[0]).tolist()])
 
 
-def _long(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
+def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> dict[str, Any]:
     by = [column for column in ("arm", "type") if column in sheet.columns]
     if len(by) > 1:
         raise InputError(
             "The table has both the columns arm and type. Keep the one that says whose transitions these are."
         )
-    costs = [sheet.numbers(column) for column in sheet.columns if column.startswith("cost")]
+    chances, rewards, *costs = sheet.numbers(["probability", "reward", *cost_columns]).values()
     states = _Labels.of([sheet.texts("state"), sheet.texts("next_state")]).as_given(given, "state_names")
     actions = _Labels.of([sheet.texts("action")]).as_given(given, "action_names")
     if not actions.are_numbers and given.get("action_names") is None:
@@ -156,7 +172,7 @@ def _long(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
         )
     validation.require_size("The table's array of transitions", int(np.prod(shape, dtype=float)))
     moves = np.ravel_multi_index((kinds.codes[0], states.codes[0], actions.codes[0], states.codes[1]), shape)
-    data = _arrays(sheet, moves, shape, costs)
+    data = _arrays(sheet, moves, shape, _chances(sheet, "probability", chances), rewards, costs)
     if not by:
         data = {key: array[:, 0] if key == "costs" else array[0] for key, array in data.items()}
     else:
@@ -164,7 +180,14 @@ def _long(sheet: Sheet, given: Mapping[str, Any]) -> dict[str, Any]:
     return data | {"axes": "sas", "state_names": states.worth_keeping, "action_names": actions.worth_keeping}
 
 
-def _arrays(sheet: Sheet, moves: np.ndarray, shape: tuple[int, ...], costs: list[np.ndarray]) -> dict[str, Any]:
+def _arrays(
+    sheet: Sheet,
+    moves: np.ndarray,
+    shape: tuple[int, ...],
+    chances: np.ndarray,
+    rewards: np.ndarray,
+    costs: list[np.ndarray],
+) -> dict[str, Any]:
     """From each row's place among the `moves`. A state and an action with no row are unavailable."""
     order, repeats = np.argsort(moves, kind="stable"), np.zeros(len(moves), bool)
     repeats[order[1:]] = np.diff(moves[order]) == 0
@@ -172,7 +195,7 @@ def _arrays(sheet: Sheet, moves: np.ndarray, shape: tuple[int, ...], costs: list
         sheet.refuse(
             "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm or type."
         )
-    chances, rows = _chances(sheet, "probability"), moves // shape[-1]
+    rows = moves // shape[-1]
     transitions, listed = np.zeros(shape), np.zeros(shape[:3], bool)
     transitions.flat[moves], listed.flat[rows] = chances, True
     has_state = np.asarray(listed.any(axis=-1))
@@ -194,7 +217,7 @@ def _arrays(sheet: Sheet, moves: np.ndarray, shape: tuple[int, ...], costs: list
 
     data = {
         "transitions": transitions,
-        "rewards": mean(sheet.numbers("reward")),
+        "rewards": mean(rewards),
         "available": listed,
         "has_state": has_state,
     }

@@ -46,7 +46,50 @@ class Arms(NamedTuple):
 
 def arms_of(given: Given, *, typed: bool, budgets: int | None) -> Arms:
     """Checks everything. `budgets` is K, or None for a restless bandit."""
-    settled, given = layout.is_settled(given.transitions), _without_labels(given, budgets is None)
+    is_open = given.axes is None and not layout.is_settled(given.transitions)
+    given = _without_labels(given, budgets is None)
+    if not (is_open and _is_cubic(given.transitions)):
+        return _read(given, typed, budgets)
+    readings, errors = [], []
+    for axes in ("sas", "ass"):
+        try:
+            readings.append(_read(given._replace(axes=axes), typed, budgets))
+        except InputError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    _require_same(readings[0], readings[-1], typed)
+    return readings[0]
+
+
+def _is_cubic(transitions: Any) -> bool:
+    """Whether the first kind has as many states as actions, so that its shape fits both `sas` and `ass`."""
+    shape: tuple[int, ...] = ()
+    while isinstance(transitions, list | tuple) and transitions:
+        shape, transitions = (*shape, len(transitions)), transitions[0]
+    shape += np.shape(transitions)
+    return len(shape) >= 3 and len(set(shape[-3:])) == 1
+
+
+def _require_same(by_state: Arms, by_action: Arms, typed: bool) -> None:
+    """Shows the first part in which two readings differ, if any does."""
+    parts = {
+        "passive matrix" if action == 0 else f"matrix of action {action}": [
+            arms.P[:, :, action] for arms in (by_state, by_action)
+        ]
+        for action in range(by_state.P.shape[2])
+    } | {"rewards": [by_state.r, by_action.r]}
+    for what, (first, second) in parts.items():
+        if (differs := (first != second).any(axis=(1, 2))).any():
+            kind = int(differs.argmax())
+            whose = f"kind {kind}'s" if typed else "the"
+            raise layout.AmbiguousAxes(
+                *(f"{whose} {what} {layout.matrix_text(each[kind])}" for each in (first, second))
+            )
+
+
+def _read(given: Given, typed: bool, budgets: int | None) -> Arms:
+    """In the layout that `given.axes` names."""
     given = _of_equal_size(given) if typed else given
     array = layout.checked_shape(given.transitions, given.axes, typed=typed, actions=None if budgets else 2)
     moves = layout.by_state(array, given.axes)
@@ -63,7 +106,7 @@ def arms_of(given: Given, *, typed: bool, budgets: int | None) -> Arms:
     c = _costs(given.costs, sizes, typed, available & has_state[..., None]) if budgets else None
     _fill_missing_states(has_state, moves, r, available, *([] if c is None else c))
     _fill_unavailable(available, moves, r, named, typed)
-    P = layout.transition_array(array, given.axes, settled=settled, in_words=lambda row: _in_words(row, named))
+    P = layout.transition_array(array, given.axes, lambda row: _in_words(row, named))
     c = np.broadcast_to([0.0, 1.0], (1, *r.shape)) if c is None else c
     return Arms(P, r, c, None if available.all() else available, None if has_state.all() else has_state, *named)
 

@@ -17,16 +17,17 @@ _INDICES = {"sas": "[s][a][s']", "ass": "[a][s][s']", "ssa": "[s][s'][a]"}
 
 
 class AmbiguousAxes(InputError):
-    """Transitions with as many states as actions, which describe one arm as `sas` and another as `ass`."""
+    """Transitions with as many states as actions, which describe one arm as `sas` and another as `ass`.
 
-    def __init__(self, transitions: np.ndarray, kind: int, typed: bool) -> None:
-        whose = f"kind {kind}'s passive matrix" if typed else "the passive matrix"
-        self.by_state = f"{whose} {_matrix_text(transitions[kind, :, 0])}"
+    `by_state` and `by_action` show, in words, a part of the arm under each reading.
+    """
+
+    def __init__(self, by_state: str, by_action: str) -> None:
+        self.by_state = by_state
         super().__init__(
             "transitions has as many states as actions, so it can be read in two ways. "
-            f'Give axes="sas" if it is transitions[s][a][s\'], with {self.by_state}, or axes="ass" if it is one '
-            f"matrix for each action, with {whose} {_matrix_text(transitions[kind, 0])}. "
-            "For MATLAB's P(s, s', a), give axes=\"ssa\"."
+            f'Give axes="sas" if it is transitions[s][a][s\'], with {by_state}, or axes="ass" if it is one '
+            f"matrix for each action, with {by_action}. For MATLAB's P(s, s', a), give axes=\"ssa\"."
         )
 
 
@@ -51,24 +52,17 @@ def checked_shape(values: object, axes: object, *, typed: bool, actions: int | N
     return array
 
 
-def transition_array(
-    array: np.ndarray, axes: object, *, settled: bool, in_words: Callable[[tuple[int, ...]], str] = lambda index: ""
-) -> np.ndarray:
+def transition_array(array: np.ndarray, axes: object, in_words: Callable[[tuple[int, ...]], str]) -> np.ndarray:
     """The same as [M, S, A, S], with its rows checked.
 
     `in_words` describes a row, given its [kind,] state and action.
     """
-    typed, layout = array.ndim == 4, name_of(axes)
-    if layout == "ass":
+    if name_of(axes) == "ass":
         array = validation.distributions("transitions", array, lambda row: in_words((*row[:-2], row[-1], row[-2])))
         array = by_state(array, axes)
     else:
         array = validation.distributions("transitions", by_state(array, axes), in_words)
     array = np.ascontiguousarray(array.reshape(-1, *array.shape[-3:]))
-    if axes is None and array.shape[1] == array.shape[2] and not settled:
-        differs = (array != array.swapaxes(1, 2)).any(axis=(1, 2, 3))
-        if differs.any():
-            raise AmbiguousAxes(array, int(differs.argmax()), typed)
     return array.view(_Settled).copy().view(np.ndarray) if array.shape[1] == array.shape[2] else array
 
 
@@ -104,7 +98,7 @@ def _check_shape(shape: tuple[int, ...], layout: str, typed: bool, actions: int 
         raise InputError(f"transitions has {shape[0]:,} kinds of arm, and the limit is {validation.MAX_TYPES:,}.")
 
 
-def _matrix_text(matrix: np.ndarray, most: int = 4) -> str:
+def matrix_text(matrix: np.ndarray, most: int = 4) -> str:
     """On one line, cut to its first rows and columns."""
     more = ", ..." * (len(matrix) > most)
     rows = ("[" + ", ".join(f"{entry:.6g}" for entry in row[:most]) + more + "]" for row in matrix[:most])

@@ -1,6 +1,7 @@
 """Checks on users' arrays. Each error names the entry at fault."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,12 +19,33 @@ TWO_STATE_HINT = (
     " If p[arm][state][action] is each arm's chance of being good at the next step, use RestlessBandit.two_state("
     "bad_passive=p[:, 0, 0], bad_active=p[:, 0, 1], good_passive=p[:, 1, 0], good_active=p[:, 1, 1], ...)."
 )
+FROM_COUNTS = "divide those of each state and action by their sum."
+FROM_RATES = (
+    "note that time is discrete here. Choose a step's length h, and give scipy.linalg.expm(h * Q) for the rate matrix "
+    "Q, with the rewards of one step. The step's length changes the reward, since actions change only between steps."
+)
+_YES, _NO = ("true", "yes", "y", "t", "on", "1"), ("false", "no", "n", "f", "off", "0")
+_OF_MOVES = ("transitions", "passive", "active")
 _FLOAT32_ROUNDING = 2.0**-22
 _LARGEST_MISS, _SHARE_OF_UNUSUAL = 0.005, 0.02
+_MISS_BY_ROUNDING = 0.05
 
 
 def entry(name: str, index: ArrayLike) -> str:
     return name + "".join(f"[{i}]" for i in np.ravel(index))
+
+
+def truth(value: object) -> bool | None:
+    """What yes, no, true, false, 1 or 0 says. None for anything else."""
+    word = re.sub(r"[.,]0+$", "", str(value).strip().lower())
+    return word in _YES if word in _YES + _NO else None
+
+
+def flag(name: str, value: object) -> bool:
+    """The same, where None is false and anything else is an error."""
+    if (meaning := value is not None and truth(value)) is None:
+        raise InputError(f"{name} must be true or false, but got {value!r:.40}.")
+    return meaning
 
 
 def numeric(name: str, values: object, *, may_be_missing: bool = False) -> np.ndarray:
@@ -108,7 +130,7 @@ def distributions(
     of doing something other than the usual: [0.999, 0] may mean [0.999, 0.001], and must not become [1, 0].
     `in_words` may add what a row's index stands for.
     """
-    reject(name, array, array < -1e-12, "A probability cannot be negative.")
+    _reject_negative(name, array)
     array = np.maximum(array, 0.0)
     sums = array.sum(axis=-1, keepdims=True)
     error = np.abs(sums[..., 0] - 1)
@@ -121,12 +143,37 @@ def distributions(
         swapped = array.ndim > 1 and np.allclose(array.sum(axis=-2 if array.ndim == 2 else -3), 1)
         hint = " The columns do sum to 1, so the matrix is probably transposed." if swapped else ""
         hint += TWO_STATE_HINT * (array.shape == (2, 2, 2))
-        raise InputError(
-            f"{entry(name, index)}{in_words(index)} sums to {sums[index][0]:.8g}, not 1, and scaling it to 1 could "
-            f"change the answer. Correct these probabilities, or give them with more decimals.{hint}"
-        )
+        place = entry(name, index) + in_words(index)
+        raise InputError(f"{place} sums to {sums[index][0]:.8g}, not 1{_diagnosis(name, array[index])}{hint}")
     # Rows that are already right stay bit for bit, so that saving and loading changes nothing.
     return np.where(np.abs(sums - 1) > 1e-14, array / sums, array)
+
+
+def _reject_negative(name: str, array: np.ndarray) -> None:
+    if (negative := array < -1e-12).any():
+        row = array[negative.any(axis=-1)][0]
+        is_rates = name in _OF_MOVES and (row < 0).sum() == 1 and abs(row.sum()) <= _SHARE_OF_UNUSUAL * -row.min()
+        hint = f" Its row sums to 0, as in a rate matrix: {FROM_RATES}" * bool(is_rates)
+        reject(name, array, negative, f"A probability cannot be negative.{hint}")
+
+
+def _diagnosis(name: str, row: np.ndarray) -> str:
+    """The rest of the sentence that says that a row does not sum to 1, and the remedy."""
+    total, is_move = row.sum(), name in _OF_MOVES
+    if total == 0 and is_move:
+        return (
+            ": it is a row of zeros. If the arm stays where it is, put a 1 at its own state. If the action cannot be "
+            "taken there, say so with available. If your data never showed it, choose what it does."
+        )
+    if total == 0:
+        return ": it is all zeros. Give probabilities."
+    if abs(total - 100) <= 100 * _LARGEST_MISS:
+        return ": these look like percentages, or counts. Divide them by their sum."
+    if (row == row.round()).all():
+        return ": these look like counts. " + (FROM_COUNTS.capitalize() if is_move else "Divide them by their sum.")
+    if abs(total - 1) <= _MISS_BY_ROUNDING:
+        return ", and scaling it to 1 could change the answer. Correct these probabilities, or give more decimals."
+    return ". Correct these probabilities."
 
 
 def _ragged(name: str, values: object) -> str:

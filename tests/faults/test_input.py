@@ -74,12 +74,11 @@ def test_axes_are_not_needed_where_both_readings_agree():
     assert rbjax.RestlessBandit([[[1, 0], [0.5, 0.5]], [[0.5, 0.5], [0, 1]]], np.eye(2), 0.5).states == 2
 
 
-def test_a_file_without_axes_opens_and_says_how_it_was_read(tmp_path, capsys):
-    (path := tmp_path / "old.json").write_text(json.dumps(BY_ACTION))
-    assert cli.run(["analyze", str(path), "--json"]) == 0
-    out, err = capsys.readouterr()
-    assert json.loads(out)["upper_bound"] == pytest.approx(0.4)
-    assert "[[0.9, 0.1], [0.5, 0.5]]" in err and '"axes": "ass"' in err
+def test_a_typed_file_without_axes_is_refused_with_both_readings(tmp_path, capsys):
+    (path := tmp_path / "typed.json").write_text(json.dumps(BY_ACTION))
+    assert cli.run(["analyze", str(path), "--json"]) == 2
+    err = capsys.readouterr().err
+    assert "[[0.9, 0.1], [0.5, 0.5]]" in err and "[[0.9, 0.1], [0.2, 0.8]]" in err and "--axes" in err
     assert cli.run(["instances", str(path), "--axes", "ass", "--out", str(tmp_path / "new.json")]) == 0
     assert json.loads((tmp_path / "new.json").read_text())["axes"] == "sas"
     assert rbjax.relax(rbjax.load(tmp_path / "new.json")).upper_bound == pytest.approx(0.6)

@@ -1,0 +1,24 @@
+"""Words as users type them: in any letter case, and misspelt."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+_ALIKE = 0.75  # As axis is to axes.
+
+
+def spelling(key: str) -> str:
+    """In lower case, with underscores."""
+    return re.sub(r"[\s-]+", "_", key.strip().lower())
+
+
+def plain(name: object) -> str:
+    """The same with no punctuation, so that `NextState` and `Next state:` are both next_state."""
+    return re.sub(r"[\W_]+", "_", spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)))).strip("_")
+
+
+def resembled(word: str, known: Iterable[str]) -> str | None:
+    """The one of `known` that `word` is, or could be a slip for."""
+    # A slip seldom changes the first letter, and `actions` is no slip for `fractions`.
+    candidates = [each for each in known if each[:1] == word[:1]]
+    return next(iter(difflib.get_close_matches(word, candidates, n=1, cutoff=_ALIKE)), None)
