@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rbjax.errors import InputError
 from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
+from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit
 
@@ -36,6 +38,16 @@ class _TakingTurns(Controller):
     saved_as = "RoundRobin"
     feasible_by_construction = True
 
+    def premises(self) -> Premise:
+        return Premise.UNIT_COST | Premise.AVAILABILITY
+
+    def end_of_queue(self, memory: jax.Array) -> int:
+        return int(memory)
+
+    def carried(self, memory: jax.Array, fresh: jax.Array, sources: np.ndarray) -> np.int32:
+        """The first arm to stay of those whose turn was still to come. If none does, the round begins again."""
+        return np.int32(np.argmax(sources >= int(memory)))
+
     def init(self, states: jax.Array, step: Step) -> jax.Array:
         return jnp.int32(0)
 
@@ -49,6 +61,9 @@ class _TakingTurnsWhereAble(_TakingTurns):
     """Slower, since it must count the arms that can act."""
 
     saved_as = "RoundRobinWhereAble"
+
+    def premises(self) -> Premise:
+        return Premise.UNIT_COST
 
     def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
         ids, able = jnp.arange(step.width, dtype=jnp.int32), step.available(states)
@@ -79,6 +94,9 @@ class _Resting(LaneRule):
     saved_as = "Passive"
     feasible_by_construction = True
     deals_arms = False
+
+    def premises(self) -> Premise:
+        return Premise.SLACK
 
     def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
         return groups[:, None] * (jnp.arange(self.terms.costs.shape[1]) == 0), memory

@@ -5,7 +5,7 @@ asks for its twin's action, and is protected while it shares its twin's state. W
 agree the two move together, and otherwise independently. An arm's tag is its twin's state.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from scipy import sparse
 
 from rbjax.policies.counting.count_rule import for_each, merging
 from rbjax.policies.counting.ranked import RankedRule
-from rbjax.policies.interface import Controller
+from rbjax.policies.interface import FROM_THE_PROBLEM, Controller
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit, require_long_run
@@ -42,11 +42,12 @@ class FTVA(Following):
         require_long_run(problem, "FTVA")
         require_bandit(problem, "FTVA", identical=True)
         mu = relax(problem).y.sum(axis=-1).ravel()
-        twin_moves = alias.alias_table(np.vstack([problem.P.reshape(-1, problem.states), mu]))
+        twin_chances = problem.P.reshape(-1, problem.states)
         return TwinRule.of(
             self.probabilities(problem),
             mu=mu,
-            twin_moves=twin_moves,
+            twin_chances=twin_chances,
+            twin_moves=alias.alias_table(np.vstack([twin_chances, mu])),
             can_act=None if problem.available is None else problem.available[0, :, 1],
         )
 
@@ -59,16 +60,22 @@ class _Twins(NamedTuple):
 
 
 class TwinRule(RankedRule):
-    """`twin_moves` is the alias table of the twins. Its last row draws from `mu`, their start.
+    """Twins that are apart from their arms move by `twin_chances` [S·A, S], those of the model that it was built on.
 
-    An arm whose twin acts stays passive where `can_act` [S] is false.
+    `twin_moves` is their alias table. Its last row draws from `mu`, their start. An arm whose twin acts stays passive
+    where `can_act` [S] is false.
     """
 
     saved_as = "TwinRule"
 
     mu: np.ndarray
+    twin_chances: np.ndarray = field(metadata=FROM_THE_PROBLEM)
     twin_moves: np.ndarray
     can_act: np.ndarray | None
+
+    def may_take(self) -> bool:
+        """An arm asks by its twin's state, which may be any."""
+        return True
 
     def may_ask(self, state: Any) -> Any:
         return True if self.can_act is None else self.can_act[state]
@@ -104,7 +111,7 @@ class TwinRule(RankedRule):
         twin, state, ideal, action = np.indices((size, size, 2, 2))
         twin_row = np.where(_together(state, twin, action, ideal), 2 * size, 2 * twin + ideal)
         sort = merging(twin_row * 2 * size + 2 * state + action, (2 * size + 1) * 2 * size)
-        apart = sparse.kron(sparse.csr_array(move), sparse.eye_array(size), format="csr")
+        apart = sparse.kron(sparse.csr_array(self.twin_chances), sparse.eye_array(size), format="csr")
         along = merging(np.arange(size) * (size + 1), size * size)
         return [sort, for_each(2 * size + 1, move), sparse.vstack([apart, along], format="csr")]
 

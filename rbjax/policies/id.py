@@ -20,6 +20,7 @@ from rbjax.policies.counting.allocation import Allocation, RandomOrder
 from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal, real_costs
 from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
+from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import Following, action_table, ideal_actions, on_average
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
@@ -83,6 +84,12 @@ class _PrefixRule(Controller):
     def followed(self) -> np.ndarray:
         return self.policy
 
+    def premises(self) -> Premise:
+        return Premise.SIZES | Premise.STEPS | Premise.AVAILABILITY
+
+    def may_take(self) -> np.ndarray:
+        return on_average(self.policy) > 0
+
 
 class _Order(NamedTuple):
     """The `arms` in the order of service, and each arm's `places` in it."""
@@ -119,6 +126,12 @@ class IdRule(_PrefixRule):
 
     def places(self, memory: Any, step: Step) -> jax.Array:
         return memory.places.astype(jnp.int32) if self.shuffle else super().places(memory, step)
+
+    def carried(self, memory: _Order, fresh: _Order, sources: np.ndarray) -> _Order:
+        """Newcomers take their places in the fresh order, and the others fill the rest in their old order."""
+        arms, stayed = np.array(fresh.arms), np.flatnonzero(sources >= 0)
+        arms[sources[arms] >= 0] = stayed[np.argsort(memory.places[sources[stayed]])]
+        return _Order(jnp.asarray(arms), jnp.asarray(np.argsort(arms).astype(arms.dtype)))
 
 
 def shuffling_words(step: Step) -> jax.Array:
@@ -162,6 +175,9 @@ class RandomOrderRule(_PrefixRule, CountRule):
     def of(cls, policy: np.ndarray) -> "RandomOrderRule":
         """The rule that follows `policy` [M, S, A]."""
         return cls(policy, action_table(policy))
+
+    def premises(self) -> Premise:
+        return super().premises() | Premise.SLACK
 
     def wishing(self, problem: Problem) -> sparse.csr_array:
         return block_diagonal(on_average(self.policy).reshape(-1, 1, problem.actions))

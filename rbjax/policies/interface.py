@@ -1,21 +1,36 @@
 """The policy interface. A `Policy` holds options; building it for a problem gives a `Controller`."""
 
+import copy
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import Field, FrozenInstanceError, dataclass, field, fields
-from functools import partial
-from typing import Any, ClassVar, dataclass_transform
+from functools import partial, wraps
+from numbers import Number
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rbjax.errors import InputError, users_code
+from rbjax.policies.premises import Outline, Premise, misfit
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 
 # Marks a built-in controller's field that a saved study need not check, and whose last bits differ between machines.
 FROM_THE_PROBLEM = {"from_the_problem": True}
+
+F = TypeVar("F", bound="Frozen")
+
+
+class Origin(NamedTuple):
+    """The name of the `policy` that built a controller, and the name, `fingerprint` and `outline` of its `problem`."""
+
+    policy: str
+    problem: str
+    fingerprint: str
+    outline: Outline
 
 
 class Policy(ABC):
@@ -29,6 +44,12 @@ class Policy(ABC):
         [0, 1, 0, 1, 0]
     """
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        # Users call `build` themselves, so only here can every controller be told what it was built for.
+        if inspect.isfunction(own_build := vars(cls).get("build")):
+            cls.build = _noting_origin(own_build)  # type: ignore[method-assign]
+
     @abstractmethod
     def build(self, problem: Problem) -> "Policy":
         """Does the work that needs the problem, once and on the host."""
@@ -36,6 +57,31 @@ class Policy(ABC):
     def as_controller(self, problem: Problem) -> object:
         """What engines run, if this is what a `build` returned."""
         return self
+
+
+def _noting_origin(own_build: Callable[..., Any]) -> Callable[..., Any]:
+    """A `build` whose result knows its origin. One that an inner `build` has noted stays."""
+
+    @wraps(own_build)
+    def build(self: Policy, problem: Problem, *others: Any, **keywords: Any) -> Any:
+        built = own_build(self, problem, *others, **keywords)
+        if built is self or not isinstance(built, Frozen) or origin_of(built):
+            return built
+        origin = Origin(type(self).__name__, problem.name, problem.fingerprint, Outline.of(problem))
+        return changed(built, _origin=origin)
+
+    return build
+
+
+def origin_of(controller: "Frozen") -> Origin | None:
+    """None unless a `build` made it. It is no part of the pytree, so that other problems can share a program."""
+    return vars(controller).get("_origin")
+
+
+def changed(controller: F, **values: Any) -> F:
+    """A copy with these attributes. Unlike one from `dataclasses.replace`, it keeps its origin."""
+    vars(other := copy.copy(controller)).update(values)
+    return other
 
 
 def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
@@ -58,6 +104,7 @@ class Frozen(Policy):
     """A policy that builds itself, and whose subclasses become frozen dataclasses and pytrees."""
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         declared = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
         dataclass(frozen=True, eq=False)(cls)
         jax.tree_util.register_pytree_with_keys(cls, _flattened, partial(_unflattened, cls))
@@ -71,6 +118,28 @@ class Frozen(Policy):
 
     def build(self, problem: Problem) -> Policy:
         return self
+
+    def premises(self) -> Premise:
+        """What it takes for granted of the problem that it was built for. Any field but a scalar may be a table."""
+        has_tables = not all(isinstance(value, Number | str | None) for value in _field_values(self))
+        return Premise.SIZES | Premise.STEPS if has_tables else Premise.NONE
+
+    def may_take(self) -> np.ndarray | bool:
+        """[M, S, A]: false where it is known never to take the action."""
+        return True
+
+
+def _field_values(controller: Any) -> list[Any]:
+    return [getattr(controller, each.name) for each in fields(controller)]
+
+
+def with_parts(controller: Frozen) -> Iterator[Frozen]:
+    """The controller, and all others that its fields hold."""
+    yield controller
+    traced = [value for _, value in _flattened(controller)[0]]
+    for leaf in jax.tree.leaves(traced, is_leaf=lambda value: isinstance(value, Frozen)):
+        if isinstance(leaf, Frozen):
+            yield from with_parts(leaf)
 
 
 class Controller(Frozen):
@@ -119,6 +188,18 @@ class Controller(Frozen):
         """Each arm's ID, by which traces sort the arms."""
         return jnp.arange(step.width, dtype=jnp.int32)
 
+    def carried(self, memory: Any, fresh: Any, sources: np.ndarray) -> Any:
+        """The memory after arms have joined or left, or None if it cannot be carried over. It runs on the host.
+
+        `fresh` is what `init` gives for the new arms. `sources` is each one's number in `memory`, or −1 for a newcomer.
+        Those that stay keep their order.
+        """
+        return None
+
+    def end_of_queue(self, memory: Any) -> int | None:
+        """The number of the arm in front of which newcomers are listed. By default they come after the last."""
+        return None
+
 
 def built_in_key(controller: Controller) -> str | None:
     """The name under which a built-in controller's work is saved. A user's has none, even if it is a subclass.
@@ -154,6 +235,8 @@ def build(policy: Policy, problem: Problem) -> Controller:
     name = type(policy).__name__
     with users_code(f"{name}.build"):
         built = policy.build(problem)
+    if isinstance(built, Frozen):
+        _require_fit(built, problem)
     controller = built.as_controller(problem) if isinstance(built, Policy) else built
     if not isinstance(controller, Controller):
         raise InputError(f"{name}.build must return a Controller, but returned {controller!r:.60}.")
@@ -164,3 +247,16 @@ def build(policy: Policy, problem: Problem) -> Controller:
                 'array. Declare it with dataclasses.field(metadata={"static": True}).'
             )
     return controller
+
+
+def _require_fit(controller: Frozen, problem: Problem) -> None:
+    """Refuses a controller that was built for another problem, and does not fit this one."""
+    for part in with_parts(controller):
+        if (origin := origin_of(part)) is None or origin.fingerprint == problem.fingerprint:
+            continue
+        if reason := misfit(part.premises(), origin.outline, Outline.of(problem), part.may_take()):
+            raise InputError(
+                f"The controller that {origin.policy} built for {origin.problem} does not fit the problem that it is "
+                f"run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this problem, or "
+                "build it on a model that differs only in its transitions and rewards."
+            )

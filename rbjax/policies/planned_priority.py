@@ -14,6 +14,7 @@ import numpy as np
 from rbjax.policies.counting.allocation import two_actions
 from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
+from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
@@ -53,6 +54,9 @@ class PlannedPriority(LaneRule):
     def of(cls, problem: Problem) -> "PlannedPriority":
         """From the problem's LP."""
         return cls(_rankings(problem), terms=Terms.of(problem))
+
+    def premises(self) -> Premise:
+        return Premise.ALL & ~Premise.SLACK
 
     def _ranking_at(self, time: jax.Array) -> Ranking:
         return jax.tree.map(lambda table: lookup(table, jnp.clip(time, 0, len(table) - 1)), self.rankings)

@@ -26,7 +26,8 @@ class GeneralId(IdRule):
 
 
 def general(problem):
-    return GeneralId(**vars(ID().build(problem)))
+    rule = ID().build(problem)
+    return GeneralId(rule.policy, rule.table, shuffle=rule.shuffle)
 
 
 def by_hand(setup, arms, replication, steps):

@@ -21,6 +21,7 @@ from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation
 from rbjax.policies.interface import Controller
+from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem
 
@@ -65,6 +66,9 @@ class CountRule(Controller):
     in_whole_arms: ClassVar[bool] = False
     # Whether on single arms it works out the counts and then deals them out, which is slow.
     deals_arms: ClassVar[bool] = False
+
+    def premises(self) -> Premise:
+        return Premise.ALL
 
     @property
     def tags(self) -> int:

@@ -15,7 +15,8 @@ from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation, Settled, Tie, two_actions
 from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal
-from rbjax.policies.single_arm import action_table, ideal_actions, on_average
+from rbjax.policies.premises import Premise
+from rbjax.policies.single_arm import action_table, ideal_actions, on_average, varies_by_step
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
@@ -67,6 +68,13 @@ class RankedRule(CountRule):
 
     def followed(self) -> np.ndarray | None:
         return self.policy
+
+    def premises(self) -> Premise:
+        always = Premise.SIZES | Premise.UNIT_COST | Premise.AVAILABILITY
+        return always | Premise.STEPS if varies_by_step(self.policy) else always
+
+    def may_take(self) -> np.ndarray | bool:
+        return on_average(self.policy) > 0
 
     # The ranking, on arrays of arms or of classes.
 
