@@ -53,6 +53,10 @@ class PoissonSolution(NamedTuple):
         """In the long run, every step has the same."""
         return self
 
+    def of_reward(self) -> np.ndarray:
+        """[M, S]: the reward's h."""
+        return fold(self.values, self.payoff_of)[..., 0]
+
     def features(self, step: int) -> "Features":
         """The integer tables of all that engines add up."""
         count = len(self.payoff_of)

@@ -12,6 +12,8 @@ from rbjax.engines.measures import Features, PoissonSolution, banded_payoffs, fo
 from rbjax.problems.model import Problem
 from rbjax.relaxation.passes import Passes, by_action
 
+_ROUNDING = 1e-12
+
 
 class TimedValues:
     """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each band of each payoff."""
@@ -24,19 +26,31 @@ class TimedValues:
         self._tables = integer_tables(payoffs, self._unit)
         self._shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
         self._values = np.zeros((problem.steps + 1, self._passes.places, len(self._payoff_of)))
-        by_band, rates = (
-            by_action(np.moveaxis(self._payoffs, -1, 0)),
-            np.pad(prices, [(0, 0), (1, 0)], constant_values=1),
-        )
+        self._rates = np.pad(prices, [(0, 0), (1, 0)], constant_values=1)[:, self._payoff_of]
+        by_band = by_action(np.moveaxis(self._payoffs, -1, 0))
         for step in reversed(range(problem.steps)):
-            for band, payoff in enumerate(self._payoff_of):
-                worth = rates[step, payoff] * by_band[band] + self._passes.ahead(self._values[step + 1, :, band])
+            for band, rate in enumerate(self._rates[step]):
+                worth = rate * by_band[band] + self._passes.ahead(self._values[step + 1, :, band])
                 self._values[step, :, band] = (policy[step] * worth).sum(axis=0)
 
     @property
     def at_the_start(self) -> np.ndarray:
         """[1 + K]: the mean of V₀ over the arms, which completes each control."""
         return fold((self._passes.fractions * self._passes.start) @ self._values[0], self._payoff_of)
+
+    def of_reward(self) -> np.ndarray:
+        """[T, M, S]: the reward's V."""
+        return fold(self._values[:-1], self._payoff_of)[..., 0].reshape(-1, *self._problem.P.shape[:2])
+
+    def most_gained(self) -> float:
+        """The most that arms which pay the prices can gain by leaving the policy. With the LP's, it is rounding."""
+        problem, signs = self._problem, np.where(self._payoff_of, -1, 1)
+        total = _ROUNDING * problem.weights.sum() * np.abs(self._values).max()
+        for step, weight in enumerate(problem.weights):
+            drift = self._drift(step, self._values[step]).reshape(self._payoffs.shape)
+            gains = (self._rates[step] * self._payoffs + drift) @ signs
+            total += weight * problem.fractions @ gains.max(axis=(1, 2))
+        return float(total)
 
     def _drift(self, step: int, now: np.ndarray) -> np.ndarray:
         """[M·S, A, B]: what the next step's values are worth, less the values `now`."""

@@ -35,6 +35,11 @@ class Samples:
         """By how many steps the totals are divided."""
         return self.run.steps
 
+    @property
+    def total_weight(self) -> float:
+        """What a payoff of 1 at every step comes to in the `means`."""
+        return 1.0
+
     @cached_property
     def means(self) -> np.ndarray:
         """[R, F], per arm and step: the reward, the costs, then a control for each."""
@@ -132,9 +137,10 @@ class Samples:
         return estimate(self.rewards, floor=self.plain_unseen)
 
     def budget_use(self) -> list[Estimate]:
-        """The mean of each cost."""
-        uses = {column: estimate(self.means[:, column]) for column in range(1, self.means.shape[1] // 2)}
-        return [use if np.ptp(self.means[:, column]) else replace(use, se=0 * use.se) for column, use in uses.items()]
+        """The mean of each cost in a step, where each step has its weight."""
+        costs = self.means[:, 1 : self.means.shape[1] // 2].T / self.total_weight
+        uses = [estimate(each) for each in costs]
+        return [use if np.ptp(each) else replace(use, se=0 * use.se) for each, use in zip(costs, uses, strict=True)]
 
     def reward_by_type(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The mean and its standard error, per arm of each kind. A kind with no arms has NaN."""

@@ -1,13 +1,12 @@
 """Turns the records of a timed run into estimates."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from rbjax.engines.setup import values
 from rbjax.engines.timed_values import TimedValues
-from rbjax.estimation.estimates import Estimate, estimate
+from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
 from rbjax.problems.timing import NEGLIGIBLE
 
@@ -19,11 +18,20 @@ class TimedSamples(Samples):
     def steps_averaged(self) -> int:
         return 1
 
-    @cached_property
-    def means(self) -> np.ndarray:
+    @property
+    def total_weight(self) -> float:
+        return float(self.run.setup.problem.weights.sum())
+
+    @property
+    def timed_values(self) -> TimedValues:
+        """Those from which the controls are made."""
         timed_values = self.run.setup.derived(values)
         assert isinstance(timed_values, TimedValues)
-        first = timed_values.at_the_start
+        return timed_values
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        first = self.timed_values.at_the_start
         return self.records.features[:, 0] / self.run.arms + np.r_[0 * first, first]
 
     @cached_property
@@ -35,10 +43,11 @@ class TimedSamples(Samples):
         left_out = NEGLIGIBLE * problem.weights.sum() * problem.reward_size * (problem.steps != problem.horizon)
         return units + self.rounding * totals + left_out * (np.arange(len(units)) == 0)
 
-    def budget_use(self) -> list[Estimate]:
-        """The mean of each cost in a step, where each step has its weight."""
-        total = float(self.run.setup.problem.weights.sum())
-        return [replace(use, mean=use.mean / total, se=use.se / total) for use in super().budget_use()]
+    @property
+    def reward_without_luck(self) -> float:
+        """The mean reward with the controls at their known weights: the bound, less the reduced costs paid."""
+        payoffs, controls = np.split(self.means.mean(axis=0), 2)
+        return float(payoffs[0] + controls[0] - controls[1:].sum())
 
     def reward_by_step(self) -> tuple[np.ndarray, np.ndarray]:
         """Each step's own reward, with no discount, and its standard error.

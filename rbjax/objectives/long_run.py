@@ -2,8 +2,9 @@
 
 from rbjax.engines.jobs import Run
 from rbjax.engines.measures import PoissonSolution
-from rbjax.engines.setup import Setup, has_closed_classes
+from rbjax.engines.setup import Setup
 from rbjax.objectives import lengths, measuring
+from rbjax.objectives.bounds import bounding_problem
 from rbjax.objectives.interface import Asking, Measurement, Objective
 from rbjax.objectives.settings import Settings
 from rbjax.relaxation.solution import Relaxation, relax
@@ -13,10 +14,7 @@ class LongRun(Objective):
     """Bounded by the stationary LP, and checked for convergence."""
 
     def bound(self, setup: Setup, arms: int) -> Relaxation:
-        problem = setup.problem.as_simulated(arms)
-        if setup.derived(has_closed_classes):
-            problem = problem.starting_from(setup.start.shares(problem, arms))
-        return relax(problem)
+        return relax(bounding_problem(setup, arms))
 
     def solve_values(self, setup: Setup) -> PoissonSolution:
         return PoissonSolution.of(setup.problem, setup.single_arm_policy)

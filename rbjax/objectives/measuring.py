@@ -7,6 +7,7 @@ from rbjax.engines.jobs import Job, Run
 from rbjax.estimation.samples import Samples
 from rbjax.objectives import convergence, precision
 from rbjax.objectives.convergence import Symptoms
+from rbjax.objectives.impossible import require_possible
 from rbjax.objectives.interface import Asking, Measurement
 from rbjax.objectives.lengths import default_burn_in, lengthened, longest_useful_burn_in
 from rbjax.objectives.other_starts import compare_starts, likely_work
@@ -27,6 +28,7 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     while True:
         [records] = yield [Job(run, range(count), later + (0 if one_start else likely_work(run, count)))]
         samples = Samples(run, records, settings.control_variates, is_stationary=_has_full_burn_in(run))
+        require_possible(samples, bound)
         gap = replace(samples.reward, mean=bound - samples.reward.mean)
         found = convergence.symptoms(samples, gap, strictness)
         if settings.burn_in is None and _longer_may_help(run, found, settings):

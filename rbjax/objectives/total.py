@@ -9,6 +9,7 @@ from rbjax.engines.timed_values import TimedValues
 from rbjax.errors import InputError
 from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives import precision
+from rbjax.objectives.impossible import require_possible
 from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
@@ -43,6 +44,7 @@ class Total(Objective):
         while effort:
             [records] = yield [Job(run, range(effort.replications), effort.later)]
             samples = TimedSamples(run, records, settings.control_variates)
+            require_possible(samples, bound)
             gap = replace(samples.reward, mean=bound - samples.reward.mean)
             gap = gap.no_surer_than(run.setup.relaxation.duality_gap / 2)
             effort = precision.further(effort, gap, settings)
