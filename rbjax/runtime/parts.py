@@ -1,7 +1,7 @@
 """Saves replications as they finish, in files that are written once and never changed."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rbjax import storage
@@ -15,8 +15,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_SAVE = 0.5, 60.0, 100
 class Parts:
     """The numbered files in one folder. `seconds` is the time spent writing them so far."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._pending = folder, list[Piece]()
+    def __init__(self, folder: Path, require_lock: Callable[[], None] = lambda: None) -> None:
+        self.folder, self._pending, self._require_lock = folder, list[Piece](), require_lock
         self._opened = self._due = time.monotonic()
         self._next = 1 + max((int(path.stem) for path in self._paths()), default=0)
         self.seconds = 0.0
@@ -40,6 +40,7 @@ class Parts:
         if not self._pending:
             return
         began = time.monotonic()
+        self._require_lock()
         storage.write_arrays(self.folder / f"{self._next:08}.npz", ledger.to_arrays(self._pending))
         self._pending, self._next, now = [], self._next + 1, time.monotonic()
         self.seconds += now - began

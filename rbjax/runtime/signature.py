@@ -12,7 +12,7 @@ import numpy as np
 from rbjax.engines.jobs import Run
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.setup import Setup, same_from_any_start
-from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key
+from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key, origin_of
 from rbjax.sampling.streams import GENERATOR
 
 # Raise this with any change to what a seed gives. Saved results still open, but are not extended.
@@ -63,7 +63,10 @@ def _controller(setup: Setup) -> str:
             if each.metadata != FROM_THE_PROBLEM and not each.metadata.get("static")
         ]
         numbers = jax.tree.leaves([getattr(controller, name) for name in checked])
-        return _digest(map(_rounded, numbers), f"{key}{static}")
+        # The other fields follow from the model that it was built on, which need not be the problem.
+        origin = origin_of(controller)
+        model = origin.fingerprint if origin and origin.fingerprint != setup.problem.fingerprint else ""
+        return _digest(map(_rounded, numbers), f"{key}{static}{model}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
     # The structure holds the static fields. Addresses in it would differ from one process to the next.
     structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure(controller)))

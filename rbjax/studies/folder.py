@@ -2,12 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from rbjax import storage
@@ -16,18 +15,19 @@ from rbjax.errors import InputError
 from rbjax.estimation.rows import key_of
 from rbjax.problems.model import Problem
 from rbjax.runtime.parts import Parts
+from rbjax.studies.lock import locked
 from rbjax.studies.study_result import EXPORTS, Study
 
 FORMAT = 1
-_MANIFEST, _RESULTS, _PARTS, _LOCK = "manifest.json", "results.npz", "parts", ".lock"
+_MANIFEST, _RESULTS, _PARTS = "manifest.json", "results.npz", "parts"
 
 
 class Folder:
     """A study's folder that this process is writing. `seconds` is the time spent on its results so far."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.parts, self._earlier = path, Parts(path / _PARTS), _read_results(path)
-        self.seconds = 0.0
+    def __init__(self, path: Path, require_lock: Callable[[], None]) -> None:
+        self.path, self.parts, self._earlier = path, Parts(path / _PARTS, require_lock), _read_results(path)
+        self.seconds, self._require_lock = 0.0, require_lock
 
     def save(self, study: Study) -> None:
         """Saves all work so far. An unfinished study never takes the place of a finished one."""
@@ -35,6 +35,7 @@ class Folder:
         if study.finished or not self._earlier.finished:
             began = time.monotonic()
             record = storage.to_json({"format": FORMAT} | study.to_record(), indent=None).encode()
+            self._require_lock()
             storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
             self.seconds += time.monotonic() - began
 
@@ -72,25 +73,13 @@ def writing(
     `variants` are those problems under the study's other budgets.
     """
     folder = Path(out).expanduser()
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another process is writing to {folder}. Wait for it, or use another folder.") from None
-    except NotImplementedError:
-        raise InputError(f"The file system of {folder} has no locks, which a study needs. Use another.") from None
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as the study's folder: {error.strerror}. Choose another.") from None
-    try:
+    with locked(folder) as require_lock:
         _claim(folder, problems, variants)
-        opened = Folder(folder)
+        opened = Folder(folder, require_lock)
         try:
             yield opened
         finally:
             opened.parts.flush()
-    finally:
-        lock.release()
 
 
 def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> None:

@@ -86,3 +86,13 @@ def test_a_file_cannot_be_the_folder(tmp_path):
         lock.locked(tmp_path / "file"),
     ):
         pass
+
+
+def test_a_study_that_has_lost_its_folder_saves_nothing_there(tmp_path):
+    def lose(*_):
+        (tmp_path / ".lease").unlink(missing_ok=True)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(rbjax.InputError, match="has lost its lock"):
+        patch.setattr("rbjax.runtime.progress.Progress.expect", lose)
+        rbjax.study(rbjax.load("three-state"), "id", 20, steps=20, burn_in=5, replications=64, out=tmp_path)
+    assert not (tmp_path / "parts").exists() and not rbjax.load_study(tmp_path).finished

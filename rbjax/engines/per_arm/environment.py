@@ -1,6 +1,6 @@
 """N arms that users drive themselves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +11,8 @@ from jax import lax
 from rbjax.engines.limits import cost_table, in_halves, limits
 from rbjax.engines.per_arm import dynamics
 from rbjax.errors import InputError, whole_number
+from rbjax.policies.counting.lane_rule import Terms
+from rbjax.policies.premises import Outline
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import Start, StartLike
@@ -58,6 +60,8 @@ class _Tables:
     # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
     costs: Any
     limits: Any
+    terms: Terms
+    outline: Outline = field(metadata={"static": True})
 
 
 @jax.tree_util.register_pytree_node_class
@@ -86,7 +90,8 @@ class Environment:
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), _Deck.of(parsed))
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
-        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets)
+        for_actors = (Terms.of(problem), Outline.of(problem))
+        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets, *for_actors)
         self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:

@@ -13,6 +13,7 @@ from rbjax.errors import InputError
 from rbjax.policies import faults
 from rbjax.policies.counting.allocation import Allocation, Settled
 from rbjax.policies.counting.count_rule import CountRule, Crowd, real_costs
+from rbjax.policies.interface import changed
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import streams
@@ -90,9 +91,9 @@ class Terms(NamedTuple):
 
 
 class _OnArms(NamedTuple):
-    """Each arm's tag, and the rule's own memory."""
+    """Each arm's tag if the rule `retags`, and the rule's own memory."""
 
-    tags: jax.Array
+    tags: jax.Array | None
     own: Any
 
 
@@ -106,6 +107,10 @@ class LaneRule(CountRule):
     deals_arms = True
 
     terms: Terms = field(kw_only=True)
+
+    def as_controller(self, problem: Problem) -> "LaneRule":
+        """It keeps to the terms of the problem that it runs on, even if it was built for another."""
+        return changed(self, terms=Terms.of(problem))
 
     def start_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
         """The memory before the first step."""
@@ -150,15 +155,16 @@ class LaneRule(CountRule):
     # On single arms. Those of one class are alike, so it does not matter which of them take which action.
 
     def init(self, states: jax.Array, step: Step) -> _OnArms:
-        tags = jnp.zeros(step.width, jnp.int32)
+        tags = jnp.zeros(step.width, jnp.int32) if self.retags else None
         return _OnArms(tags, self.start_memory(self._count(self.wishes * step.flat(states), step), self._crowd(step)))
 
     def act(self, memory: _OnArms, states: jax.Array, step: Step) -> tuple[jax.Array, _OnArms]:
         places, size, tags, crowd = step.flat(states), len(self.terms.costs), memory.tags, self._crowd(step)
-        if self.retags:
+        if tags is not None:
             by_class = self._count(self.wishes * (tags * size + places), step)[:: self.wishes]
             tags = _dealt(places, self.retag(by_class, crowd.arms).reshape(self.tags, size).T, step)
-        group = self.wishes * (tags * size + places) + self.draw_wishes(tags * size + places, step)
+        classes = places if tags is None else tags * size + places
+        group = self.wishes * classes + self.draw_wishes(classes, step)
         groups = self._count(group, step)
         rows, own = self.rows_for(memory.own, groups, crowd)
         return jnp.where(_adds_up(rows, groups), _dealt(group, rows, step), faults.MISCOUNTED_ACTION), _OnArms(
@@ -172,7 +178,8 @@ class LaneRule(CountRule):
     def _crowd(self, step: Step) -> Crowd:
         arms = step.arms.astype(float)
         limits = step.limits.astype(float) if step.unit_cost else arms * self.terms.budgets_per_arm
-        return Crowd(arms, limits, step.clock.astype(jnp.int32), step.stream(POLICY_STREAMS - 2))
+        clock = None if step.clock is None else step.clock.astype(jnp.int32)
+        return Crowd(arms, limits, clock, step.stream(POLICY_STREAMS - 2))
 
 
 _LANES_OF_A_CROWD = Crowd(arms=0, limits=-1, clock=None, keys=-1)
