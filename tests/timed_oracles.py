@@ -2,20 +2,47 @@
 
 They follow the definitions in the manual, and share no code with the package. A *rule* takes the time and the arms'
 states, and yields each list of actions with its chance. Arms are listed kind by kind, and `kinds` gives each one's.
+`starts` gives the chance of each tuple of the arms' first states.
 """
 
 import functools
 import itertools
 import math
 from collections import defaultdict
+from fractions import Fraction
 
 import cvxpy
 import numpy as np
 
 
+def starts_from(problem, kinds, distribution):
+    """The `starts` of a distribution [S] or [M, S], dealt or drawn as the problem says."""
+    laws = np.broadcast_to(distribution, (problem.types, problem.states))[kinds]
+    are_individuals = problem.population == "individuals"
+    if problem.draw_start or (are_individuals and (laws != laws[0]).any()):
+        return dict(_products(laws))
+    hands = [laws] if are_individuals else [laws[np.equal(kinds, kind)] for kind in sorted(set(kinds))]
+    return {
+        sum((states for states, _ in way), ()): float(math.prod(chance for _, chance in way))
+        for way in itertools.product(*(_dealt(hand[0], len(hand)).items() for hand in hands))
+    }
+
+
+def _dealt(law, size):
+    """The arms take the quantiles at u/size, (1 + u)/size, …, for one uniform u, in any order. It is in fractions."""
+    weights = [Fraction(each).limit_denominator(10**15) for each in law]
+    tops = [top * size / sum(weights) for top in itertools.accumulate(weights)]
+    starts = defaultdict(Fraction)
+    for low, high in itertools.pairwise(sorted({0, 1, *(top % 1 for top in tops)})):
+        states = [sum(top <= arm + low for top in tops) for arm in range(size)]
+        for order in itertools.permutations(states):
+            starts[order] += Fraction(high - low, math.factorial(size))
+    return starts
+
+
 def rewards_by_step(problem, kinds, starts, rule):
-    """Per arm, from the equally likely `starts`."""
-    law, rewards = dict.fromkeys(starts, 1 / len(starts)), np.zeros(problem.horizon)
+    """Per arm."""
+    law, rewards = starts, np.zeros(problem.horizon)
     for time in range(problem.horizon):
         following = defaultdict(float)
         for states, weight in law.items():
@@ -41,7 +68,7 @@ def optimum(problem, kinds, starts):
             and (problem.constraint == "at_most" or sum(actions) == budget(problem, kinds))
         )
 
-    return np.mean([value(0, states) for states in starts])
+    return sum(chance * value(0, states) for states, chance in starts.items())
 
 
 def _products(laws):

@@ -17,10 +17,9 @@ StartLike = str | int | ArrayLike
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Arms start independently from `distribution` [M, S], unless `states` gives each one's state, or they are `dealt`.
+    """Each arm has the chances `distribution` [M, S], unless `states` gives each one's state.
 
-    `dealt` [groups, S] holds whole arms, whose states are shuffled within each group. A group is a kind of arm, or all
-    the individuals together.
+    The arms draw independently, unless the start `is_dealt`: see `sampling/dealing.py`. Only `states` depends on N.
 
     `name` is for messages. The other fields mark the starts that have a name of their own.
     """
@@ -31,7 +30,7 @@ class Start:
     state: int | None = None
     is_uniform: bool = False
     is_stationary: bool = False
-    dealt: np.ndarray | None = None
+    is_dealt: bool = False
 
     @property
     def is_given_distribution(self) -> bool:
@@ -47,37 +46,13 @@ class Start:
         totals = counts.sum(axis=1, keepdims=True)
         return np.where(totals > 0, counts / np.maximum(totals, 1), self.distribution)
 
-    def in_whole_arms(self, problem: "Problem", arms: int) -> "Start":
-        """With the distribution dealt out by largest remainder.
-
-        Individuals with distributions of their own still draw.
-        """
-        laws, pooled = self.distribution, problem.has_individuals
-        if (
-            problem.draw_start
-            or self.states is not None
-            or (laws.max(axis=1) == 1).all()
-            or (pooled and (laws != laws[0]).any())
-        ):
+    def dealt_out(self, problem: "Problem") -> "Start":
+        """The same start, dealt if there is anything to deal. Individuals with distributions of their own draw."""
+        laws = self.distribution
+        is_certain = self.states is not None or (np.count_nonzero(laws, axis=1) == 1).all()
+        if is_certain or (problem.has_individuals and (laws != laws[0]).any()):
             return self
-        sizes = np.array([arms]) if pooled else problem.type_counts(arms)
-        dealt = _largest_remainders(laws[: len(sizes)], sizes)
-        shares = np.where(sizes[:, None] > 0, dealt / np.maximum(sizes, 1)[:, None], laws[: len(sizes)])
-        return replace(self, distribution=np.broadcast_to(shares, laws.shape), dealt=dealt)
-
-
-def _largest_remainders(laws: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """[groups, S]. What a state loses by rounding in one group counts for it in the next, so small groups add up."""
-    wanted = laws * sizes[:, None]
-    counts, owed = np.floor(wanted + 1e-9).astype(np.int64), np.zeros(laws.shape[1])
-    for group in np.flatnonzero(counts.sum(axis=1) < sizes):
-        remainders = wanted[group] - counts[group]
-        owed += remainders
-        lucky = np.argsort(np.where(remainders > 0, -owed.round(9), np.inf), kind="stable")
-        lucky = lucky[: sizes[group] - counts[group].sum()]
-        counts[group, lucky] += 1
-        owed[lucky] -= 1
-    return counts
+        return replace(self, is_dealt=True)
 
 
 def checked_draw_start(value: object) -> bool:

@@ -150,12 +150,12 @@ class Started(NamedTuple):
 
 
 def started(problem: Problem, arms: int, start: object = None) -> Started:
-    """For N arms. The LP of a timed problem is the one for their very shares and budgets."""
+    """For N arms. The LP of a timed problem is the one for their very kinds and budgets."""
     problem = problem.first(arms)
     parsed = start_of(start, problem, arms)
     if not problem.is_timed:
         return Started(problem.in_the_long_run(), parsed)
-    parsed = parsed.in_whole_arms(problem, arms)
+    parsed = parsed if problem.draw_start else parsed.dealt_out(problem)
     return Started(problem.as_simulated(arms).starting_from(parsed.shares(problem, arms)), parsed)
 
 

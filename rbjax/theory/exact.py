@@ -20,6 +20,7 @@ from rbjax.problems.start import Start, StartLike
 from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.chains import Factored
 from rbjax.relaxation.solution import started
+from rbjax.sampling.dealing import Deal
 from rbjax.sampling.enumeration import composition_count, compositions, multinomial_laws, subsets
 from rbjax.theory.deciding import Decider
 
@@ -213,13 +214,17 @@ def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray,
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     """Over the counts by class."""
     places = problem.types * problem.states
-    if start.states is not None or (start.dealt is not None and len(start.dealt) == problem.types):
-        counts = np.rint(start.shares(problem, arms) * problem.type_counts(arms)[:, None]).astype(int)
-        return multinomial_laws(counts.reshape(1, places), np.kron(tags, np.eye(places)))[0]
-    law = multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
-    if start.dealt is not None:
-        # Dealing among individuals is drawing for each, given the totals.
-        by_state = compositions(arms, len(tags) * places).reshape(len(law), -1, problem.states).sum(axis=1)
-        law = law * (by_state == start.dealt).all(axis=1)
-        law /= law.sum()
-    return law
+    tagging = np.kron(tags, np.eye(places))
+    if start.states is not None:
+        counts = np.bincount(problem.arm_types(arms) * problem.states + start.states, minlength=places)
+        return multinomial_laws(counts[None], tagging)[0]
+    drawn = multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
+    if not start.is_dealt:
+        return drawn
+    ways, chances = Deal.of(problem, start, arms).outcomes()
+    if not problem.has_individuals:
+        return chances @ multinomial_laws(ways.reshape(-1, places), tagging)
+    # Dealing among individuals is drawing for each, given the totals.
+    by_state = compositions(arms, len(tags) * places).reshape(len(drawn), -1, problem.states).sum(axis=1)
+    laws = drawn * (by_state == ways).all(axis=-1)
+    return chances @ (laws / laws.sum(axis=1, keepdims=True))

@@ -11,12 +11,15 @@ from tests import timed_oracles as oracles
 from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
-KINDS, STARTS = [0] * 4, sorted(set(itertools.permutations([0, 0, 1, 2])))
+KINDS, START = [0] * 4, [0.45, 0.3, 0.25]
 ORDERS = list(itertools.permutations(range(4)))
 
 
 def small(constraint):
-    return bandit(7, alpha=0.5, constraint=constraint).replace(horizon=4, discount=0.9, start=[0.45, 0.3, 0.25])
+    return bandit(7, alpha=0.5, constraint=constraint).replace(horizon=4, discount=0.9, start=START)
+
+
+STARTS = oracles.starts_from(small("at_most"), KINDS, START)
 
 
 class Rotating(CountController):
@@ -35,7 +38,7 @@ class RotatingArms(Controller):
 
 
 def rule_for(policy, problem):
-    _, y, prices = oracles.fluid_program(problem, np.array([[0.5, 0.25, 0.25]]), 4, [0.5])
+    _, y, prices = oracles.fluid_program(problem, np.array([START]), 4, [0.5])
     followed = oracles.single_arm_policy(problem, y, prices)
     scores = {
         "whittle": rbjax.indices.whittle(problem.transitions, problem.rewards, 0.9).values,
@@ -98,13 +101,16 @@ def test_passive_and_the_optimum():
     expected = problem.weights @ oracles.rewards_by_step(problem, KINDS, STARTS, rule_for("passive", problem))
     assert rbjax.exact_reward(problem, "passive", 4) == pytest.approx(expected, abs=1e-12)
     for each in (problem, small("exactly")):
-        assert rbjax.exact_optimum(each, 4) == pytest.approx(oracles.optimum(each, KINDS, STARTS[:1]), abs=1e-12)
+        assert rbjax.exact_optimum(each, 4) == pytest.approx(oracles.optimum(each, KINDS, STARTS), abs=1e-12)
 
 
 def test_kinds_with_three_actions_and_two_budgets():
-    problem = rbjax.load("typed", types=2, states=2, actions=3, budgets=2, horizon=3, start=[0.5, 0.5])
-    kinds, starts = [0, 0, 1, 1], [(0, 1, 0, 1)]
-    bound, y, prices = oracles.fluid_program(problem, np.full((2, 2), 0.25), 3, problem.budgets_per_arm)
+    problem = rbjax.load("typed", types=2, states=2, actions=3, budgets=2, horizon=3, start=[0.6, 0.4])
+    kinds = [0, 0, 1, 1]
+    # Every order of the arms is tried, so their order at the start does not matter.
+    first = {(0, 0): 0.2, (0, 1): 0.8}
+    starts = {one + other: first[one] * first[other] for one in first for other in first}
+    bound, y, prices = oracles.fluid_program(problem, np.tile([0.3, 0.2], (2, 1)), 3, problem.budgets_per_arm)
     assert rbjax.relax(problem).upper_bound == pytest.approx(bound, abs=1e-9)
     assert rbjax.exact_optimum(problem, 4) == pytest.approx(oracles.optimum(problem, kinds, starts), abs=1e-12)
     followed = oracles.single_arm_policy(problem, y, prices)
@@ -121,11 +127,11 @@ def test_a_distribution_is_dealt_out_among_individuals():
         np.stack([1 - good, good], axis=-1), np.tile([[0, 0], [1, 1]], (3, 1, 1)), 1 / 3,
         population="individuals", axes="sas", horizon=3, start=[0.6, 0.4],
     )  # fmt: skip
-    kinds, starts = [0, 1, 2], sorted(set(itertools.permutations([0, 0, 1])))
+    kinds, starts = [0, 1, 2], oracles.starts_from(problem, [0, 1, 2], [0.6, 0.4])
     expected = oracles.rewards_by_step(
         problem, kinds, starts, oracles.by_scores(problem, kinds, good[..., 1] - good[..., 0])
     )
     assert rbjax.exact_reward(problem, "myopic", 3) == pytest.approx(expected.sum(), abs=1e-12)
-    assert_simulates(expected, problem, "myopic", ["auto"], arms=3)
+    assert_simulates(expected, problem, "myopic", ["per_arm", "counts"], arms=3)
     result = rbjax.simulate(problem, "myopic", replications=4096)
     assert result.reward_by_type.mean() == pytest.approx(result.plain_reward.mean)

@@ -6,12 +6,9 @@ import math
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import rbjax
 from rbjax import cli
-from rbjax.relaxation.solution import started
 from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, records, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
@@ -31,15 +28,6 @@ def test_the_option_overrides_the_problems_start_and_each_can_be_taken_away():
     )
     long_run = PROBLEM.replace(horizon=math.inf, discount=1)
     assert rbjax.relax(long_run).upper_bound == rbjax.relax(bandit(7, alpha=0.5)).upper_bound
-
-
-@given(st.lists(st.integers(0, 9), min_size=3, max_size=3).filter(any), st.integers(1, 300), st.integers(1, 40))
-def test_a_distribution_is_dealt_in_whole_arms(weights, arms, types):
-    shares = np.array(weights) / sum(weights)
-    problem = rbjax.load("typed", types=types, states=3, actions=2, budgets=1, horizon=2, start=shares)
-    counts = started(problem, arms).start.shares(problem, arms) * problem.type_counts(arms)[:, None]
-    assert np.allclose(counts, counts.round()) and (abs(counts - np.outer(problem.type_counts(arms), shares)) < 1).all()
-    assert (abs(counts.sum(axis=0) - arms * shares) < 1.5).all()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +112,8 @@ def test_a_trace_over_replications_has_the_means_of_single_ones(problem, policy,
 
 def test_an_environment_deals_the_start_and_an_agent_stops_at_the_horizon():
     states = np.array(jax.vmap(rbjax.Environment(PROBLEM, 4).reset)(jax.random.split(jax.random.key(0), 400)).states)
-    assert (np.sort(states) == [0, 0, 1, 2]).all() and len(np.unique(states, axis=0)) == 12
+    assert np.unique(np.sort(states), axis=0).tolist() == [[0, 0, 1, 2], [0, 1, 1, 2]]
+    assert len(np.unique(states[(states == 0).sum(axis=1) == 2], axis=0)) == 12
     agent = rbjax.Agent(PROBLEM, "lp_update", 4)
     assert all(agent.act(states[step]).sum() <= 2 for step in range(4))
     with pytest.raises(rbjax.InputError, match="All 4 steps"):

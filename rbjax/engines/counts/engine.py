@@ -17,9 +17,9 @@ from rbjax.engines.schedule import Schedule, power_of_four
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
+from rbjax.errors import Impossible
 from rbjax.policies.counting.count_rule import Crowd, real_limits
 from rbjax.policies.faults import Fault
-from rbjax.policies.interface import built_in_key
 from rbjax.problems.model import Problem
 from rbjax.sampling.streams import Purpose, subkey
 
@@ -120,6 +120,19 @@ def by_state(groups: Any, model: Chain, count: int) -> np.ndarray:
     return model.rule.visits(np.asarray(groups)[:, None, :count], model.kind_states).T.astype(np.int64)
 
 
+def require_every_arm(counts: Any, arms: np.ndarray, in_tails: Any = 0) -> None:
+    """Refuses `counts` [groups, R or more] unless they and the arms `in_tails` add up to each replication's N."""
+    counts = np.asarray(counts)[:, : len(arms)]
+    totals, least = counts.sum(axis=0) + in_tails, counts.min(axis=0)
+    if (wrong := (totals != arms) | (least < 0)).any():
+        at = wrong.argmax()
+        found = f"a count of {least[at]:,.0f} arms" if least[at] < 0 else f"{totals[at]:,.0f} arms in all"
+        raise Impossible(
+            f"A replication with N = {arms[at]:,} came to hold {found}. That is a bug in rbjax: please report it. "
+            "Engine per_arm may avoid it."
+        )
+
+
 class CountTally(NamedTuple):
     """The `visits` [R, M·S·A], and the first less the last counts by state, as `leaving` [R, M·S]."""
 
@@ -134,7 +147,7 @@ class Counts(Batch[CountTally]):
         super().__init__(jobs, worker)
         self.setup = jobs[0].run.setup
         self.chain, problem = worker.shared(self.setup, _chain), self.setup.problem
-        first = self.each(lambda run: model.first_counts(problem, run.setup.start, run.arms))
+        first, self.arms = np.vstack([model.first_counts(job) for job in jobs]), self.each(lambda run: run.arms)
         draws = self.setup.derived(model.draws_per_step) + self.setup.controller.work // WORK_OF_A_DRAW
         self.driver = Driver(worker, jobs[0].run, self.chain, lanes_of(self, lanes, first.T), draws)
         self.state = chain.Advanced(np.zeros((self.chain.groups, lanes)), (), Fault.none((lanes,)))
@@ -148,13 +161,19 @@ class Counts(Batch[CountTally]):
             visits += np.asarray(done.visits).T[: self.count].astype(np.int64)
             self.state = done._replace(visits=None)
             self.worker.report(chunk.steps)
+        require_every_arm(self.state.groups, self.arms)
         self.measured += visits * phase.measuring
         return CountTally(visits, before - by_state(self.state.groups, self.chain, self.count))
 
     def _begun(self, phase: Phase) -> Phase:
-        """Takes the step at clock 0 apart, if the program cannot take it or if the rule may have a memory to start."""
-        if phase.clock or (built_in_key(self.setup.controller) and not self.driver.fixed):
+        """Takes the step at clock 0 apart, if the program cannot take it or if the rule has a memory to start."""
+        if phase.clock:
             return phase
+        if not self.driver.fixed:
+            shapes = jax.eval_shape(lambda: chain.first_memory(self.state.groups, self.chain, self.driver.lanes))
+            if not jax.tree.leaves(shapes):
+                self.state = self.state._replace(memory=shapes)
+                return phase
         groups = self.driver.first_groups()
         memory = self.driver.worker.call(
             chain.first_memory, groups, self.chain, self.driver.lanes, code=self.driver.code

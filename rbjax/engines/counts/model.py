@@ -5,12 +5,15 @@ import numpy as np
 from scipy import sparse
 
 from rbjax import programs
+from rbjax.engines.jobs import Job
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.errors import InputError
 from rbjax.policies.counting.count_rule import CountRule, block_diagonal
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
+from rbjax.sampling.dealing import Deal
 from rbjax.sampling.discrete import MAX_ROWS
+from rbjax.sampling.streams import replication_keys
 
 MAX_DRAWS = MAX_ROWS // 4
 
@@ -25,11 +28,6 @@ def draws_per_step(setup: Setup) -> int:
 
 def obstacle(setup: Setup) -> str | None:
     """Why the counts cannot be simulated, if they cannot."""
-    is_pooled = setup.start.dealt is not None and len(setup.start.dealt) < setup.problem.types
-    return "cannot deal a distribution out among individuals." if is_pooled else _obstacle_in_the_rule(setup)
-
-
-def _obstacle_in_the_rule(setup: Setup) -> str | None:
     if not isinstance(setup.controller, CountRule):
         return "takes only policies that ignore the arms' identities (not id, round_robin or a Controller)."
     draws = setup.derived(draws_per_step)
@@ -38,23 +36,31 @@ def _obstacle_in_the_rule(setup: Setup) -> str | None:
 
 def count_rule(setup: Setup, user: str) -> CountRule:
     """The setup's controller, or an error that begins with `user` if it cannot run on counts."""
-    if reason := _obstacle_in_the_rule(setup):
+    if reason := obstacle(setup):
         raise InputError(f"{user} {reason} Use simulate instead.")
     assert isinstance(setup.controller, CountRule)
     return setup.controller
 
 
-def first_counts(problem: Problem, start: Start, arms: int) -> np.ndarray:
-    """The arms by *origin*: by kind for the usual start, by kind for the uniform one, then by kind and state."""
-    kinds, counts = problem.types, np.zeros(problem.types * (2 + problem.states))
+def first_counts(job: Job) -> np.ndarray:
+    """[R, origins]: the arms of each replication by *origin*.
+
+    That is by kind for the usual start, by kind for the uniform one, and then by kind and state.
+    """
+    problem, start, arms = job.run.setup.problem, job.run.setup.start, job.run.arms
+    kinds, counts = problem.types, np.zeros((len(job.replications), problem.types * (2 + problem.states)))
     if start.states is not None:
-        np.add.at(counts, 2 * kinds + problem.arm_types(arms) * problem.states + start.states, 1)
-    elif start.dealt is not None:
-        counts[2 * kinds :] = start.dealt.ravel()
+        places = problem.arm_types(arms) * problem.states + start.states
+        counts[:, 2 * kinds :] = np.bincount(places, minlength=kinds * problem.states)
+    elif start.is_dealt:
+        deal, roots = Deal.of(problem, start, arms), replication_keys(job.run.seed, arms, job.replications)
+        is_one_hand = len(deal.ends) < kinds
+        dealt = deal.states(roots)[..., None] == np.arange(problem.states) if is_one_hand else deal.counts(roots)
+        counts[:, 2 * kinds :] = dealt.reshape(len(counts), -1)
     elif start.state is not None:
-        counts[2 * kinds + start.state :: problem.states] = problem.type_counts(arms)
+        counts[:, 2 * kinds + start.state :: problem.states] = problem.type_counts(arms)
     else:
-        counts[kinds * start.is_uniform :][:kinds] = problem.type_counts(arms)
+        counts[:, kinds * start.is_uniform :][:, :kinds] = problem.type_counts(arms)
     return counts
 
 
@@ -81,7 +87,7 @@ def reachable_matrices(problem: Problem, rule: CountRule, start: Start, obedient
     Arms that are `obedient` always get their wish, and have only the usual start unless that is dealt.
     """
     moves, first, wishing = rule.moves(problem), first_classes(rule, start), rule.wishing(problem)
-    if obedient and start.dealt is None:
+    if obedient and not start.is_dealt:
         first = first[: problem.types]
     classes, wishes = (first.sum(axis=0) > 0) | rule.retags, wishing.shape[1] // wishing.shape[0]
     allowed = np.eye(wishes, problem.actions, dtype=bool) | (not obedient)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rbjax.engines.counts.chain import Chain
 from rbjax.engines.counts.model import first_counts
+from rbjax.engines.jobs import Job
 from rbjax.engines.setup import Setup
 from rbjax.policies.counting.count_rule import real_costs, real_limits
 from rbjax.policies.id import RandomOrderRule
@@ -75,7 +76,9 @@ def bulk_chain(setup: Setup) -> Chain:
     return Chain.of(setup, RandomOrderRule.of(setup.single_arm_policy), obedient=True)
 
 
-def first_origins(setup: Setup, arms: int) -> np.ndarray:
-    """All the arms by the origins of `bulk_chain`."""
-    dealt = setup.start.dealt is not None
-    return first_counts(setup.problem, setup.start, arms) if dealt else setup.problem.type_counts(arms)
+def first_origins(job: Job) -> np.ndarray:
+    """[R, origins]: all the arms of each replication, by the origins of `bulk_chain`."""
+    run = job.run
+    if run.setup.start.is_dealt:
+        return first_counts(job)
+    return np.tile(run.setup.problem.type_counts(run.arms), (len(job.replications), 1))

@@ -158,13 +158,14 @@ class GeneralHybrid(Batch[counts.CountTally]):
         super().__init__(jobs, worker)
         self.run, self.setup, problem = jobs[0].run, jobs[0].run.setup, jobs[0].run.setup.problem
         self.chain = worker.shared(self.setup, bulk.bulk_chain)
-        first = self.each(lambda run: bulk.first_origins(self.setup, run.arms)).T
+        first, self.arms = np.vstack([bulk.first_origins(job) for job in jobs]).T, self.each(lambda run: run.arms)
         draws = self.setup.derived(bulk.draws_per_step) + bulk.tail_width(self.setup, self.run.arms) // WORK_OF_A_DRAW
         self.driver = counts.Driver(worker, self.run, self.chain, counts.lanes_of(self, lanes, first), draws)
         keys = np.pad(subkey(self.keys(), Purpose.MOVES), [(0, 0), (0, lanes - self.count)])
         self.tail = self.setup.derived(_tail, self.run.arms)._replace(keys=keys)
         self.tail_on_device = worker.put(self.tail)
         self.groups, self.codes = np.zeros((self.chain.groups, lanes)), np.zeros((lanes, 0), np.int32)
+        self.in_tails = np.zeros(self.count, np.int64)
         self.measured = np.zeros((self.count, problem.r.size), np.int64)
 
     def advance(self, phase: Phase) -> counts.CountTally:
@@ -172,6 +173,7 @@ class GeneralHybrid(Batch[counts.CountTally]):
         before = self._at_the_ends()
         if phase.clock == 0:
             self.groups, rest = self.driver.first_groups(), phase.after(1)
+            counts.require_every_arm(self.groups, self.arms)
             self._reveal(range(self.count), bulk.tail_width(self.setup, self.run.arms), 0)
         tail = self.tail_on_device._replace(moves=self.worker.shared(self.setup, _moves, self.step))
         while rest.steps:
@@ -182,6 +184,7 @@ class GeneralHybrid(Batch[counts.CountTally]):
             self.groups, self.codes, rest = np.array(done.groups), done.codes, rest.after(int(done.done))
             visits += np.asarray(done.visits).T[: self.count, :-1].astype(np.int64)
             self.worker.report(int(done.done))
+        counts.require_every_arm(self.groups, self.arms, self.in_tails)
         self.measured += visits * phase.measuring
         return counts.CountTally(visits, before - self._at_the_ends())
 
@@ -214,6 +217,7 @@ class GeneralHybrid(Batch[counts.CountTally]):
             taken = dealing.picked(self.groups[:, lane], min(count, size), subkey(keys[:, [lane]], size), clock)
             codes[lane, front - len(taken) : front] = taken
             self.groups[:, lane] -= np.bincount(taken, minlength=padding)
+            self.in_tails[lane] += len(taken)
         self.codes = codes
 
 

@@ -116,7 +116,7 @@ class Hybrid(Batch[HybridTally]):
         super().__init__(jobs, worker)
         self.setup = jobs[0].run.setup
         bulk = self.each(lambda run: run.arms - tail_width(run.setup, run.arms))
-        origins, states = self._dealt(int(bulk[0])) if self.setup.start.dealt is not None else (bulk[None], None)
+        origins, states = self._dealt(int(bulk[0])) if self.setup.start.is_dealt else (bulk[None], None)
         self.tail = Tiles(jobs, worker, shape, first_arm=bulk, states=states)
         draws = self.setup.derived(draws_per_step)
         on_a_core = lanes * draws * WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
@@ -134,9 +134,10 @@ class Hybrid(Batch[HybridTally]):
     def _dealt(self, bulk: int) -> tuple[np.ndarray, np.ndarray]:
         """Picks each tail's states [R, width] from a dealt start. What is left is the bulk, by origin [origins, R]."""
         arms, states = self.jobs[0].run.arms, self.setup.problem.states
-        everyone, keys = first_origins(self.setup, arms), subkey(self.keys(), Purpose.DEALING)
-        tails = np.array([dealing.picked(everyone[-states:], arms - bulk, key[:, None], 0) for key in keys.T])
-        origins = np.repeat(everyone[:, None], self.count, axis=1)
+        origins, keys = np.vstack([first_origins(job) for job in self.jobs]).T, subkey(self.keys(), Purpose.DEALING)
+        tails = np.array(
+            [dealing.picked(origins[-states:, lane], arms - bulk, keys[:, [lane]], 0) for lane in range(self.count)]
+        )
         origins[-states:] -= np.transpose([np.bincount(tail, minlength=states) for tail in tails])
         return origins, tails
 
@@ -159,6 +160,7 @@ class Hybrid(Batch[HybridTally]):
             requests = requests + self._shadow_requests(chunk)
             hinges += self.hinges.sums(requests) if phase.measuring else 0
             rest = rest.after(chunk.steps)
+        self._require_every_arm()
         on_counts = counts.CountTally(visits, counts.by_state(leaving, self.chain, self.count))
         return HybridTally(self.tail.collect(), on_counts, hinges, phase.steps)
 
@@ -176,6 +178,7 @@ class Hybrid(Batch[HybridTally]):
                 features.append(self.setup.features(step).of_counts(bulk.visits.T[: self.count], no_ends).features)
                 requests.append(bulk.requests[0])
                 step, self.groups = step + 1, bulk.groups
+            self._require_every_arm()
             yield from np.add(features, self.tail.run_timed(Phase(1 + first, step - first, True), np.array(requests)))
 
     def totals(self, tally: HybridTally) -> measures.Totals:
@@ -185,6 +188,10 @@ class Hybrid(Batch[HybridTally]):
 
     def histogram(self) -> np.ndarray:
         return self.tail.histogram() + counts.by_state(self.groups, self.chain, self.count)
+
+    def _require_every_arm(self) -> None:
+        held = self.tail.layout.replications
+        counts.require_every_arm(self.groups, held.arms, held.arms - held.first_arm)
 
     def _shadow_requests(self, chunk: Phase) -> np.ndarray | int:
         """Moves the shadows on, and returns their requests [steps, R]."""

@@ -21,7 +21,7 @@ from rbjax.engines.setup import Setup
 from rbjax.engines.stepping import program_length
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import IdRule
-from rbjax.sampling import dealing
+from rbjax.sampling.dealing import Deal
 from rbjax.sampling.streams import Purpose, subkey, threefry
 
 _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
@@ -53,10 +53,10 @@ class IdKernelEngine(Engine):
         return 12
 
     def kinship(self, run: Run, schedule: Schedule) -> Hashable:
+        if run.setup.start.is_dealt or run.setup.start.states is not None:
+            return run.setup, run.arms
         # A card is filled with several problems at once, if their tables have one shape.
-        alone = (
-            schedule.staged or run.is_stepwise or run.setup.start.states is not None or run.setup.features().is_banded
-        )
+        alone = schedule.staged or run.is_stepwise or run.setup.features().is_banded
         return run.setup if alone else codebook.code_count(run.setup)
 
     def plan(self, jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
@@ -218,9 +218,9 @@ class Tiles(Batch[np.ndarray]):
         return Replications(key_high, key_low, first_arm, arms, active_limit, passive_limit, requesting, book)
 
     def _first_states(self) -> np.ndarray | None:
-        start = self.setups[0].start
-        if start.dealt is not None:
-            return dealing.shuffled(start.dealt, subkey(self.keys(), Purpose.DEALING))
+        problem, start = self.setups[0].problem, self.setups[0].start
+        if start.is_dealt:
+            return Deal.of(problem, start, self.jobs[0].run.arms).states(self.keys())
         return None if start.states is None else start.states[None]
 
     def _grid_of(self, states: np.ndarray) -> np.ndarray:

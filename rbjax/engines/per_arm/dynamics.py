@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines.limits import limits
+from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, users_code
 from rbjax.policies import faults
 from rbjax.policies.faults import Fault
@@ -15,7 +16,8 @@ from rbjax.policies.interface import Controller, checked_memory
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
-from rbjax.sampling import alias, dealing, streams
+from rbjax.sampling import alias, streams
+from rbjax.sampling.dealing import Deal
 from rbjax.sampling.fusion import lookup, stage
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
@@ -33,18 +35,19 @@ class Starts(NamedTuple):
 
     @classmethod
     def of(cls, start: Start, width: int) -> "Starts":
-        """The start of arrays of that width."""
+        """The start of arrays of that width, before any dealing."""
         given = np.full(width, -1 if start.state is None else start.state, np.int16)
         if start.states is not None:
             given[: len(start.states)] = start.states
         return cls(given, np.bool_(start.is_uniform))
 
-    def dealt(self, start: Start, keys: np.ndarray) -> "Starts":
-        """For starts with a leading axis of lanes, whose root `keys` are [2, lanes]: with a dealt start dealt out."""
-        if start.dealt is None:
-            return self
-        states = dealing.shuffled(start.dealt, streams.subkey(keys, Purpose.DEALING))
-        return self._replace(given=np.pad(states, [(0, 0), (0, self.given.shape[1] - states.shape[1])]))
+    @classmethod
+    def by_lane(cls, setup: Setup, arms: int, width: int, roots: np.ndarray) -> "Starts":
+        """With a leading axis of lanes, for the replications of N arms with the root keys `roots` [2, lanes]."""
+        starts = jax.tree.map(lambda each: np.repeat(each[None], roots.shape[1], axis=0), cls.of(setup.start, width))
+        if setup.start.is_dealt:
+            starts.given[:, :arms] = Deal.of(setup.problem, setup.start, arms).states(roots)
+        return starts
 
     def draw(self, table: Any, step: Step) -> jax.Array:
         """Each arm's first state."""

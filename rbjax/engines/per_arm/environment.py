@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from rbjax.engines.limits import cost_table, in_halves, limits
@@ -15,10 +14,10 @@ from rbjax.policies.counting.lane_rule import Terms
 from rbjax.policies.premises import Outline
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import Start, StartLike
+from rbjax.problems.start import StartLike
 from rbjax.relaxation.solution import started
-from rbjax.sampling import dealing
 from rbjax.sampling.alias import alias_table
+from rbjax.sampling.dealing import Deal, Deck
 
 
 class State(NamedTuple):
@@ -29,32 +28,13 @@ class State(NamedTuple):
     clock: jax.Array
 
 
-class _Deck(NamedTuple):
-    """The `states` of a dealt start, which are shuffled within their `groups`."""
-
-    groups: Any
-    states: Any
-
-    @classmethod
-    def of(cls, start: Start) -> "_Deck | None":
-        """None unless the start is dealt."""
-        if start.dealt is None:
-            return None
-        return cls(np.repeat(np.arange(len(start.dealt)), start.dealt.sum(axis=1)), dealing.in_order(start.dealt))
-
-    def shuffled(self, key: jax.Array) -> jax.Array:
-        """Each arm's state."""
-        words = jax.random.bits(key, (2, len(self.states)), jnp.uint32)
-        return lax.sort((self.groups, *words, self.states), num_keys=3)[-1].astype(jnp.int32)
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class _Tables:
     moves: Any
     starts: dynamics.Starts
     start_table: Any
-    deck: _Deck | None
+    deck: Deck | None
     rewards: Any
     blank: Step
     # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
@@ -88,7 +68,8 @@ class Environment:
             64 if jax.config.read("jax_enable_x64") else 32,
         )
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
-        starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), _Deck.of(parsed))
+        deck = Deck.of(Deal.of(problem, parsed, arms)) if parsed.is_dealt else None
+        starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), deck)
         budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
         for_actors = (Terms.of(problem), Outline.of(problem))
         tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets, *for_actors)
@@ -98,7 +79,7 @@ class Environment:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
         keys = dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32))
         if self._tables.deck is not None:
-            return State(self._tables.deck.shuffled(jax.random.fold_in(key, 1)), keys, jnp.uint32(1))
+            return State(self._tables.deck.states(jax.random.fold_in(key, 1)), keys, jnp.uint32(1))
         first = self._tables.starts.draw(
             self._tables.start_table, dynamics.at(replace(self._tables.blank, keys=keys), 0)
         )

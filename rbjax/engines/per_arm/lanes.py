@@ -23,6 +23,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.bits import MASK_SIZE
+from rbjax.sampling.streams import replication_keys
 
 _WIDTHS = [digit * 10**power for power in range(1, 10) for digit in (1, 2, 5)]
 
@@ -61,13 +62,17 @@ class Lanes(Batch[np.ndarray]):
         shared_types = blanks[0].types if self.setup.problem.has_individuals else None
         if shared_types is not None:
             blanks = [replace(blank, types=None) for blank in blanks]
-        by_job = zip(blanks, [job.run.setup.derived(_starts, self.width) for job in self.jobs], strict=True)
         replication = np.minimum(np.arange(lanes), self.count - 1)
         job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
-        steps, starts = jax.tree.map(lambda *values: np.stack(values)[job], *by_job)
-        roots = self.keys()[:, replication]
-        keys = np.moveaxis(dynamics.stream_keys(roots), 1, 0)
-        return replace(steps, keys=keys), starts.dealt(self.setup.start, roots), shared_types
+        steps = jax.tree.map(lambda *values: np.stack(values)[job], *blanks)
+        starts = jax.tree.map(lambda *values: np.concatenate(values)[replication], *map(self._starts_of, self.jobs))
+        keys = np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)
+        return replace(steps, keys=keys), starts, shared_types
+
+    def _starts_of(self, job: Job) -> dynamics.Starts:
+        run = job.run
+        roots = replication_keys(run.seed, run.arms, job.replications)
+        return dynamics.Starts.by_lane(run.setup, run.arms, self.width, roots)
 
     def begin(self, model: Model, code: Hashable = None) -> Arms:
         """The arms at the start, with the first memory of that model's controller."""
@@ -111,7 +116,3 @@ def _costs(setup: Setup, width: int) -> np.ndarray:
 @same_from_any_start
 def _start_table(setup: Setup) -> np.ndarray:
     return dynamics.start_table(setup.start)
-
-
-def _starts(setup: Setup, width: int) -> dynamics.Starts:
-    return dynamics.Starts.of(setup.start, width)
