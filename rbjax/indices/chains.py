@@ -83,7 +83,7 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     ]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     values[breaking >= 0] = np.nan
-    message = _explain(values, breaking, batch)
+    message = _explain(values, breaking, batch, discount)
     values[~can_act] = -np.inf
     if not batch:
         return Indices(values[0], bool(breaking[0] < 0), int(breaking[0]), message)
@@ -161,7 +161,7 @@ def _solve(
             and (limit := _extrapolated(P[arm], rewards, can_act[arm]))
         ):
             values[arm], breaking[arm] = limit
-        elif precise.is_affordable(P[arm], rewards):
+        elif precise.is_affordable(P[arm], rewards, discount):
             values[arm], breaking[arm] = precise.indices(P[arm], r[arm], can_act[arm], scale[arm, 0], discount)
         elif swamped[arm]:
             raise InputError(
@@ -171,7 +171,7 @@ def _solve(
         elif discount > 1 - 1e-6 or (breaking[arm] < 0 and np.isnan(values[arm]).any()):
             raise InputError(
                 f"This arm is multichain or nearly so, which at a discount of {discount:.12g} needs high precision. "
-                f"That takes up to {precise.MAX_STATES} states (fewer if some probabilities are tiny), and it has "
+                f"That takes up to {precise.MAX_STATES} states (fewer if some are very hard to reach), and it has "
                 f"{len(rewards):,}. Use a discount such as 0.9999."
             )
     return values * scale, breaking
@@ -198,7 +198,7 @@ def _extrapolated(P: np.ndarray, r: np.ndarray, can_act: np.ndarray) -> tuple[np
         return None
     # With a step of 3, these take out the term in ε.
     limits, growths = ((3 * series[:-1] - series[1:]) / 2 for series in (values, values * impatiences[:, None]))
-    is_infinite = (np.abs(growths[0]) > _AGREEMENT) & (np.ptp(growths, axis=0) < 1e-3 * np.abs(growths[0]))
+    is_infinite = np.ptp(growths, axis=0) < 1e-3 * np.abs(growths[0])
     if not (is_infinite | (np.ptp(limits, axis=0) <= _AGREEMENT * (1 + np.abs(limits[1])))).all():
         return None
     return np.where(is_infinite, np.copysign(np.inf, growths[0]), limits[1]), -1
@@ -225,16 +225,17 @@ def _first_sensitivities(P: np.ndarray, discount: float) -> tuple[np.ndarray, np
     return np.ascontiguousarray(solved[:, :-1]), multichain | ~(np.abs(solved[:, -1]).max(axis=1) < _LARGEST_INVERSE)
 
 
-def _explain(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...]) -> str:
+def _explain(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...], discount: float) -> str:
     def name(arm: np.integer) -> str:
         return validation.entry("Arm ", np.unravel_index(arm, batch)) if batch else "The arm"
 
     notes = []
     if len(broken := np.flatnonzero(breaking >= 0)):
         more = f" So are {len(broken) - 1:,} more." * (len(broken) > 1)
+        advice = " That is for the long-run average: try a discount, such as 0.9." * (discount == 1)
         notes.append(
             f"{name(broken[0])} is not indexable: state {breaking[broken[0]]} turns from passive back to active "
-            f"as the price of acting rises.{more}"
+            f"as the price of acting rises.{more}{advice}"
         )
     if len(unbounded := np.argwhere(np.isinf(values))):
         notes.append(

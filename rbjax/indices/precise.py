@@ -1,13 +1,15 @@
 """Whittle indices in decimal arithmetic, for arms on which floats run out of digits.
 
-The average reward is taken as a discount just below 1. How close it must be, and so how many digits are needed, grows
-with the arm's *stiffness*: how far its rewards and its least probability lie from ordinary sizes.
+The average reward is taken as a discount of 1 − ε, at which an index is a/ε + b + cε + …. Its limit is b if a is zero,
+and otherwise infinite, however small a is. How small ε must be, and so how many digits are needed, grows with how far
+the arm's numbers lie from ordinary sizes.
 """
 
 import decimal
 import math
 from decimal import Decimal
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,37 +18,87 @@ from rbjax.indices.sweep import Tolerances, sweep
 MAX_STATES = 250
 _USUAL_DIGITS = 130
 _ORDINARY_PROBABILITY = 1e-6
+_ORDINARY_GAP = 1e-17  # Between two floats below 1.
+_ORDINARY_INDEX = 1e3  # In units of the largest reward.
 _MOST_WORK = 3 * MAX_STATES**3  # In operations on numbers of the usual length.
 
 
-def is_affordable(P: np.ndarray, scaled_rewards: np.ndarray) -> bool:
-    """Whether `indices` would take about a minute at most."""
-    length = _digits(_stiffness(P, scaled_rewards)) / _USUAL_DIGITS
-    return len(P) <= MAX_STATES and len(P) ** 3 * length <= _MOST_WORK
+class _Difficulty(NamedTuple):
+    """In powers of ten, how far an arm lies from an ordinary one.
+
+    Its `stiffness` comes from its largest reward and its least probability. Its `remoteness` comes from what only a
+    very long run shows: a state that is reached by a string of unlikely moves, or a tiny gap between two rewards.
+    """
+
+    stiffness: int
+    remoteness: int
+
+    @classmethod
+    def of(cls, P: np.ndarray, scaled_rewards: np.ndarray, discount: float) -> "_Difficulty":
+        """For one arm."""
+        rarity = max(math.log10(_ORDINARY_PROBABILITY) - math.log10(P[P > 0].min()), 0)
+        stiffness = math.ceil(math.log10(max(np.abs(scaled_rewards).max(), 1)) + rarity)
+        if discount < 1:
+            return cls(stiffness, 0)
+        farthest = _farthest(P) + math.log10(_ORDINARY_PROBABILITY)
+        closest = math.log10(_ORDINARY_GAP / np.diff(np.unique(scaled_rewards)).min(initial=1))
+        return cls(stiffness, math.ceil(max(farthest - rarity, 0) + max(closest - rarity, 0)))
+
+    @property
+    def digits(self) -> int:
+        """How many the arithmetic needs."""
+        return _USUAL_DIGITS + 8 * self.stiffness + 4 * self.remoteness
+
+    @property
+    def impatience(self) -> Decimal:
+        """ε."""
+        return Decimal(10) ** -(30 + 2 * self.stiffness + self.remoteness)
+
+    @property
+    def largest_limit(self) -> Decimal:
+        """No finite index comes near it."""
+        return Decimal(10) ** (22 + self.stiffness + self.remoteness)
+
+
+def _farthest(P: np.ndarray) -> float:
+    """In powers of ten, the rarity of the likeliest way from one state to another, where that is rarest.
+
+    The arm may always rest, always act, or choose.
+    """
+    with np.errstate(divide="ignore"):
+        distances = -np.log10(np.minimum([P[:, 0], P[:, 1], P.max(axis=1)], 1))
+    for via in range(len(P)):
+        distances = np.minimum(distances, distances[:, :, via, None] + distances[:, None, via])
+    return float(distances[np.isfinite(distances)].max())
+
+
+def is_affordable(P: np.ndarray, scaled_rewards: np.ndarray, discount: float) -> bool:
+    """Whether `indices` would take a minute or two at most."""
+    if len(P) > MAX_STATES:
+        return False
+    return len(P) ** 3 * _Difficulty.of(P, scaled_rewards, discount).digits / _USUAL_DIGITS <= _MOST_WORK
 
 
 def indices(P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: float, discount: float) -> tuple[np.ndarray, int]:
     """One arm's indices in units of `scale`, and its breaking state or −1."""
-    stiffness = _stiffness(P, r / scale)
-    with decimal.localcontext(prec=_digits(stiffness)):
-        impatience, diverged = Decimal(10) ** -(30 + 2 * stiffness), Decimal(10) ** (22 + stiffness)
-        beta = 1 - impatience if discount == 1 else Decimal(repr(discount))
+    difficulty, ordinary = _Difficulty.of(P, r / scale, discount), _ORDINARY_INDEX * max(np.abs(r / scale).max(), 1)
+    with decimal.localcontext(prec=difficulty.digits):
         P, r = (np.vectorize(_as_meant, [object])(array) for array in (P, r))
-        X = _sensitivities(beta * P / P.sum(axis=-1, keepdims=True))
-        tolerances = Tolerances(tie=Decimal(10) ** -(20 + stiffness), noise=impatience**2, tiny=impatience**2)
-        result = sweep(X[None], r[None] / Decimal(scale), can_act[None], tolerances)
-        limits = [_limit(Decimal(value), diverged) for value in result.values[0]]
-    return np.array(limits), int(result.breaking[0])
+        P, r = P / P.sum(axis=-1, keepdims=True), r / Decimal(scale)
+        impatience, largest = difficulty.impatience, difficulty.largest_limit
+        tolerances = Tolerances(tie=100 / largest, noise=impatience**2, tiny=impatience**2)
 
+        def swept(beta: Decimal) -> tuple[np.ndarray, int]:
+            result = sweep(_sensitivities(beta * P)[None], r[None], can_act[None], tolerances)
+            return np.array([_limit(Decimal(value), largest) for value in result.values[0]]), int(result.breaking[0])
 
-def _stiffness(P: np.ndarray, scaled_rewards: np.ndarray) -> int:
-    """In powers of ten."""
-    rarity = math.log10(_ORDINARY_PROBABILITY) - math.log10(P[P > 0].min())
-    return math.ceil(math.log10(max(np.abs(scaled_rewards).max(), 1)) + max(rarity, 0))
-
-
-def _digits(stiffness: int) -> int:
-    return _USUAL_DIGITS + 8 * stiffness
+        values, breaking = swept(1 - impatience if discount == 1 else Decimal(repr(discount)))
+        finite = np.isfinite(values)
+        if discount == 1 and breaking < 0 and (np.abs(values[finite]) > ordinary).any():
+            # Size cannot tell a large b from a small a over ε, but only the latter changes with ε.
+            growth = swept(1 - impatience / 2)[0] - np.where(finite, values, 0)
+            values = np.where(np.abs(growth) > 1e-12 * (1 + np.abs(values)), np.copysign(np.inf, growth), values)
+    return values, breaking
 
 
 def _sensitivities(P: np.ndarray) -> np.ndarray:
@@ -60,13 +112,13 @@ def _sensitivities(P: np.ndarray) -> np.ndarray:
     return both[len(P) :]
 
 
-def _limit(value: Decimal, diverged: Decimal) -> float:
+def _limit(value: Decimal, largest: Decimal) -> float:
     """What an index tends to, given its value at a discount just below 1."""
     if value.is_nan():
         return math.nan
-    if abs(value) > diverged:
+    if abs(value) > largest:
         return math.inf if value > 0 else -math.inf
-    return float(value) if abs(value) * diverged > 1 else 0.0
+    return float(value) if abs(value) * largest > 1 else 0.0
 
 
 def _as_meant(number: float) -> Decimal:

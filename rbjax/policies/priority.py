@@ -150,12 +150,12 @@ class Whittle(Scoring):
         checked_discount(self.discount)
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        result = indices.whittle(
-            problem.transitions, problem.rewards, self.discount or problem.discount or 1, axes="sas"
-        )
+        discount = self.discount or problem.discount or 1
+        result = indices.whittle(problem.transitions, problem.rewards, discount, axes="sas")
         if not np.all(result.indexable):
+            how = " Whittle(discount=0.9) discounts the index alone, and --discount the problem too." * (discount == 1)
             raise InputError(
-                f"{problem.name} has no Whittle index. {result.message} Use lp_index, which always exists."
+                f"{problem.name} has no Whittle index. {result.message}{how} The policy lp_index always exists."
             )
         return without_rounding(result.values, problem)
 
