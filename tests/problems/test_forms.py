@@ -233,6 +233,16 @@ def test_a_policy_as_a_solver_returns_it():
             r"\[1\]\[1\] is 1. That action is unavailable",
         ),
         (lambda: RestlessBandit(P * AVAILABLE[..., None], R, 0.4, state_names=STATES), r"\(state 'mid'\) sums to 0"),
+        (lambda: RestlessBandit(P * AVAILABLE[..., None], R, 0.4), "a row of zeros. .* say so with available"),
+        (lambda: RestlessBandit((P * 50).round(), R, 0.4), r"\[0\]\[0\] sums to .* look like counts. Divide"),
+        (lambda: RestlessBandit(P * 100, R, 0.4), "look like percentages"),
+        (lambda: RestlessBandit(P * 0.7, R, 0.4), r"sums to 0.7, not 1. Correct these probabilities.$"),
+        (lambda: RestlessBandit(3 * (P - np.eye(3)[:, None]), R, 0.4), "rate matrix: .* discrete.* length changes the"),
+        (
+            lambda: RestlessBandit.from_matrices(passive=P[:, 0], active=P[:, 1] - np.eye(3), rewards=R, budget=1),
+            r"active\[0\]\[0\] is -.* rate matrix",
+        ),
+        (lambda: RestlessBandit(P * [1, 1, -0.01], R, 0.4), "cannot be negative.$"),
         (lambda: RestlessBandit(P, R, 0.4, state_names="aab"), "a list of 3 names"),
         (lambda: RestlessBandit(P, R, 0.4, state_names=STATES, start=["low", "top"]), "unknown state 'top'"),
         (
