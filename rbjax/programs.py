@@ -1,14 +1,25 @@
 """The compiled programs that this process holds."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
+from rbjax.callbacks import own_cpu, receiving_errors
 from rbjax.memo import Memo
 
 # Each holds about 240 memory maps on the CPU, and Linux ends a process that has 65,530.
 PROGRAMS = Memo(capacity=96)
+
+
+class Code(NamedTuple):
+    """The controller in a program. Two may share a program just when their `key`s are equal."""
+
+    key: Hashable = None
+    calls_host: bool = False
+
+
+NO_CONTROLLER = Code()
 
 
 def shapes_of(arguments: Any) -> tuple[Any, ...]:
@@ -17,10 +28,26 @@ def shapes_of(arguments: Any) -> tuple[Any, ...]:
     return structure, tuple((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf) for leaf in leaves)
 
 
-def run(function: Callable[..., Any], *arguments: Any, code: Hashable = None) -> Any:
-    """`jax.jit(function)(*arguments)` with 64-bit types. If it calls a user's controller, `code` is that one's key."""
+def traced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """With float32 products in full precision, which a card would otherwise round to ten bits."""
+    with jax.default_matmul_precision("highest"):
+        return jax.jit(function).trace(*arguments)
+
+
+def call(program: Callable[..., Any], arguments: tuple[Any, ...], code: Code) -> Any:
+    """Runs a compiled program. If it calls the host, it waits for the results, and raises what was raised there."""
+    if not code.calls_host:
+        return program(*arguments)
+    with receiving_errors():
+        return jax.block_until_ready(program(*arguments))
+
+
+def run(function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER) -> Any:
+    """`jax.jit(function)(*arguments)` with 64-bit types."""
     with jax.enable_x64(True):
+        if code.calls_host:
+            arguments = jax.device_put(arguments, own_cpu())
         key = (function, code, shapes_of(arguments))
         # A new wrapper each time, or JAX would keep the program for as long as the function exists.
-        program = PROGRAMS.get(key, lambda: jax.jit(lambda *given: function(*given)).lower(*arguments).compile())
-        return program(*arguments)
+        program = PROGRAMS.get(key, lambda: traced(lambda *given: function(*given), *arguments).lower().compile())
+        return call(program, arguments, code)

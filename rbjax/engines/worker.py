@@ -9,8 +9,10 @@ from typing import Any
 import jax
 
 from rbjax import programs
+from rbjax.callbacks import own_cpu
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
+from rbjax.programs import NO_CONTROLLER, Code
 from rbjax.sampling.fusion import staging
 
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
@@ -69,15 +71,20 @@ class Worker:
         """The CPU beside this card, for a part of the batch's work."""
         return replace(self.staged(), device=self.host_device, most_bytes=None)
 
-    def call(self, function: Callable[..., Any], *arguments: Any, code: Hashable = None, **static: Hashable) -> Any:
-        """Runs `function`, compiled. If it calls a user's controller, `code` is that one's `program_key`."""
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER, **static: Hashable
+    ) -> Any:
+        """Runs `function`, compiled. If it calls a controller, `code` is that one's `program_key`."""
         if self.stop.is_set():
             raise Stopped
+        if code.calls_host and self.device is not own_cpu():
+            apart = replace(self.staged(), device=own_cpu(), most_bytes=None)
+            return apart.call(function, *apart.put(arguments), code=code, **static)
         key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.schedule.staged)
         program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
         if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
             raise TooLarge(1 << (needed // self.most_bytes).bit_length())
-        return program(*arguments)
+        return programs.call(program, arguments, code)
 
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The program for arguments of these shapes."""
@@ -88,8 +95,9 @@ class Worker:
 
     def lowered(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The same, traced but not yet compiled."""
+        named = update_wrapper(partial(function, **static), function, updated=())
         with staging(self.schedule.staged):
-            return jax.jit(update_wrapper(partial(function, **static), function, updated=())).lower(*arguments)
+            return programs.traced(named, *arguments).lower()
 
     def _stalled(self, seconds: float) -> None:
         self.compiling.seconds += seconds

@@ -38,6 +38,5 @@ class Fault(NamedTuple):
         """On the host, for the faults of one lane or of many. `culprit` is the controller."""
         kinds = np.ravel(self.kind)
         if kinds.any():
-            culprit.raise_host_error()
             lane = kinds.argmax()
             raise InputError(f"At step {np.ravel(self.time)[lane]} {culprit.display_name} {_MESSAGES[kinds[lane]]}.")

@@ -166,9 +166,6 @@ class Controller(Frozen):
         """What messages call it."""
         return type(self).__name__
 
-    def raise_host_error(self) -> None:
-        """Raises what its Python code raised while compiled code was calling it, if anything."""
-
     def init(self, states: jax.Array, step: Step) -> Any:
         """The memory before the first step: any pytree of arrays."""
         return ()

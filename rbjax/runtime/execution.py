@@ -51,6 +51,10 @@ class _Queued(NamedTuple):
     schedule: Schedule
 
 
+class _SharedFailure(Exception):
+    """Raised by a batch of several runs, of which only some may be to blame."""
+
+
 class _Threads(WorkQueue[_Queued]):
     """The threads of one pool, each of which keeps to one device, and the plans that wait for them."""
 
@@ -70,12 +74,14 @@ class _Threads(WorkQueue[_Queued]):
         return self._executor.submit(self._run, item)
 
     def collect(self, item: _Queued, future: Future[list[Finished]]) -> list[Finished]:
-        """A batch that did not fit is queued again, in smaller ones."""
+        """A batch that did not fit is queued again in smaller ones, and one that failed in one for each run."""
         try:
             return future.result()
         except TooLarge as excess:
             self.waiting.extendleft(reversed(_cut_down(item, excess.factor)))
-            return []
+        except _SharedFailure:
+            self.waiting.extendleft(_by_run(item))
+        return []
 
     def stop(self) -> None:
         """It does not wait, since a thread that is compiling cannot be stopped."""
@@ -113,7 +119,9 @@ class _Threads(WorkQueue[_Queued]):
             try:
                 return self._complete(queued, worker)
             except Failure as failure:
-                self._failures |= {job.run: failure for job in jobs}
+                if len({job.run for job in jobs}) > 1:
+                    raise _SharedFailure from None
+                self._failures[jobs[0].run] = failure
         return [self._failures[job.run] for job in jobs]
 
     def _complete(self, queued: _Queued, worker: Worker) -> list[Records]:
@@ -133,6 +141,14 @@ class _Threads(WorkQueue[_Queued]):
             raise OutOfMemory(
                 f"The {run.engine.name} engine ran out of memory at N = {run.arms:,}. Use fewer arms or another engine."
             ) from None
+
+
+def _by_run(queued: _Queued) -> list[_Queued]:
+    plan = queued.plan
+    return [
+        queued._replace(plan=plan._replace(jobs=[job for job in plan.jobs if job.run == run]))
+        for run in dict.fromkeys(job.run for job in plan.jobs)
+    ]
 
 
 def _can_cut_down(queued: _Queued) -> bool:

@@ -7,9 +7,12 @@ guesses, not measurements: they need only tell the cases that differ by a wide m
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
+from rbjax.callbacks import own_cpu
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, replications_in
+from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 from rbjax.runtime.devices import Hardware, Pool
 
@@ -27,7 +30,12 @@ class Placement:
         self._savings: dict[Hashable, float] = defaultdict(lambda: _COMPILE_SECONDS * compiled)
 
     def split(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
-        """The jobs for each pool."""
+        """The jobs for each pool. Those whose controller calls the host have one of their own, never a card's."""
+        calling = [job for job in jobs if code_of(job.run).program_key.calls_host]
+        placed = self._by_speed([job for job in jobs if not code_of(job.run).program_key.calls_host])
+        return placed | ({_pool_for_calls(self._hardware): calling} if calling else {})
+
+    def _by_speed(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
         cards, host = self._hardware.main, self._hardware.host
         if host is None:
             return {cards: list(jobs)}
@@ -38,6 +46,12 @@ class Placement:
         for family, saved in savings:
             placed[cards if saved > 0 and self._savings[_program(family[0])] > _COMPILE_SECONDS else host] += family
         return placed
+
+
+def _pool_for_calls(hardware: Hardware) -> Pool:
+    cores = hardware.host or hardware.main
+    is_of_cores = cores.schedule.staged and cores.devices[0].platform == "cpu"
+    return replace(cores, devices=(own_cpu(),)) if is_of_cores else Pool.staged((own_cpu(),))
 
 
 def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:

@@ -5,7 +5,7 @@ Arrays are padded to a *width*. Values of N share a program when they round up t
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
+from rbjax.programs import NO_CONTROLLER, Code
 from rbjax.sampling.bits import MASK_SIZE
 from rbjax.sampling.streams import replication_keys
 
@@ -74,7 +75,7 @@ class Lanes(Batch[np.ndarray]):
         roots = replication_keys(run.seed, run.arms, job.replications)
         return dynamics.Starts.by_lane(run.setup, run.arms, self.width, roots)
 
-    def begin(self, model: Model, code: Hashable = None) -> Arms:
+    def begin(self, model: Model, code: Code = NO_CONTROLLER) -> Arms:
         """The arms at the start, with the first memory of that model's controller."""
         return self.worker.call(loop.begin, model, self.starts, self.worker.shared(self.setup, _start_table), code=code)
 

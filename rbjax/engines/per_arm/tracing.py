@@ -6,21 +6,24 @@ for each simulation, and compiled programs and saved replications are reused onl
 
 import hashlib
 import re
-from collections.abc import Hashable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import Literal
 
+from rbjax import programs
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
-from rbjax.policies.interface import Controller, built_in_key
+from rbjax.policies.interface import Controller, built_in_key, is_random_key
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 
 # Calls out of the traced code, other than to linear algebra and to JAX's own generator.
 _OPAQUE_CALL = re.compile(r'custom_call @"?(?!lapack|cusolver|hipsolver|cu_threefry|Sharding|mhlo\.|ApproxTopK)')
+_HOST_CALL = re.compile(r'custom_call @"?\w*callback')
 
 
 class TracedCode(NamedTuple):
@@ -31,13 +34,13 @@ class TracedCode(NamedTuple):
 
     digest: str
     opaque: bool
-    program_key: Hashable
+    program_key: programs.Code
 
 
 def traced_code(controller: Controller, problem: Problem, arms: int, width: int) -> TracedCode:
     """The code of `controller` on arrays of `width` arms. A built-in controller needs no tracing."""
     if key := built_in_key(controller):
-        return TracedCode(key, False, key)
+        return TracedCode(key, False, programs.Code(key, calls_host=controller.work > 0))
     blank = dynamics.blank_step(problem, arms, width, bits=64)
     blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
 
@@ -48,6 +51,22 @@ def traced_code(controller: Controller, problem: Problem, arms: int, width: int)
 
     with jax.enable_x64(True):
         states = jax.ShapeDtypeStruct((width,), np.int32)
-        text = jax.jit(first_step).lower(controller, states, dynamics.at(blank, 1)).as_text()
-    digest, opaque = hashlib.sha256(text.encode()).hexdigest(), bool(_OPAQUE_CALL.search(text))
-    return TracedCode(digest, opaque, object() if opaque else digest)
+        traced = programs.traced(first_step, controller, states, dynamics.at(blank, 1))
+        text = traced.lower().as_text()
+    digest, opaque = hashlib.sha256(text.encode()), bool(_OPAQUE_CALL.search(text))
+    # Some versions of JAX leave large constants out of the text.
+    for constant in _constants(traced.jaxpr):
+        digest.update(np.asarray(jax.random.key_data(constant) if is_random_key(constant) else constant).tobytes())
+    code = programs.Code(object() if opaque else digest.hexdigest(), calls_host=bool(_HOST_CALL.search(text)))
+    return TracedCode(digest.hexdigest(), opaque, code)
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    """Every number that traced code holds, in its loops and branches too."""
+    yield from getattr(jaxpr, "consts", ())
+    operands = [*jaxpr.outvars, *(operand for equation in jaxpr.eqns for operand in equation.invars)]
+    yield from (operand.val for operand in operands if isinstance(operand, Literal))
+    for equation in jaxpr.eqns:
+        for parameter in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(parameter, "eqns"):
+                yield from _constants(parameter)

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.errors import InputError, users_code
-from rbjax.memo import Memo
 from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import CountStep, LaneRule, Terms
@@ -54,7 +53,7 @@ class CountController(Frozen):
             "shape": problem.rewards.shape,
             "unit_cost": problem.unit_cost,
         }
-        return _OnHost(_held(self), **common) if self.on_host else _Compiled(self, **common)
+        return _OnHost(_Held(self), **common) if self.on_host else _Compiled(self, **common)
 
 
 class _UsersRule(LaneRule):
@@ -99,23 +98,10 @@ class _Compiled(_UsersRule):
 
 
 class _Held:
-    """A controller that compiled code knows only by its identity, and the `error` that it has raised, if any."""
+    """A controller that compiled code knows only by its identity, whatever its fields hold."""
 
     def __init__(self, user: CountController) -> None:
-        self.user, self.error = user, list[InputError]()
-
-    def __repr__(self) -> str:
-        return repr(self.user)
-
-
-_HELD = Memo(capacity=64)
-
-
-def _held(user: CountController) -> _Held:
-    """The same one at each use, so that its programs are not compiled again, and without the last use's error."""
-    held = _HELD.get(id(user), lambda: _Held(user))
-    held.error.clear()
-    return held
+        self.user = user
 
 
 class _OnHost(_UsersRule):
@@ -126,10 +112,6 @@ class _OnHost(_UsersRule):
     @property
     def display_name(self) -> str:
         return type(self.held.user).__name__
-
-    def raise_host_error(self) -> None:
-        if self.held.error:
-            raise self.held.error[0]
 
     def start_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
         # The memory's shapes are found from a system with one arm in each state.
@@ -151,19 +133,14 @@ class _OnHost(_UsersRule):
         return self._in_each_lane("allocate", allocate, like, memory, *self._arguments(groups, crowd))
 
     def _in_each_lane(self, method: str, function: Any, like: Any, *arguments: Any) -> Any:
-        """Calls the user's code for each lane that has arms. After an error it gives zeros, which the checks catch."""
-        held, what = self.held, f"{self.display_name}.{method}"
-        nothing = jax.tree.map(lambda leaf: np.zeros(jnp.shape(leaf)), like)
+        """Calls the user's code for each lane that has arms."""
+        what, nothing = f"{self.display_name}.{method}", jax.tree.map(lambda leaf: np.zeros(jnp.shape(leaf)), like)
 
         def one_lane(*given: Any) -> Any:
-            if held.error or not given[-2].any():
+            if not given[-2].any():
                 return nothing
-            try:
-                with _ONE_AT_A_TIME, users_code(what):
-                    return function(*given)
-            except InputError as error:
-                held.error.append(error)
-                return nothing
+            with _ONE_AT_A_TIME, users_code(what):
+                return function(*given)
 
         def all_lanes(*given: Any) -> Any:
             found = [
