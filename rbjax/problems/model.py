@@ -5,10 +5,12 @@ A restless bandit is the case A = 2, K = 1, in which action 1 costs one unit.
 
 import copy
 import hashlib
+import inspect
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbjax.arguments import given
 from rbjax.errors import InputError, choose, whole_number
@@ -67,8 +69,6 @@ class Problem:
     longest_horizon: int | None = None
     # Where the LP starts: [M, S]. In the long run it is set only if it decides which closed classes the arms can reach.
     start_distribution: np.ndarray | None = None
-    # How an ambiguous file was read. Every result of the problem repeats it.
-    note: str | None = None
     # Costly things that were worked out for this problem, or for one made from it. Their keys hold its fingerprint.
     solutions: Memo
 
@@ -204,6 +204,13 @@ class Problem:
     def replace(
         self,
         *,
+        transitions: Any = None,
+        rewards: Any = None,
+        costs: Any = None,
+        available: ArrayLike | None = None,
+        axes: str | None = None,
+        fractions: ArrayLike | None = None,
+        budgets_per_arm: ArrayLike | None = None,
         budget_fraction: float | None = None,
         budget: int | None = None,
         constraint: str | None = None,
@@ -212,23 +219,53 @@ class Problem:
         start: StartLike | None = None,
         draw_start: bool | None = None,
     ) -> Self:
-        """The same arms with another budget, objective or start. What is None stays as it is.
+        """A copy with these keywords of its class changed, and checked as the class checks them. What is None stays.
 
-        `horizon=math.inf` takes the horizon away, and `discount=1` the discount.
+        `horizon=math.inf` takes the horizon away, and `discount=1` the discount. `axes` is the layout of the new
+        `transitions`. An unavailable action stays so unless `available` is given. Rewards that were given by the next
+        state are kept as their means, so give them again with new transitions.
+
+        Example:
+            >>> problem = rbjax.load("three-state")
+            >>> problem.replace(rewards=[0, 1, 2], horizon=5).rewards.tolist()
+            [[0.0, 0.0], [1.0, 1.0], [2.0, 2.0]]
         """
-        changed = self
-        if any(value is not None for value in (budget_fraction, budget, constraint)):
+        arrays = given(transitions=transitions, rewards=rewards, costs=costs, available=available, axes=axes)
+        arrays |= given(fractions=fractions, budgets_per_arm=budgets_per_arm)
+        spending = given(budget_fraction=budget_fraction, budget=budget, constraint=constraint)
+        objective = given(horizon=horizon, discount=discount, start=start, draw_start=draw_start)
+        changed = self._rebuilt(arrays | spending | objective) if arrays else self
+        if spending:
             changed = changed._with_budget(budget_fraction, budget, constraint)
-        if any(value is not None for value in (horizon, discount, start, draw_start)):
+        if objective:
             changed = changed._with(start_distribution=None)
-            pairs = (
-                (horizon, self.horizon),
-                (discount, self.discount),
-                (start, self.start),
-                (draw_start, self.draw_start),
-            )
-            changed._set_objective(*(old if new is None else new for new, old in pairs))
+            kept = {name: getattr(self, name) for name in ("horizon", "discount", "start", "draw_start")}
+            changed._set_objective(**kept | objective)
         return changed
+
+    def _rebuilt(self, changes: dict[str, Any]) -> Self:
+        """By way of the constructor."""
+        known = inspect.signature(type(self)).parameters
+        if foreign := [name for name in changes if name not in known]:
+            budgets = " or ".join(name for name in known if name.startswith("budget"))
+            raise InputError(
+                f"{self.name} is a {type(self).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
+            )
+        if "axes" in changes and "transitions" not in changes:
+            raise InputError("axes is the layout of new transitions. Give them too, or leave axes out.")
+        keys = self.to_dict() | {"available": None if self.available is None else self.as_given(self.available)}
+        lacking = [name for name in ("transitions", "rewards", "costs") if name in keys and name not in changes]
+        if self.available is not None and "available" in changes and lacking:
+            raise InputError(
+                f"{self.name} has unavailable actions, and does not know what they would do. To change available, "
+                f"give {' and '.join(lacking)} too."
+            )
+        if "transitions" in changes:
+            del keys["axes"]
+        if "budget" in changes or "budget_fraction" in changes:
+            keys |= {"budget": None, "budget_fraction": None}
+        rebuilt = type(self)(**keys | changes | {"name": self.name})
+        return rebuilt._with(parameters=self.parameters, longest_horizon=self.longest_horizon)
 
     def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
         raise InputError(
@@ -262,10 +299,6 @@ class Problem:
         """The same, where an arm may also start in the copies that stand for the states that its kind lacks."""
         return self if self.has_state is None else self._with(has_state=None)
 
-    def noting(self, note: str | None) -> Self:
-        """The same problem, with a note that its results will repeat."""
-        return self._with(note=note)
-
     def as_given(self, array: np.ndarray) -> np.ndarray:
         """Drops the leading M axis, unless the problem was stated with one."""
         return array if self.population else array[0]
@@ -280,16 +313,17 @@ class Problem:
         """How many arms it lists, as individuals or by each one's start, if it does."""
         return self.types if self.has_individuals else listed_arms(self.start, self)
 
-    def arms_or_default(self, arms: object) -> int:
-        """N as the user gave it. By default it is the number of arms that the problem lists, or else 1,000."""
-        if arms is None and self.budget is not None and not self.listed_arms:
+    def arms_or_default(self, arms: object, start: object = None) -> int:
+        """N as the user gave it. By default it is the number of arms that `start` or the problem lists, or 1,000."""
+        if arms is not None:
+            return whole_number("arms", arms, 1, validation.MAX_ARMS)
+        listed = listed_arms(start, self) or self.listed_arms
+        if self.budget is not None and not listed:
             raise InputError(
                 f"The budget of {self.name} is {self.budget:,} arms, so this needs to know how many arms there are. "
                 "Give arms (--arms), or give the budget as budget_fraction."
             )
-        if arms is None:
-            return self.listed_arms or _DEFAULT_ARMS
-        return whole_number("arms", arms, 1, validation.MAX_ARMS)
+        return listed or _DEFAULT_ARMS
 
     def first(self, arms: int) -> Self:
         """The problem from which the policy for N arms is made."""
@@ -304,9 +338,9 @@ class Problem:
             )
         return problem._with(budget=None, budgets_per_arm=np.array([self.budget / arms]))
 
-    def with_budget_per_arm(self, arms: object = None) -> Self:
+    def with_budget_per_arm(self, arms: object = None, start: object = None) -> Self:
         """For work that needs N only to turn a whole number of active arms into a share."""
-        return self if self.budget is None else self.first(self.arms_or_default(arms))
+        return self if self.budget is None else self.first(self.arms_or_default(arms, start))
 
     def kinds(self, part: slice) -> Self:
         """The problem with only some kinds of arm."""

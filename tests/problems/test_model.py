@@ -15,6 +15,9 @@ def changed(array, index, value):
     return array
 
 
+COUPLED, RESTRICTED = WeaklyCoupledMDP(P, R, COSTS, [0.4]), RestlessBandit(P, changed(R, (1, 1), -np.inf), 0.4)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -33,6 +36,18 @@ def changed(array, index, value):
         (lambda: WeaklyCoupledMDP(P, R, changed(COSTS, (0, 1, 1), -1), [0.4]), r"costs\[0\]\[1\]\[1\] is -1"),
         (lambda: WeaklyCoupledMDP(P, R, changed(COSTS, (0, 2, 0), 1), [0.4]), "Action 0 must be free"),
         (lambda: WeaklyCoupledMDP(P, R, COSTS, [0.4, 0.2]), r"\[K, S, A\] = \[2, 3, 2\]"),
+        (lambda: bandit().replace(rewards=R.T), "looks transposed"),
+        (lambda: bandit().replace(transitions=P / 2), "sums to 0.5"),
+        (lambda: bandit(states=2).replace(transitions=bandit(1, 2).transitions.tolist()), "read in two ways"),
+        (lambda: bandit().replace(rewards=R, axes="ass"), "axes is the layout of new transitions"),
+        (lambda: bandit().replace(costs=COSTS), "has no costs. Change its budget_fraction or budget"),
+        (lambda: COUPLED.replace(rewards=R, budget=3), "has no budget. Change its budgets_per_arm"),
+        (lambda: COUPLED.replace(budget=3), "Change its budgets_per_arm"),
+        (lambda: COUPLED.replace(budgets_per_arm=-1), "cannot be negative"),
+        (lambda: RESTRICTED.replace(available=np.ones((3, 2)), rewards=R), "To change available, give transitions"),
+        (lambda: bandit(constraint="exactly").replace(rewards=RESTRICTED.rewards), "exactly cannot be kept"),
+        (lambda: (short := rbjax.load("bernoulli-bandit")).replace(rewards=short.rewards, horizon=20), "horizon of 15"),
+        (lambda: bandit().replace(draw_start="maybe"), "draw_start must be true or false"),
         (lambda: rbjax.load("flappy"), "flappy-bird, three-state"),
         (lambda: rbjax.load("flappy-bird", q=1), "k, m, p, alpha"),
         (lambda: rbjax.load("dirichlet", states=10**6), "to 5,000"),
@@ -72,3 +87,31 @@ def test_from_matrices_and_private_copies():
     problem = RestlessBandit.from_matrices(passive=passive, active=P[:, 1].tolist(), rewards=R, budget_fraction=0.4)
     passive[:] = 0
     assert problem.fingerprint == bandit().fingerprint != bandit(alpha=0.5).fingerprint
+
+
+OTHER_P, OTHER_R = bandit(1).transitions, bandit(1).rewards
+BANDIT = {"transitions": P, "rewards": R, "budget": 2, "horizon": 3, "start": [0, 2, 2, 1], "state_names": list("abc")}
+TYPES = {"transitions": [P, OTHER_P], "rewards": R, "costs": [0, 2], "budgets_per_arm": 0.5, "population": "types"}
+ALLOWED = {"available": changed(np.ones((3, 2)), (1, 1), 0)}
+
+
+@pytest.mark.parametrize(
+    ("keys", "changes"),
+    [
+        (BANDIT, {"rewards": [3, 1, 2]}),
+        (BANDIT, {"transitions": OTHER_P.swapaxes(0, 1), "axes": "ass", "discount": 0.5}),
+        (BANDIT, {"rewards": OTHER_R, "budget": 3, "start": "b", "draw_start": True}),
+        (BANDIT, ALLOWED),
+        (BANDIT | ALLOWED, {"rewards": OTHER_R}),
+        (BANDIT | ALLOWED, {"transitions": OTHER_P}),
+        (BANDIT | ALLOWED, {"transitions": P, "rewards": R, "available": np.ones((3, 2))}),
+        (TYPES, {"fractions": [0.2, 0.8]}),
+        (TYPES, {"costs": [[0, 1], [0, 3]], "budgets_per_arm": [0.3, 0.4]}),
+    ],
+)
+def test_replacing_arrays_gives_what_the_constructor_would(keys, changes):
+    make = WeaklyCoupledMDP if "costs" in keys else RestlessBandit
+    problem, expected = make(**keys, name="mine"), make(**keys | changes)
+    before, replaced = problem.fingerprint, problem.replace(**changes)
+    assert replaced.fingerprint == expected.fingerprint != before == make(**keys).fingerprint
+    assert replaced.name == "mine" and np.array_equal(replaced.state_names, expected.state_names)
