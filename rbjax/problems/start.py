@@ -70,11 +70,18 @@ def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | Non
     parsed = parse_start(start, problem, problem.types if problem.has_individuals else listed_arms(start, problem))
     if parsed is None or (isinstance(start, str) and parsed.state is None):
         return "uniform" if parsed else "stationary"
-    start = _in_numbers(start, problem)
+    numbers = _in_numbers(start, problem)
     if parsed.is_given_distribution:
         # Whole numbers stay so, since with N = S only their type says that they are the arms' states.
-        return np.array(start, int) if np.asarray(start).dtype.kind in "iu" else validation.numeric("start", start)
-    return parsed.state if parsed.states is None else parsed.states
+        return (
+            np.array(numbers, int) if np.asarray(numbers).dtype.kind in "iu" else validation.numeric("start", numbers)
+        )
+    if parsed.states is None:
+        return parsed.state
+    if problem.has_individuals or listed_arms(parsed.states, problem):
+        return parsed.states
+    # As numbers, these states could be taken for a distribution.
+    return np.array([names.name_of(problem.state_names, state) for state in parsed.states])
 
 
 def listed_arms(start: object, problem: "Problem") -> int | None:
@@ -85,10 +92,16 @@ def listed_arms(start: object, problem: "Problem") -> int | None:
         or (values := validation.numeric("start", _in_numbers(start, problem))).ndim != 1
     ):
         return None
-    if np.asarray(start).dtype.kind in "UO":
+    if has_names(start):
         return len(values)
     could_be_distribution = len(values) == problem.states and values.sum() > 0 and abs(values.sum() - 1) < 0.5
     return None if could_be_distribution or (values != values.round()).any() else len(values)
+
+
+def has_names(start: object) -> bool:
+    """Whether a list holds text, so that it cannot be a distribution."""
+    array = np.asarray(start)
+    return array.dtype.kind in "UO" and any(isinstance(item, str) for item in array.flat)
 
 
 def start_of_kinds(problem: "Problem", part: slice) -> str | int | np.ndarray | None:
@@ -96,8 +109,10 @@ def start_of_kinds(problem: "Problem", part: slice) -> str | int | np.ndarray | 
     start = problem.start
     if not isinstance(start, np.ndarray):
         return start
-    by_kind = start.ndim == 2 or (problem.has_individuals and lists_each_arm(start, problem, problem.types))
-    return start[part] if by_kind else start
+    if start.ndim == 2 or (problem.has_individuals and lists_each_arm(start, problem, problem.types)):
+        return start[part]
+    # A distribution over the states of individuals stays one, even for as many of them as there are states.
+    return start.astype(float) if problem.has_individuals else start
 
 
 def spread_states(problem: "Problem", count: int) -> np.ndarray:
@@ -118,6 +133,11 @@ def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | 
     ):
         name = choose("start (or give a state)", start, ["stationary", "uniform"])
         return Start("uniform", uniform, is_uniform=has_state is None) if name == "uniform" else None
+    if arms and (listed := listed_arms(start, problem)) not in (None, arms):
+        raise InputError(
+            f"start lists the states of {listed:,} arms, but there are {arms:,}. Give a state for each arm, or a "
+            f"distribution over the {problem.states} states, which sums to 1."
+        )
     parsed = _numbered_start(_in_numbers(start, problem), problem, arms, uniform)
     if has_state is not None and (lacking := (parsed.shares(problem, arms or 1) > 0) & ~has_state).any():
         kind, state = np.argwhere(lacking)[0]

@@ -77,7 +77,7 @@ def relax(
         0.08
     """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
-    problem = require_problem(problem).with_budget_per_arm(arms)
+    problem = require_problem(problem).with_budget_per_arm(arms, start)
     if problem.start_distribution is None or start is not None:
         problem = _with_its_start(problem, start)
     return problem.solutions.get((problem.fingerprint, unvisited), lambda: _read_only(_relax(problem, unvisited)))

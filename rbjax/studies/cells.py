@@ -15,7 +15,7 @@ from rbjax.objectives.choice import objective_of
 from rbjax.policies.interface import Policy
 from rbjax.policies.names import LabelledPolicy
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import lists_each_arm
+from rbjax.problems.start import has_names, listed_arms, lists_each_arm
 
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
 
@@ -74,20 +74,35 @@ def _as_columns(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {f"problem_{name}" if name in _TAKEN else name: value for name, value in parameters.items()}
 
 
-def all_cells(instances: Sequence[Instance], policies: Mapping[str, Policy], arms: Any) -> list[Cell]:
-    """Every combination, by instance, then policy, then N."""
+def all_cells(
+    instances: Sequence[Instance], policies: Mapping[str, Policy], arms: Any, start: Any = None
+) -> list[Cell]:
+    """Every combination, by instance, then policy, then N. `start` is the option of that name."""
     return [
         Cell(instance, policy_label, policy, size)
         for instance in instances
         for policy_label, policy in policies.items()
-        for size in _sizes(arms, instance.problem)
+        for size in _sizes(arms, instance.problem, start)
     ]
 
 
 def require_one_meaning(start: Any, cells: list[Cell]) -> None:
-    """Refuses a start that would be each arm's state in some cells and a distribution in others."""
+    """Refuses a start that would be each arm's state in some cells and a distribution in others.
+
+    Unless `start` is given, each problem has its own.
+    """
+    if start is not None:
+        _require_one_meaning(start, cells)
+        return
+    for problem, own in itertools.groupby(cells, lambda cell: cell.problem):
+        # Individuals read their own start once, for all of them.
+        if not problem.has_individuals:
+            _require_one_meaning(problem.start, list(own))
+
+
+def _require_one_meaning(start: Any, cells: list[Cell]) -> None:
     by_arm = [cell for cell in cells if lists_each_arm(start, cell.problem, cell.arms)]
-    if not by_arm:
+    if not by_arm or has_names(start):
         return
     if others := [cell for cell in cells if cell not in by_arm and np.shape(start) == (cell.problem.states,)]:
         raise InputError(
@@ -142,9 +157,9 @@ def with_budgets(instances: list[Instance], fractions: Any, counts: Any) -> list
     return varied
 
 
-def _sizes(arms: Any, problem: Problem) -> list[int]:
-    if arms is not None or problem.budget is not None:
-        return list(dict.fromkeys(map(problem.arms_or_default, listed("arms", arms))))
+def _sizes(arms: Any, problem: Problem, start: Any) -> list[int]:
+    if arms is not None or problem.budget is not None or listed_arms(start, problem):
+        return list(dict.fromkeys(problem.arms_or_default(each, start) for each in listed("arms", arms)))
     if problem.has_individuals and not problem.is_timed:
         return [*(size for size in DEFAULT_SIZES if size < problem.types), problem.types]
     return [problem.listed_arms] if problem.listed_arms else list(DEFAULT_SIZES)

@@ -48,7 +48,7 @@ def simulate(
     Args:
         problem: The arms and their budgets.
         policy: A policy, a built-in one's name, `module:name`, or the path of a policy file.
-        arms: N. By default it is 1,000, or all the individuals that the problem lists.
+        arms: N. By default it is 1,000, or as many as `start` or the problem lists.
         budget_fraction: α, in place of the problem's own.
         budget: A whole number of active arms, in place of the problem's own budget.
         constraint: `at_most` or `exactly`, in place of the problem's own.
@@ -84,7 +84,8 @@ def simulate(
     problem = require_problem(problem).replace(
         budget_fraction=budget_fraction, budget=budget, constraint=constraint, horizon=horizon, discount=discount
     )
-    cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), problem.arms_or_default(arms))
+    arms = problem.arms_or_default(arms, start)
+    cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), arms)
     with connected(scheduler, settings.schedule) as cluster, progress_bar(progress) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, cluster=cluster)
         outcome = measuring.Group.of([cell], settings, runner).measure(runner)[cell]

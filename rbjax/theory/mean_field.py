@@ -71,8 +71,8 @@ def mean_field(
         >>> flow.histogram[0].tolist()
         [1.0, 0.0, 0.0]
     """
-    problem = require_problem(problem).with_budget_per_arm()
-    arms = problem.listed_arms or listed_arms(start, problem) or _MANY_WHOLE
+    problem = require_problem(problem).with_budget_per_arm(None, start)
+    arms = listed_arms(start, problem) or problem.listed_arms or _MANY_WHOLE
     setup = setup_for(problem, policy, arms, start, unvisited)
     steps = steps_to_follow(
         problem, None if steps is None else whole_number("steps", steps, 1, MAX_ENTRIES // problem.states)

@@ -104,12 +104,11 @@ def test_passive_and_the_optimum():
         assert rbjax.exact_optimum(each, 4) == pytest.approx(oracles.optimum(each, KINDS, STARTS), abs=1e-12)
 
 
-def test_kinds_with_three_actions_and_two_budgets():
+@pytest.mark.parametrize("draw_start", [False, long(True)])
+def test_kinds_with_three_actions_and_two_budgets(draw_start):
     problem = rbjax.load("typed", types=2, states=2, actions=3, budgets=2, horizon=3, start=[0.6, 0.4])
-    kinds = [0, 0, 1, 1]
-    # Every order of the arms is tried, so their order at the start does not matter.
-    first = {(0, 0): 0.2, (0, 1): 0.8}
-    starts = {one + other: first[one] * first[other] for one in first for other in first}
+    problem, kinds = problem.replace(draw_start=draw_start), [0, 0, 1, 1]
+    starts = oracles.starts_from(problem, kinds, [0.6, 0.4])
     bound, y, prices = oracles.fluid_program(problem, np.tile([0.3, 0.2], (2, 1)), 3, problem.budgets_per_arm)
     assert rbjax.relax(problem).upper_bound == pytest.approx(bound, abs=1e-9)
     assert rbjax.exact_optimum(problem, 4) == pytest.approx(oracles.optimum(problem, kinds, starts), abs=1e-12)
