@@ -1,5 +1,7 @@
 """The `rbjax` command. Nothing heavy is imported until a command runs."""
 
+import argparse
+import contextlib
 import gc
 import os
 import signal
@@ -11,7 +13,7 @@ import warnings
 from collections.abc import Sequence
 from types import FrameType
 
-from rbjax.cli import cache
+from rbjax.cli import cache, output
 from rbjax.cli.options import parser
 from rbjax.errors import Failure, InputError, ResultWarning
 
@@ -30,13 +32,14 @@ class _WarningPrinter:
         text = str(message)
         if not cache.heal(text) and not any(text.endswith(earlier) for earlier in self._printed):
             self._printed.append(text)
-            print(f"Warning: {text}", file=sys.stderr)
+            output.tell(f"Warning: {text}")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    options = parser().parse_args(arguments)
+    options = argparse.Namespace(command=None, out=None)
     try:
+        parser().parse_args(arguments, options)
         from rbjax.cli import commands
 
         with warnings.catch_warnings():
@@ -45,11 +48,12 @@ def run(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _WarningPrinter()
             commands.run(options)
     except Failure as error:
-        print(f"Error: {error}", file=sys.stderr)
+        if not (isinstance(error, output.Unwritable) and error.is_closed_pipe):
+            output.tell(f"Error: {error}")
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         resume = " Run the same command to carry on." if options.command == "study" and options.out else ""
-        print(f"Interrupted.{resume}", file=sys.stderr)
+        output.tell(f"Interrupted.{resume}")
         return INTERRUPTED
     return 0
 
@@ -72,7 +76,7 @@ def _answer_signals_at_once() -> None:
     def watch() -> None:
         while True:
             if receiver.recv(1)[0] in (signal.SIGINT, signal.SIGTERM) and not handled.wait(_PATIENCE_SECONDS):
-                print("Interrupted.", file=sys.stderr, flush=True)
+                output.tell("Interrupted.")
                 os._exit(INTERRUPTED)
 
     sender.setblocking(False)
@@ -90,16 +94,21 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 def main() -> None:
     """Runs the command of this process, and ends the process."""
-    for stream in (sys.stdout, sys.stderr):
+    streams = [stream for stream in (sys.stdout, sys.stderr) if stream is not None]
+    for stream in streams:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing and tracing make millions of lasting objects, which the collector would otherwise go over many times.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _answer_signals_at_once()
     try:
         status = run()
-        sys.stdout.flush()
-    except BrokenPipeError:
-        status = FAILED
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        status = stop.code
+    for stream in streams:
+        # Results have been flushed and checked. This is for what a user's own code printed.
+        with contextlib.suppress(OSError):
+            stream.flush()
     # Python's own exit would wait for any thread that is still compiling, and JAX's is slow.
-    sys.stderr.flush()
     os._exit(status)

@@ -5,17 +5,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import rbjax
 from rbjax import files, instances, storage
 from rbjax.arguments import given
 from rbjax.cli import cache
+from rbjax.cli.output import show
 from rbjax.errors import InputError, choose
 from rbjax.files import keys
-from rbjax.problems.model import Problem
-from rbjax.problems.names import name_of
-from rbjax.problems.start import lists_each_arm
+from rbjax.problems.model import Problem, require_bandit
 
 _SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule", "scheduler")
 
@@ -76,8 +73,7 @@ def _problem(options: Namespace) -> Problem:
     return problem.replace(**budgets, constraint=options.constraint, start=_start(options))
 
 
-def _policies(options: Namespace) -> dict[str, Any]:
-
+def _policies(options: Namespace, default: str = "id") -> dict[str, Any]:
     from rbjax.policies.names import labelled_policies
 
     offered = given(
@@ -86,7 +82,7 @@ def _policies(options: Namespace) -> dict[str, Any]:
         scores=_numbers("--scores", options.scores),
         shuffle=False if options.no_shuffle else None,
     )
-    return labelled_policies(_items("id" if options.policy is None else options.policy), **offered)
+    return labelled_policies(_items(default if options.policy is None else options.policy), **offered)
 
 
 def _settings(options: Namespace) -> dict[str, Any]:
@@ -98,7 +94,7 @@ def _settings(options: Namespace) -> dict[str, Any]:
 
 
 def _show(options: Namespace, data: Any, text: str) -> None:
-    print(storage.to_json(data) if options.json else text)
+    show(storage.to_json(data) if options.json else text)
 
 
 def simulate(options: Namespace) -> None:
@@ -133,7 +129,7 @@ def study(options: Namespace) -> None:
         }
     result = rbjax.study(**keywords)
     min_arms = keywords.get("min_arms", 1)
-    print(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
+    show(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
     if all(row["status"] != "ok" for row in result.rows):
         raise InputError("No row has a result, for the reasons above.")
 
@@ -156,25 +152,22 @@ def analyze(options: Namespace) -> None:
 
 def act(options: Namespace) -> None:
     """`rbjax act`."""
+    from rbjax.cli import acting
     from rbjax.policies.names import one_policy
     from rbjax.reports import tables
 
-    problem = _problem(options)
-    arms, policy = problem.arms_or_default(options.arms), one_policy(_policies(options)).policy
-    start = problem.first(arms).start
-    if not isinstance(start, int) and not lists_each_arm(start, problem, arms):
-        raise InputError("act needs each arm's state. Give the table a column start, or give --start.")
-    agent, states = rbjax.Agent(problem, policy, arms, seed=options.seed or 0), np.broadcast_to(np.asarray(start), arms)
-    ids = problem.type_names if problem.has_individuals else None
-    rows = [
-        {
-            "id": name_of(ids, arm),
-            "state": name_of(problem.state_names, state),
-            "action": name_of(problem.action_names, action),
-        }
-        for arm, (state, action) in enumerate(zip(states, agent.act(states), strict=True))
-    ]
-    _show(options, rows, tables.as_csv(rows).rstrip())
+    def deliver(rows: acting.Rows) -> None:
+        _show(options, rows, tables.as_csv(rows).rstrip())
+
+    problem, policy = _problem(options), one_policy(_policies(options, default="whittle"))
+    request = acting.Request.of(problem, policy, options.arms, options.seed or 0)
+    if options.policy is None:
+        remedy = "Use --policy lp_update, or --policy id with --memory FILE."
+        require_bandit(problem, "The default policy, whittle,", remedy=remedy)
+    if options.memory is None:
+        deliver(acting.alone(request))
+    else:
+        acting.in_series(request, Path(options.memory).expanduser(), deliver)
 
 
 def limit(options: Namespace) -> None:
@@ -201,9 +194,11 @@ def tune(options: Namespace) -> None:
         choose("ending for a policy file", Path(options.out).suffix, [".json"])
     keywords = given(**{name: getattr(options, name) for name in ("arms", "unvisited", "seed", "iterations")})
     result = rbjax.tune(_problem(options), progress=False if options.quiet else None, **keywords)
-    _show(options, result.to_dict(), repr(result))
-    if options.out:
-        result.save(options.out)
+    try:
+        _show(options, result.to_dict(), repr(result))
+    finally:
+        if options.out:
+            result.save(options.out)
 
 
 def trace(options: Namespace) -> None:
@@ -225,7 +220,7 @@ def trace(options: Namespace) -> None:
     traces = {label: rbjax.trace(problem, policy, **keywords) for label, policy in _policies(options).items()}
     draw: Any = plots.histogram_animation if ending == ".gif" else drawers[kind]
     draw(traces, path=options.out)
-    print(options.out)
+    show(options.out)
 
 
 def plot(options: Namespace) -> None:
@@ -245,7 +240,7 @@ def plot(options: Namespace) -> None:
         storage.write_text(path, texts[ending]())
     else:
         saved.plot(kind, min_arms=options.min_arms or 1, path=path)
-    print(path)
+    show(path)
 
 
 def list_instances(options: Namespace) -> None:
@@ -261,12 +256,12 @@ def list_instances(options: Namespace) -> None:
         ]
         _show(options, listed, "\n".join(line.rstrip() for line in lines))
     elif not options.out:
-        print(files.to_text(_problem(options)), end="")
+        show(files.to_text(_problem(options)), end="")
     elif Path(options.out).expanduser().exists():
         raise InputError(f"{options.out} exists, and may hold your edits. Delete it, or choose another name.")
     else:
         files.save(_problem(options), options.out)
-        print(options.out)
+        show(options.out)
 
 
 def bench(options: Namespace) -> None:
@@ -278,9 +273,11 @@ def bench(options: Namespace) -> None:
         arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications)
     )
     measured = throughput.measure(_problem(options), **keywords)
-    _show(options, vars(measured), repr(measured))
-    if options.out:
-        measured.export(Path(options.out).expanduser())
+    try:
+        _show(options, vars(measured), repr(measured))
+    finally:
+        if options.out:
+            measured.export(Path(options.out).expanduser())
 
 
 COMMANDS = {

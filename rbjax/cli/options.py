@@ -4,6 +4,7 @@ import argparse
 from typing import Any, NamedTuple, NoReturn
 
 import rbjax
+from rbjax.cli import output
 
 _POLICIES = (
     "id, random_tiebreak, priority, lp_index, whittle, myopic, uniform_random, ftva, set_expansion, "
@@ -54,7 +55,12 @@ _OF_RUN = (
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"Error: {message}. See: {self.prog} --help\n")
+        output.tell(f"Error: {message}. See: {self.prog} --help")
+        self.exit(2)
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        """Prints the help or the version. argparse's own hides a failure to do so."""
+        output.show(message, end="")
 
 
 class _Command(NamedTuple):
@@ -97,6 +103,8 @@ _COMMANDS = [
         "Say what a policy does now, when the arms are in the problem's start.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed --json",
         {},
+        policy=f"{_POLICIES} (default: whittle)",
+        memory="a file that carries the step and the policy's memory to the next call; the first call makes it",
     ),
     _command(
         "limit",

@@ -1,6 +1,6 @@
 """A policy in use: states in, actions out."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -72,15 +72,22 @@ class Agent:
                 "for problem.replace(start=states)."
             )
         numbers = names.positions("states", states, self.problem.state_names)
-        given = (self._controller, self._blank, validation.states("states", numbers, self.arms, self.problem.states))
-        with jax.enable_x64(True):
-            if self._clock == 0:
-                self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key
-                self._memory = self._worker.call(_first_memory, *given, code=self._code)
-            acted = self._worker.call(_act, *given, self._memory, np.uint32(self._clock + 1), code=self._code)
+        checked = validation.states("states", numbers, self.arms, self.problem.states)
+        if self._clock == 0:
+            self._begin(checked)
+        acted = self._call(_act, checked, self._memory, np.uint32(self._clock + 1))
         acted.fault.raise_if_any(self._controller)
         self._clock, self._memory = self._clock + 1, acted.memory
         return np.array(acted.actions)
+
+    def _begin(self, states: np.ndarray) -> None:
+        """Makes the memory before the first step."""
+        self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key
+        self._memory = self._call(_first_memory, states)
+
+    def _call(self, function: Callable[..., Any], states: np.ndarray, *others: Any) -> Any:
+        with jax.enable_x64(True):
+            return self._worker.call(function, self._controller, self._blank, states, *others, code=self._code)
 
 
 def _first_memory(controller: Controller, blank: Step, states: jax.Array) -> Any:
