@@ -18,7 +18,7 @@ from rbjax.memo import Memo
 from rbjax.problems import names, timing, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
-from rbjax.problems.start import StartLike, checked_draw_start, listed_arms, own_start, start_of_kinds
+from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
 
 CONSTRAINTS = ("at_most", "exactly")
 REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount", "start", "draw_start")
@@ -98,7 +98,7 @@ class Problem:
 
     def _set_objective(self, horizon: object, discount: object, start: object, draw_start: object) -> None:
         self._set(horizon=timing.checked_horizon(horizon), discount=timing.checked_discount(discount))
-        self._set(start=own_start(start, self), draw_start=checked_draw_start(draw_start))
+        self._set(start=own_start(start, self), draw_start=validation.flag("draw_start", draw_start))
         if self.longest_horizon and not (self.is_timed and self.steps <= self.longest_horizon):
             raise InputError(
                 f"{self.name} was built for a horizon of {self.longest_horizon}, and has no states for later steps. "

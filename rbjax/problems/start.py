@@ -55,14 +55,6 @@ class Start:
         return replace(self, is_dealt=True)
 
 
-def checked_draw_start(value: object) -> bool:
-    """As the user gave it, in Python or as text."""
-    meanings = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False, "none": False}
-    if (meaning := meanings.get(str(value).strip().lower())) is None:
-        raise InputError(f"draw_start must be true or false, but got {value!r}.")
-    return meaning
-
-
 def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | None:
     """A start that is to be part of a problem: checked, and in a form that can be saved."""
     if start is None:
