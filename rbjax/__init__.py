@@ -7,7 +7,7 @@ below, and a test keeps them equal to the table that is used at run time.
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from rbjax import indices as indices

@@ -115,8 +115,7 @@ class Records(NamedTuple):
     """Totals over arms and steps: `features` [R, windows, F], and two details that only the first replications keep.
 
     Those are `by_type` [R or fewer, M] of reward, and the features in `short_windows` [R or fewer, 8, F]. `extras`
-    [R, X] are the `Totals` of that name. Replications that the first release saved have none, so there may be fewer
-    than R.
+    [R, X] are the `Totals` of that name.
 
     A timed run has one window, in which each step has its weight, and its `short_windows` [R or fewer, T, 1] are each
     step's reward. Those of a trace [R, frames, 1 + K + S] are the payoffs, and the arms in each state as the frame

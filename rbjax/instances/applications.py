@@ -52,8 +52,11 @@ def gilbert_elliott(
     """
     good, recover = real_number("stay_good", stay_good, 0, 1), real_number("become_good", become_good, 0, 1)
     memory = whole_number("memory", memory, 1, MAX_STATES // 2)
-    chain = np.array([[1 - recover, recover], [1 - good, good]])
-    belief = np.array([np.linalg.matrix_power(chain, t + 1)[:, 1] for t in range(memory)]).T.ravel()
+    # With no matrix product, whose last digits would depend on the machine.
+    by_age = [np.array([recover, good])]
+    for _ in range(memory - 1):
+        by_age.append(np.minimum(by_age[-1] * good + (1 - by_age[-1]) * recover, 1))
+    belief = np.transpose(by_age).ravel()
     seen = np.zeros((2 * memory, 2 * memory))
     seen[:, 0], seen[:, memory] = 1 - belief, belief
     return _bandit("gilbert-elliott", np.kron(np.eye(2), _advance(memory)), seen, 0 * belief, belief, alpha)

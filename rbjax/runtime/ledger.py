@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbjax import __version__
 from rbjax.engines.jobs import Records
-
-_UNKNOWN_DEVICE = "unknown"  # The first release saved none.
 
 
 class Piece(NamedTuple):
@@ -19,8 +18,8 @@ class Piece(NamedTuple):
     signature: str
     first: int
     records: Records
-    seconds: float = 0.0
-    device: str = _UNKNOWN_DEVICE
+    seconds: float
+    device: str
 
     @property
     def stop(self) -> int:
@@ -36,13 +35,6 @@ class Piece(NamedTuple):
         )
 
 
-class Extent(NamedTuple):
-    """A run's replications up to `stop`, of which the first `detailed` must have their short windows."""
-
-    stop: int
-    detailed: int
-
-
 class Ledger:
     """Pieces, which may overlap or leave gaps."""
 
@@ -55,39 +47,33 @@ class Ledger:
         for piece in pieces:
             self._pieces[piece.signature].append(piece)
 
-    def missing(self, signature: str, extent: Extent) -> Iterator[range]:
-        """The stretches of these replications that are not here."""
+    def missing(self, signature: str, count: int) -> Iterator[range]:
+        """The stretches of a run's first `count` replications that are not here."""
         reached = 0
-        for piece in self._cover(signature, extent):
+        for piece in self._cover(signature, count):
             if reached < piece.first:
                 yield range(reached, piece.first)
             reached = piece.stop
-        if reached < extent.stop:
-            yield range(reached, extent.stop)
+        if reached < count:
+            yield range(reached, count)
 
-    def first(self, signature: str, extent: Extent) -> Records:
+    def first(self, signature: str, count: int) -> Records:
         """These replications, which must all be here."""
-        return Records.joined([piece.records for piece in self._cover(signature, extent)])
+        return Records.joined([piece.records for piece in self._cover(signature, count)])
 
-    def seconds(self, signature: str, extent: Extent) -> float:
+    def seconds(self, signature: str, count: int) -> float:
         """The time spent on those of these replications that are here."""
-        return sum(piece.seconds for piece in self._cover(signature, extent))
+        return sum(piece.seconds for piece in self._cover(signature, count))
 
-    def devices(self, signature: str, extent: Extent) -> set[str]:
+    def devices(self, signature: str, count: int) -> set[str]:
         """Those that ran these replications."""
-        return {piece.device for piece in self._cover(signature, extent)}
+        return {piece.device for piece in self._cover(signature, count)}
 
-    def _cover(self, signature: str, extent: Extent) -> Iterator[Piece]:
+    def _cover(self, signature: str, count: int) -> Iterator[Piece]:
         """Pieces in order, none of which overlap."""
-        count, detailed = extent
-
-        def first_usable(piece: Piece) -> int:
-            # The first release saved no short windows.
-            return piece.first if len(piece.records.short_windows) else max(piece.first, detailed)
-
         reached = 0
-        for piece in sorted(self._pieces[signature], key=first_usable):
-            if (first := max(reached, first_usable(piece))) < min(piece.stop, count):
+        for piece in sorted(self._pieces[signature], key=lambda piece: piece.first):
+            if (first := max(reached, piece.first)) < min(piece.stop, count):
                 yield piece.between(first, count)
                 reached = piece.stop
 
@@ -105,25 +91,24 @@ def to_arrays(pieces: Iterable[Piece]) -> dict[str, np.ndarray]:
     for stretch in stretches:
         fields = Records.joined([piece.records for piece in stretch])._asdict()
         fields["seconds"] = np.float64(sum(piece.seconds for piece in stretch))
-        fields["device"] = np.str_(stretch[0].device)
+        fields["device"], fields["version"] = np.str_(stretch[0].device), np.str_(__version__)
         arrays |= {f"{stretch[0].signature}.{stretch[0].first}.{name}": array for name, array in fields.items()}
     return arrays
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
-    """Raises KeyError, TypeError or ValueError if `to_arrays` did not make them."""
+    """Those that this release saved. Another may have had faults, or drawn other numbers.
+
+    Raises KeyError, TypeError or ValueError if `to_arrays` did not make them.
+    """
     pieces = []
     for stem in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
         signature, first = stem.split(".")
-        short_windows = arrays.get(f"{stem}.short_windows", np.empty((0, 0, 0)))
-        records = Records(
-            arrays[f"{stem}.features"],
-            arrays[f"{stem}.by_type"],
-            short_windows,
-            arrays.get(f"{stem}.extras", np.empty((0, 0))),
-        )
+        if str(arrays.get(f"{stem}.version")) != __version__:
+            continue
+        records = Records(*(arrays[f"{stem}.{name}"] for name in Records._fields))
         if [part.ndim for part in records] != [3, 2, 3, 2] or any(part.dtype != float for part in records):
             raise ValueError(f"{stem} does not hold records")
-        seconds, device = float(arrays.get(f"{stem}.seconds", 0.0)), str(arrays.get(f"{stem}.device", _UNKNOWN_DEVICE))
+        seconds, device = float(arrays[f"{stem}.seconds"]), str(arrays[f"{stem}.device"])
         pieces.append(Piece(signature, int(first), records, seconds, device))
     return pieces

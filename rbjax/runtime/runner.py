@@ -15,7 +15,7 @@ from rbjax.objectives.interface import Asking
 from rbjax.runtime.cluster import Cluster
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.execution import executing
-from rbjax.runtime.ledger import Extent, Ledger, Piece
+from rbjax.runtime.ledger import Ledger, Piece
 from rbjax.runtime.parts import Parts
 from rbjax.runtime.placement import Placement
 from rbjax.runtime.progress import Progress
@@ -31,7 +31,7 @@ class _Request(NamedTuple):
 
     name: str
     run: Run
-    extent: Extent
+    count: int
     foreseen: float
 
 
@@ -74,7 +74,7 @@ class Runner:
             failures = self._fill(list(itertools.chain(*asked.values())))
             self._charge(time.perf_counter() - began, asked)
             for task, requests in asked.items():
-                task.devices.update(*(self._ledger.devices(each.name, each.extent) for each in requests))
+                task.devices.update(*(self._ledger.devices(each.name, each.count) for each in requests))
             answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}
         for task in tasks:
             task.run_seconds += sum(task.reused_seconds.values())
@@ -88,10 +88,6 @@ class Runner:
             raise answer
         return answer
 
-    def has_saved(self, run: Run) -> bool:
-        """Whether the run's first replication was saved before this runner began."""
-        return not any(self._saved.missing(self._name(run), Extent(stop=1, detailed=0)))
-
     def _next_requests(self, task: Task[T], answer: list[Records] | Failure | None) -> list[_Request]:
         """Gives the task its answer. If it then asks for nothing, it has ended."""
         try:
@@ -104,21 +100,18 @@ class Runner:
         except Failure as failure:
             task.outcome = failure
             return []
-        task.reused_seconds |= {each.name: self._saved.seconds(each.name, each.extent) for each in requests}
+        task.reused_seconds |= {each.name: self._saved.seconds(each.name, each.count) for each in requests}
         return requests
 
     def _request(self, job: Job) -> _Request:
-        return _Request(
-            self._name(job.run), job.run, Extent(job.replications.stop, job.run.detailed_replications), job.foreseen
-        )
+        return _Request(self._name(job.run), job.run, job.replications.stop, job.foreseen)
 
     def _name(self, run: Run) -> str:
         """The run's signature. If its controller is opaque, saved work is reused only where a replay agrees with it."""
         if run not in self._names:
             name = signature(run)
             if is_opaque(run):
-                replayed = self._replay(run) if self.parts else np.empty(0)
-                name = with_replay(name, run.setup.label, replayed)
+                name = with_replay(name, run.setup, self._replay(run)) if self.parts else f"{name} {run.setup.label}"
             self._names[run] = name
         return self._names[run]
 
@@ -134,7 +127,7 @@ class Runner:
 
     def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:
         failure = next((failures[each.name] for each in requests if each.name in failures), None)
-        return failure or [self._ledger.first(each.name, each.extent) for each in requests]
+        return failure or [self._ledger.first(each.name, each.count) for each in requests]
 
     def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
         """Shares a round's wall time among the tasks, and between running and compiling, as the threads did."""
@@ -151,8 +144,8 @@ class Runner:
         """Puts all that is asked for in the ledger. Returns the failures by signature."""
         self.progress.foresee(sum(each.foreseen for each in requests))
         runs = {each.name: each.run for each in requests}
-        extents = {each.name: each.extent for each in sorted(requests, key=lambda each: each.extent)}
-        missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, extents[name])]
+        counts = {each.name: each.count for each in sorted(requests, key=lambda each: each.count)}
+        missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, counts[name])]
         failures = dict[str, Failure]()
         jobs = [Job(runs[name], replications) for name, replications in missing]
         with executing(self._placed(jobs), self.progress, self.hardware.host) as results:

@@ -1,7 +1,7 @@
 """A run's signature: two runs may be pooled just when theirs are equal."""
 
 import hashlib
-import re
+import uuid
 from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, cast
@@ -13,10 +13,11 @@ from rbjax.engines.jobs import Run
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key, origin_of
+from rbjax.runtime.contents import digest_of
 from rbjax.sampling.streams import GENERATOR
 
 # Raise this with any change to what a seed gives. Saved results still open, but are not extended.
-STREAMS_VERSION = 1
+STREAMS_VERSION = 2
 
 
 def signature(run: Run) -> str:
@@ -24,8 +25,6 @@ def signature(run: Run) -> str:
     problem, controller, start = identity(run.setup)
     if not built_in_key(run.setup.controller):
         controller += code_of(run).digest
-    if run.setup.features().is_banded:
-        problem += " in bands"  # The first release lost the ordinary rewards of such a problem.
     parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine.name, run.seed)
     return hashlib.sha256(repr((*parts, run.burn_in, run.steps)).encode()).hexdigest()[:32]
 
@@ -35,9 +34,15 @@ def is_opaque(run: Run) -> bool:
     return not built_in_key(run.setup.controller) and code_of(run).opaque
 
 
-def with_replay(name: str, label: str, replayed: np.ndarray) -> str:
-    """The signature of an opaque run, which is also known by its policy's label and by what a replay of it gave."""
-    return _digest([replayed], repr((name, label)))[:32]
+def with_replay(name: str, setup: Setup, replayed: np.ndarray) -> str:
+    """The signature of an opaque run, which is also known by all that its code can reach, and by what a replay gave."""
+    return _digest([replayed], repr((name, setup.label, setup.derived(_reachable))))[:32]
+
+
+@same_from_any_start
+def _reachable(setup: Setup) -> str:
+    """If that cannot be told, the controller is taken for one that was never seen before."""
+    return digest_of(setup.controller) or uuid.uuid4().hex
 
 
 def identity(setup: Setup) -> tuple[str, str, str]:
@@ -49,7 +54,8 @@ def _start(setup: Setup) -> str:
     start = setup.start
     if start.states is not None:
         return _digest([start.states], start.name)
-    return _digest([start.distribution if start.is_given_distribution else _rounded(start.distribution)], start.name)
+    chances = start.distribution if start.is_given_distribution else _rounded(start.distribution)
+    return _digest([chances, start.is_dealt], start.name)
 
 
 @same_from_any_start
@@ -68,9 +74,7 @@ def _controller(setup: Setup) -> str:
         model = origin.fingerprint if origin and origin.fingerprint != setup.problem.fingerprint else ""
         return _digest(map(_rounded, numbers), f"{key}{static}{model}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
-    # The structure holds the static fields. Addresses in it would differ from one process to the next.
-    structure = re.sub(r" at 0x\w+", "", str(jax.tree.structure(controller)))
-    return _digest([*arrays, _rounded(setup.single_arm_policy)], structure)
+    return _digest([*arrays, _rounded(setup.single_arm_policy)], type(controller).__name__)
 
 
 def _rounded(values: Any) -> np.ndarray:

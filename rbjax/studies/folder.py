@@ -1,7 +1,9 @@
 """A study's folder. docs/formats.md describes it."""
 
 import json
+import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from rbjax import storage
-from rbjax.engines.choice import AUTO
-from rbjax.errors import InputError
+from rbjax import __version__, storage
+from rbjax.errors import InputError, ResultWarning
 from rbjax.estimation.rows import key_of
 from rbjax.problems.model import Problem
+from rbjax.reports import summary
 from rbjax.runtime.parts import Parts
 from rbjax.studies.lock import locked
 from rbjax.studies.study_result import EXPORTS, Study
+from rbjax.studies.suspects import release_of, with_suspects
 
 FORMAT = 1
-_MANIFEST, _RESULTS, _PARTS = "manifest.json", "results.npz", "parts"
+_MANIFEST, _RESULTS, _PARTS, _EARLIER = "manifest.json", "results.npz", "parts", "earlier"
 
 
 class Folder:
@@ -39,16 +42,10 @@ class Folder:
             storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
             self.seconds += time.monotonic() - began
 
-    def engines_chosen(self) -> dict[tuple[str, str, int], str]:
-        """What `auto` chose for each problem, policy and N so far. A later release may choose otherwise."""
-        settings = self._earlier.provenance.get("settings")
-        if not isinstance(settings, dict) or settings.get("engine") != AUTO:
-            return {}
-        return {key_of(row): row["engine"] for row in self._earlier.rows if row["status"] == "ok"}
-
     def finish(self, study: Study, min_arms: int) -> None:
         """Saves the finished study, and writes its exports."""
-        self._keep_earlier_times(study)
+        if release_of(self._earlier) == __version__:
+            self._keep_earlier_times(study)
         self.save(study)
         study.export(self.path, min_arms)
 
@@ -83,12 +80,30 @@ def writing(
 
 
 def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> None:
-    known = {problem.fingerprint for problem in (*problems.values(), *variants)}
-    for label, fingerprint in _problems_held(folder).items():
-        if not isinstance(fingerprint, str) or fingerprint not in known:
-            raise InputError(f"{folder} holds a study of a different problem ({label}). Use another folder.")
+    held, known = _problems_held(folder), {problem.fingerprint for problem in (*problems.values(), *variants)}
+    release = release_of(_read_results(folder))
+    # Another release may build a problem with other last digits. Its results are kept, so its label is enough.
+    is_of_another_release = release not in (None, __version__)
+    for label, fingerprint in held.items():
+        is_same = isinstance(fingerprint, str) and fingerprint in known
+        if not is_same and not (is_of_another_release and label in problems):
+            raise InputError(
+                f"{folder} holds a study of a different problem ({label}). Use another folder. If your own code "
+                "computes that problem, its last digits may differ between machines: keep it with rbjax.save."
+            )
+    if is_of_another_release:
+        _keep_copy(folder, folder / _EARLIER / re.sub(r"[^\w.]|^\.*$", "_", str(release)))
     fingerprints = {label: problem.fingerprint for label, problem in problems.items()}
-    storage.write_text(folder / _MANIFEST, storage.to_json({"format": FORMAT, "problems": fingerprints}))
+    manifest = {"format": FORMAT, "version": __version__, "problems": fingerprints}
+    storage.write_text(folder / _MANIFEST, storage.to_json(manifest))
+
+
+def _keep_copy(folder: Path, copy: Path) -> None:
+    """Of the results and exports, which could not be made again, as a folder that `load_study` opens."""
+    for name in (*EXPORTS, _RESULTS):
+        if (folder / name).is_file():
+            with storage.replacing(copy / name) as file:
+                file.write((folder / name).read_bytes())
 
 
 def _problems_held(folder: Path) -> dict[str, str]:
@@ -131,7 +146,8 @@ def load_study(folder: storage.PathLike) -> Study:
         folder: What `out` named.
 
     Returns:
-        The study. Rows that were not done yet have the status `unfinished`.
+        The study. Rows that were not done yet have the status `unfinished`. Those that an earlier release may have
+        got wrong have the reason in the column `suspect`, and a warning says so.
 
     Example:
         >>> _ = rbjax.study(rbjax.load("three-state"), "id", 100, replications=64, out="saved")
@@ -141,7 +157,10 @@ def load_study(folder: storage.PathLike) -> Study:
     folder = Path(folder).expanduser()
     if (folder / _MANIFEST).exists() or _problems_in_results(folder) is None:
         _manifest(folder)
-    return _read_results(folder)
+    study = with_suspects(_read_results(folder))
+    for note in summary.notes([row | {"warnings": row["warnings"][-1:]} for row in study.rows if "suspect" in row]):
+        warnings.warn(note, ResultWarning, stacklevel=2)
+    return study
 
 
 def _read_results(folder: Path) -> Study:

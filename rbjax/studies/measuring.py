@@ -1,19 +1,17 @@
 """Measures cells together, and makes a `Result` of each. `simulate` and `study` both come here."""
 
-import contextlib
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbjax import storage
-from rbjax.engines import choice
 from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup
-from rbjax.errors import Failure, InputError, ResultWarning
+from rbjax.errors import Failure, ResultWarning
 from rbjax.estimation.samples import Samples
 from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives.choice import objective_of
@@ -52,14 +50,8 @@ class Group:
     work: float = 0.0
 
     @classmethod
-    def of(
-        cls, cells: list[Cell], settings: Settings, runner: Runner, engines: Mapping[tuple[str, str, int], str] = {}
-    ) -> "Group":
-        """For cells of one policy.
-
-        `engines` are those with which a saved study began its cells. Where its work is still of use, a cell keeps to
-        its own.
-        """
+    def of(cls, cells: list[Cell], settings: Settings) -> "Group":
+        """For cells of one policy."""
         group, setups = cls(), _Setups(settings.start)
         for cell in cells:
             objective = objective_of(cell.problem)
@@ -67,10 +59,8 @@ class Group:
                 relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
                 began = time.perf_counter()
                 run = objective.first_run(setups.of(cell), cell.arms, settings)
-                if settings.engine == choice.AUTO and (name := engines.get(cell.key)):
-                    run = _as_saved(run, name, runner)
                 seconds, bound = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
-            except InputError as error:
+            except Failure as error:
                 group.failed[cell] = error
                 continue
             own = replace(settings, start=cell.problem.start) if settings.start is None else settings
@@ -102,16 +92,6 @@ class Group:
                 samples, result = task.outcome.samples, _result(cell, task.outcome, self.bounds[cell], task)
                 outcomes[cell] = Measured(result, samples.controls, samples.unseen, samples.run)
         return outcomes
-
-
-def _as_saved(run: Run, engine: str, runner: Runner) -> Run:
-    """The run on that engine, if some of its replications are saved."""
-    with contextlib.suppress(InputError):
-        if engine != run.engine.name and runner.has_saved(
-            earlier := replace(run, engine=choice.pick(engine, run.setup, run.arms))
-        ):
-            return earlier
-    return run
 
 
 class _Setups:

@@ -88,7 +88,7 @@ def simulate(
     cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), arms)
     with connected(scheduler, settings.schedule) as cluster, progress_bar(progress) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, cluster=cluster)
-        outcome = measuring.Group.of([cell], settings, runner).measure(runner)[cell]
+        outcome = measuring.Group.of([cell], settings).measure(runner)[cell]
     if isinstance(outcome, Failure):
         raise outcome
     outcome.result.provenance.update(measuring.provenance([cell], settings))

@@ -124,10 +124,9 @@ def study(
 def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     limits: dict[Cell, Estimate] = {}
-    engines = saved.engines_chosen() if saved else {}
     if saved:
         saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
-    for group in _joined(Group.of(each, settings, runner, engines) for each in _by_policy(cells)):
+    for group in _joined(Group.of(each, settings) for each in _by_policy(cells)):
         first, *others = dict.fromkeys(cell.policy_label for cell in group.cells)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
         runner.progress.begin_part(text, len(outcomes), len(group.cells), len(cells))

@@ -157,14 +157,14 @@ def test_run_seconds_does_not_shrink_on_resume(tmp_path):
     assert rbjax.study(PROBLEM, "id", 100, out=tmp_path, **SHORT | {"replications": 32}).rows[0]["run_seconds"] > 1e3
 
 
-def test_a_folder_that_numpy_2_1_wrote_is_resumed(tmp_path):
+def test_files_that_numpy_2_1_wrote_open(tmp_path):
     first = rbjax.study(PROBLEM, "id", 10, out=tmp_path, **SHORT)
     rbjax.save(PROBLEM, tmp_path / "problem.npz")
-    for path in (paths := list(tmp_path.rglob("*.npz"))):
+    for path in tmp_path.rglob("*.npz"):
         rbjax.storage.write_arrays(path, dict(np.load(path)) | {"allow_pickle": False})
+    assert np.array_equal(rbjax.load_study(tmp_path).rewards, first.rewards)
     again = rbjax.study(rbjax.load(tmp_path / "problem.npz"), "id", 10, out=tmp_path, **SHORT)
     assert np.array_equal(again.rewards, first.rewards)
-    assert len(list(tmp_path.rglob("*.npz"))) == len(paths)
 
 
 def test_a_folder_that_lost_its_manifest_is_recovered(tmp_path):
@@ -177,17 +177,6 @@ def test_a_folder_that_lost_its_manifest_is_recovered(tmp_path):
     rbjax.study(PROBLEM, "id", 10, out=tmp_path, budget_fractions=[0.2, 0.5], **SHORT)
     assert (tmp_path / "manifest.json").exists()
     assert list(tmp_path.glob("parts/*")) == parts
-
-
-def test_long_runs_of_the_first_release_are_extended(tmp_path):
-    """They have no short windows, so only the replications that the checks need are run again."""
-    options = SHORT | {"steps": 64, "replications": 300}
-    first = rbjax.study(PROBLEM, "id", 10, out=tmp_path, **options)
-    for part in (parts := list(tmp_path.glob("parts/*"))):
-        np.savez(part, **{name: array for name, array in np.load(part).items() if name.endswith(("features", "type"))})
-    assert np.array_equal(rbjax.study(PROBLEM, "id", 10, out=tmp_path, **options).rewards, first.rewards)
-    added = [np.load(part) for part in tmp_path.glob("parts/*") if part not in parts]
-    assert sum(len(arrays[name]) for arrays in added for name in arrays if name.endswith("features")) == 256
 
 
 def test_a_damaged_compilation_cache_heals(tmp_path):

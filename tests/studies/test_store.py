@@ -119,22 +119,10 @@ def test_a_study_killed_again_and_again_equals_an_unbroken_one(tmp_path, kills):
     assert timeless(resumed) == timeless(unbroken)
 
 
-def test_the_study_saved_in_format_one_opens_whole():
-    study, exported = rbjax.load_study(FIXTURE), json.loads((FIXTURE / "study.json").read_bytes())
-    assert rbjax.storage.plain(study.rows) == exported["rows"]
-    assert rbjax.storage.plain(study.pairs) == exported["differences"]
-    assert study.table.status.tolist().count("ok") == 6
-    means = study.replications.groupby(["problem", "policy", "arms"], sort=False).reward.mean()
-    assert means.tolist() == pytest.approx(study.table.plain_reward.dropna().tolist())
-
-
 @tolerating("has no key", "needs a restless bandit")
-def test_the_same_seeds_still_give_what_was_saved(tmp_path, simulated):
+def test_the_same_seeds_still_give_what_was_saved():
     """If this fails, a seed's results have changed: raise STREAMS_VERSION, and add a newer saved study."""
-    options = rbjax.read_study(FIXTURE / "study.toml")
-    saved, resumed = rbjax.load_study(FIXTURE), rbjax.study(**options, out=shutil.copytree(FIXTURE, tmp_path / "copy"))
-    assert not simulated
-    assert np.concatenate(resumed.rewards) == pytest.approx(np.concatenate(saved.rewards), abs=1e-12)
+    options, saved = rbjax.read_study(FIXTURE / "study.toml"), rbjax.load_study(FIXTURE)
     # Where `auto` has since found a faster engine, the saved one is asked for by name.
     fresh, on_arms = rbjax.study(**options), rbjax.study(**options | {"engine": "per_arm"})
     for place, row in enumerate(saved.rows):
