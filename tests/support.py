@@ -77,6 +77,12 @@ def records(problem, policy, arms, engine, *, count=8, schedule=None, threads=No
     return Runner(hardware).fetch([Job(run_of(problem, policy, arms, engine, **options), range(count))])[0].features
 
 
+def saved_replications(folder):
+    """How many were run and saved in a study's folder, by any release."""
+    parts = [np.load(path) for path in folder.glob("parts/*")]
+    return sum(len(part[name]) for part in parts for name in part if name.endswith(".features"))
+
+
 def bandit(seed=0, states=3, **options):
     return rbjax.instances.dirichlet(states, seed, **options)
 

@@ -18,4 +18,4 @@ def setup_for(
 ) -> Setup:
     """The setup for one policy, from arguments as users give them."""
     objective = objective_of(require_problem(problem))
-    return objective.setup(problem, one_policy(policy, unvisited), problem.arms_or_default(arms), start)
+    return objective.setup(problem, one_policy(policy, unvisited), problem.arms_or_default(arms, start), start)

@@ -47,7 +47,14 @@ def _reachable(setup: Setup) -> str:
 
 def identity(setup: Setup) -> tuple[str, str, str]:
     """The problem, the controller's numbers and the start. A user's controller also has its traced code."""
-    return setup.problem.fingerprint, setup.derived(_controller), setup.derived(_start)
+    return setup.derived(_problem), setup.derived(_controller), setup.derived(_start)
+
+
+@same_from_any_start
+def _problem(setup: Setup) -> str:
+    problem = setup.problem
+    shares = problem.start_distribution
+    return (problem if shares is None else problem.starting_from(_rounded(shares))).fingerprint
 
 
 def _start(setup: Setup) -> str:

@@ -103,7 +103,7 @@ def study(
         fits.checked_min_arms(min_arms),
     )
     cells = all_cells(
-        with_budgets(given, budget_fractions, budgets), labelled_policies(policies, unvisited=unvisited), arms
+        with_budgets(given, budget_fractions, budgets), labelled_policies(policies, unvisited=unvisited), arms, start
     )
     require_one_meaning(settings.start, cells)
     with contextlib.ExitStack() as stack:

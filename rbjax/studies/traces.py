@@ -142,7 +142,7 @@ def trace(
         (4, 3)
     """
     settings = Settings.checked(steps=steps, replications=replications, seed=seed, engine=engine)
-    count, steps = require_problem(problem).arms_or_default(arms), steps_to_follow(problem, settings.steps)
+    count, steps = require_problem(problem).arms_or_default(arms, start), steps_to_follow(problem, settings.steps)
     edges = np.linspace(0, steps, min(whole_number("frames", frames, 1, MAX_FRAMES), steps) + 1).round().astype(int)
     setup, lengths = setup_for(problem, policy, count, start, unvisited), tuple(np.diff(edges).tolist())
     if (settings.replications or 1) == 1:

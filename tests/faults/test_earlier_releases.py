@@ -14,7 +14,7 @@ from rbjax.runtime import ledger
 from rbjax.studies.study_result import Study
 from rbjax.studies.suspects import with_suspects
 from tests.faults.problems import with_penalty
-from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, run_command, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, run_command, saved_replications, tolerating
 
 # Release 0.1.0 saved `format_1` and `penalties`, and 0.2.0 the others.
 SAVED = Path(__file__).parents[1] / "saved_studies"
@@ -92,10 +92,8 @@ def test_the_same_command_runs_on_an_old_folder_and_its_seeds_give_what_they_gav
     problems = [rbjax.load("gilbert-elliott", memory=4), rbjax.load("three-state", horizon=5, start=0)]
     with pytest.raises(rbjax.InputError, match="different problem"):
         rbjax.study(problems[1:], "myopic", 20, out=folder)
-    again, before = (
-        rbjax.study(problems, "myopic", 20, out=folder, **ON_COUNTS),
-        rbjax.load_study(folder / "earlier/0.2.0"),
-    )
+    again = rbjax.study(problems, "myopic", 20, out=folder, **ON_COUNTS)
+    before = rbjax.load_study(folder / "earlier/0.2.0")
     assert np.concatenate(again.rewards) == pytest.approx(np.concatenate(before.rewards), abs=1e-12)
 
 
@@ -105,8 +103,8 @@ def test_no_release_reuses_the_work_of_another(tmp_path, monkeypatch):
     for version in (rbjax.__version__, rbjax.__version__, "9.0.0"):
         monkeypatch.setattr(ledger, "__version__", version)
         rbjax.study(bandit(), "id", 20, **options)
-        counts.append(len(list(tmp_path.glob("parts/*"))))
-    assert counts == [1, 1, 2]
+        counts.append(saved_replications(tmp_path))
+    assert counts == [10, 10, 20]
 
 
 @pytest.mark.long

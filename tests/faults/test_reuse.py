@@ -13,7 +13,7 @@ import rbjax
 from rbjax.engines.per_arm.tracing import traced_code
 from rbjax.policies import Controller, CountController
 from rbjax.runtime.contents import digest_of
-from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, saved_replications, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 
@@ -92,8 +92,8 @@ def test_an_edit_that_no_replay_shows_is_run_again(users_module, tmp_path):
     for number in (1, 1, 2):
         rule = users_module(number).Rare(np.zeros(3))
         rbjax.study(problem, rule, 10, replications=4, engine="counts", out=tmp_path / "out")
-        counts.append(len(list(tmp_path.glob("out/parts/*"))))
-    assert counts == [1, 1, 2]
+        counts.append(saved_replications(tmp_path / "out"))
+    assert counts == [4, 4, 8]
 
 
 def test_all_that_a_rule_can_reach_is_part_of_its_key(users_module):

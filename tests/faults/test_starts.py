@@ -205,6 +205,8 @@ def test_a_list_of_states_as_an_option_sets_n(problem):
     result = rbjax.simulate(problem, "passive", **options)
     assert (result.arms, result.reward.mean, result.upper_bound) == pytest.approx((4, 1.5, 1.5))
     assert rbjax.mean_field(problem, "passive", start=options["start"]).reward == pytest.approx([1.5])
+    assert rbjax.study(problem, "passive", **options).table.arms.tolist() == [4]
+    assert rbjax.trace(problem, "passive", **options).arms == 4
 
 
 class Late(LaneRule):
