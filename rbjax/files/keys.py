@@ -11,7 +11,7 @@ from typing import Any
 from rbjax import storage
 from rbjax.errors import InputError, choose
 from rbjax.files import matrices, sheets
-from rbjax.files.words import plain, spelling
+from rbjax.files.words import spelling
 from rbjax.problems.validation import flag
 
 OF_BANDIT = ("budget_fraction", "budget", "constraint")
@@ -29,7 +29,7 @@ def is_known(key: str) -> bool:
 
 
 def _proper(key: str) -> str:
-    return _SHORT.get(plain(key), plain(key))
+    return _SHORT.get(spelling(key), spelling(key))
 
 
 def merged(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

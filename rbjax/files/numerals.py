@@ -27,7 +27,7 @@ def read(cells: np.ndarray) -> Numbers:
     import pandas
 
     try:
-        values = cells.astype(float)
+        values = _ungrouped(cells)
         with np.errstate(all="ignore"):
             unsure = (np.abs(values) >= 1) & (np.abs(values) < 1000) & (values.round(3) == values)
     except (ValueError, TypeError):
@@ -39,6 +39,14 @@ def read(cells: np.ndarray) -> Numbers:
     marks = np.full(len(cells), "", "U1")
     marks[unsure] = np.array([mark for _, mark in found], "U1")[codes]
     return Numbers(values, {mark: marks == mark for mark in _MARKS})
+
+
+def _ungrouped(cells: np.ndarray) -> np.ndarray:
+    """The quick way, for cells that are all plain numbers with either mark."""
+    try:
+        return cells.astype(float)
+    except ValueError:
+        return np.array([float(str(cell).replace(",", ".")) for cell in cells])
 
 
 def marks_shown(cells: Iterable[object]) -> set[str]:

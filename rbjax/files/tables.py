@@ -31,6 +31,7 @@ _RESTING = (
     "false",
 )
 _ACTING = ("active", "act", "yes", "call", "treat", "pull", "play", "repair", "on", "true")
+_SUMMARIES = ("total", "sum", "average", "mean", "median")
 _NOT_CHANCES = {
     "count": f"If these are counts, {validation.FROM_COUNTS}",
     "rate": f"If these are rates, {validation.FROM_RATES}",
@@ -66,12 +67,15 @@ def _chances(sheet: Sheet, column: str, chances: np.ndarray) -> np.ndarray:
 
 def _two_state(sheet: Sheet) -> dict[str, Any]:
     good = np.stack([_chances(sheet, *each) for each in sheet.numbers(_TWO_STATE).items()], axis=-1).reshape(-1, 2, 2)
-    data = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1], "population": "individuals"}
-    data |= {"axes": "sas", "state_names": ["bad", "good"], "action_names": ["passive", "active"]}
+    data: dict[str, Any] = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1]}
+    data |= {"axes": "sas", "population": "individuals"}
+    data |= {"state_names": ["bad", "good"], "action_names": ["passive", "active"]}
     if "id" in sheet.columns:
         data["type_names"] = sheet.texts("id")
         if (repeats := sheet.columns["id"].duplicated()).any():
             sheet.refuse("id", repeats, "An earlier line has it too. Keep one line for each arm.")
+        if spelling(data["type_names"][-1]) in _SUMMARIES:
+            sheet.refuse("id", np.arange(len(good)) == len(good) - 1, "That looks like no arm. Delete the line.")
     if "start" in sheet.columns:
         states = _Labels.of([sheet.texts("start")])
         known = [{"0": 0, "bad": 0, "1": 1, "good": 1}.get(name.casefold(), -1) for name in states.names]

@@ -120,6 +120,7 @@ def test_an_individual_may_be_unavailable(pair, load):
         (PATIENTS.format("availability", 1, 0), "availability looks like available"),
         (PATIENTS.format("strat", 1, 0), "strat looks like start"),
         (PATIENTS.format("state", 1, 0), "state looks like start"),
+        (PATIENTS.format("id", "Ann", "Average"), "Line 3 has id 'Average'. That looks like no arm"),
         (PATIENTS.format("horizon", 9, 9), "cannot use the column horizon.* --set horizon="),
         (PATIENTS.format("cost of a call", 1, 2), "cannot use the column cost_of_a_call"),
         (machines(",", POINTS, "1", ("available", "no")), "column available.* leave out the rows"),
@@ -152,7 +153,14 @@ def test_a_remark_among_the_keys_is_ignored_with_a_warning(key, load):
 
 @pytest.mark.parametrize(
     ("key", "meant"),
-    [("horizn", "horizon"), ("axis", "axes"), ("gamma", "discount"), ("discountFactor", "discount"), ("T", "horizon")],
+    [
+        ("horizn", "horizon"),
+        ("axis", "axes"),
+        ("gamma", "discount"),
+        ("discountFactor", "discount"),
+        ("T", "horizon"),
+        ("_discount", "discount"),
+    ],
 )
 def test_a_key_that_looks_like_another_is_refused(key, meant, load):
     with pytest.raises(rbjax.InputError, match=f"Unknown key '{key}'.* stands for {meant}"):
