@@ -78,7 +78,7 @@ def _written(sign: str) -> str | None:
     """None if pdflatex cannot print it."""
     if sign in _WRITTEN:
         return _WRITTEN[sign]
-    *letter, accent = unicodedata.normalize("NFD", sign)
+    *letter, accent = list(unicodedata.normalize("NFD", sign))
     if letter and accent in _ACCENTS:
         bare = _written(unicodedata.normalize("NFC", "".join(letter)))
         return bare and rf"$\{_ACCENTS[accent]}{{\mbox{{{bare}}}}}$"
