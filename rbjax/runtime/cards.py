@@ -5,7 +5,9 @@ prints the extra to install, or nothing.
 """
 
 import os
+import platform
 import subprocess
+import sys
 from importlib import metadata
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ class Build(NamedTuple):
 
 # From JAX's installation guide, the newest first.
 BUILDS = (Build("cuda", "jax-cuda13-plugin", 580, 7.5), Build("cuda12", "jax-cuda12-plugin", 525, 5.2))
+_PLATFORMS_WITH_BUILDS = (("linux", "x86_64"), ("linux", "aarch64"))
 
 
 class Card(NamedTuple):
@@ -45,7 +48,7 @@ def find_cards() -> list[Card]:
 def build_for(cards: list[Card]) -> Build | None:
     """The newest build that takes all the cards, if there is one."""
     suitable = (build for build in BUILDS if all(_takes(build, card) for card in cards))
-    return next(suitable, None) if cards else None
+    return next(suitable, None) if cards and _has_builds() else None
 
 
 def unused_card_warning() -> str | None:
@@ -57,11 +60,21 @@ def unused_card_warning() -> str | None:
     return f"This machine has a GPU ({cards[0].name}), but JAX cannot use it, so the CPU is used. {reason}"
 
 
+def _has_builds() -> bool:
+    return (sys.platform, platform.machine()) in _PLATFORMS_WITH_BUILDS
+
+
 def _takes(build: Build, card: Card) -> bool:
     return card.driver >= build.driver and card.capability >= build.capability
 
 
 def _reason(cards: list[Card]) -> str:
+    if not _has_builds():
+        remedy = "To use the card, run rbjax in WSL 2. " * (sys.platform in ("win32", "cygwin"))
+        return (
+            f"JAX has CUDA builds only for Linux on x86-64 and ARM64. {remedy}"
+            "To keep to the CPU without this warning, set JAX_PLATFORMS=cpu."
+        )
     if (wanted := build_for(cards)) is None:
         oldest = BUILDS[-1]
         return (
@@ -75,7 +88,10 @@ def _reason(cards: list[Card]) -> str:
     stale = [build for build, version in installed.items() if version != _version("jaxlib")]
     unsuited = [build for build in installed if not all(_takes(build, card) for card in cards)]
     if not (stale or unsuited or len(installed) > 1):
-        return "Its CUDA build failed to start. Unset LD_LIBRARY_PATH, and see JAX's own message if it still fails."
+        return (
+            "Its CUDA build failed to start. See with nvidia-smi whether another process holds the card. If none does, "
+            "unset LD_LIBRARY_PATH, and see JAX's own message if it still fails."
+        )
     if unsuited:
         cause = (
             f"{unsuited[0].plugin} needs driver {unsuited[0].driver} and compute capability {unsuited[0].capability}."

@@ -3,15 +3,14 @@
 import functools
 import math
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from rbjax import startup
 from rbjax.engines.schedule import ARMS_IN_CACHE, Schedule
-from rbjax.errors import ResultWarning
 from rbjax.runtime import cards
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -60,11 +59,8 @@ class Hardware:
     @classmethod
     def local(cls, schedule: str | None = None) -> "Hardware":
         """This machine's. Naming a `schedule` puts all work on JAX's default devices, with that schedule."""
-        devices = tuple(jax.local_devices())
-        on_cpu = devices[0].platform == "cpu"
-        if on_cpu and (warning := _unused_card_warning()):
-            warnings.warn(warning, ResultWarning, stacklevel=4)
-        if schedule is None and not on_cpu:
+        devices = startup.local_devices(_unused_card_warning)
+        if schedule is None and devices[0].platform != "cpu":
             return cls(Pool.fused(devices), _host())
         return cls(Pool.fused(devices) if schedule == "gpu" else Pool.staged(devices))
 

@@ -1,9 +1,13 @@
 """Choosing a CUDA build and explaining an unused card, with a stand-in for the driver's own tool."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -78,6 +82,53 @@ def test_an_unused_card_is_explained(driver, monkeypatch, card, installed, messa
     with pytest.warns(rbjax.ResultWarning, match=f"has a GPU .* so the CPU is used.*{message}"):
         result = rbjax.simulate(bandit(1), "id", 20, steps=50, replications=64)
     assert result.device == result.to_dict()["device"] == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "has_wsl"),
+    [("win32", "AMD64", True), ("darwin", "x86_64", False), ("linux", "ppc64le", False)],
+)
+def test_a_platform_with_no_cuda_build_is_not_told_to_install_one(driver, monkeypatch, system, machine, has_wsl):
+    driver(H100)
+    monkeypatch.setattr(cards, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(cards, "platform", SimpleNamespace(machine=lambda: machine))
+    warning = cards.unused_card_warning()
+    assert "only for Linux" in warning and "pip" not in warning and ("WSL 2" in warning) == has_wsl
+    assert cards.build_for(cards.find_cards()) is None
+
+
+def with_a_busy_card(call, **environment):
+    """What a new process prints, in which JAX has a plugin that fails as CUDA's does."""
+    code = f"""
+import warnings, jax.extend.backend, rbjax
+def start():
+    raise RuntimeError("CUDA_ERROR_DEVICE_UNAVAILABLE: CUDA-capable device(s) is/are busy or unavailable")
+jax.extend.backend.register_backend_factory("card", start, priority=400, fail_quietly=False)
+warnings.showwarning = lambda message, category, *_: print(category.__name__, message)
+problem = rbjax.load("three-state")
+try:
+    print({call})
+except rbjax.InputError as error:
+    print("InputError", error)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"} | environment
+    return subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_a_busy_card_is_a_warning_and_the_cpu_gives_the_result():
+    call = "rbjax.simulate(problem, 'id', 20, steps=20, burn_in=5, replications=64)"
+    printed = with_a_busy_card(f"(result := {call}).device, result.reward")
+    assert re.match("ResultWarning .* so the CPU is used. JAX said: .* busy or unavailable. If another", printed)
+    with warnings.catch_warnings(action="ignore"):
+        assert printed.endswith(f"cpu {eval(call, {'rbjax': rbjax, 'problem': rbjax.load('three-state')}).reward}\n")
+
+
+@pytest.mark.long
+def test_a_busy_card_that_was_demanded_is_an_error():
+    printed = with_a_busy_card("rbjax.simulate(problem)", JAX_PLATFORMS="card")
+    assert re.match("InputError JAX_PLATFORMS is 'card', which failed to start.* busy or unavailable. Unset", printed)
 
 
 @pytest.mark.parametrize(("name", "value"), [("JAX_PLATFORMS", "cpu"), ("CUDA_VISIBLE_DEVICES", "")])
