@@ -4,10 +4,13 @@ The client cuts each job into *shares* of a few seconds. A worker runs a share a
 and sends the records back. Dask runs a share again if its worker is lost. Only the client saves.
 """
 
+import asyncio
 import contextlib
+import platform
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from rbjax.engines.jobs import Job, packed
@@ -16,15 +19,14 @@ from rbjax.errors import Failure, InputError
 from rbjax.runtime import remote
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, WorkQueue
+from rbjax.runtime.roster import AGAIN, RECIPES, Roster, timeout_setting
 from rbjax.runtime.shipping import Shipper
 
 _SECONDS_PER_SHARE = 4.0
 _SHARES_PER_THREAD = 8  # At least, so that the last ones leave few threads idle.
 _QUEUED_PER_THREAD = 3
 _LANES = 64  # Shares are multiples of this where they can be, which fills the engines' batches.
-_SECONDS_BETWEEN_LOOKS = 1.0
-_CONNECT_SECONDS, _SECONDS_WITH_NO_WORKER = 10, 30
-_AGAIN = "What was saved is intact, and the same command carries on."
+_CONNECT_SECONDS, _POLL_SECONDS = 10, 0.1
 
 
 @contextlib.contextmanager
@@ -40,22 +42,23 @@ def connected(scheduler: Any, schedule: str | None) -> Iterator["Cluster | None"
     with contextlib.ExitStack() as stack:
         if not isinstance(client := scheduler, distributed.Client):
             client = stack.enter_context(_client_of(getattr(scheduler, "scheduler_address", scheduler), scheduler))
-        yield Cluster(client, schedule)
+        cluster = Cluster(client, schedule)
+        stack.callback(cluster.shipper.release)
+        yield cluster
 
 
 def _client_of(address: object, scheduler: Any) -> Any:
-    import dask
     import distributed
 
     if not isinstance(address, str) or not address.strip():
-        raise InputError(f"scheduler is {address!r:.60}. Give a Dask client, or an address such as tcp://node01:8786.")
+        raise InputError(f"scheduler is {address!r:.60}. Give a Dask client, or an address such as tls://node01:8786.")
+    timeout = timeout_setting("connect_timeout", _CONNECT_SECONDS)
     try:
-        timeout = dask.config.get("rbjax.connect_timeout", _CONNECT_SECONDS)
         return distributed.Client(scheduler, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(
-            f"No Dask scheduler answers at {address} ({str(error).rstrip('.')}). Start one with `dask scheduler`, "
-            "and give the address that it prints."
+            f"No Dask scheduler answers at {address} ({str(error).rstrip('.')}). Give the address that it printed, "
+            f"and for tls:// set the same certificates. {RECIPES}"
         ) from None
 
 
@@ -63,52 +66,29 @@ class Cluster:
     """A Dask client, with what is known of its workers and what has been sent to them."""
 
     def __init__(self, client: Any, schedule: str | None) -> None:
-        self.client, self.schedule, self.shipper = client, schedule, Shipper(client)
-        self._threads, self._has_cards = 0, dict[str, bool]()
-        self._looked, self._last_worker_seen = -_SECONDS_BETWEEN_LOOKS, time.monotonic()
-
-    def threads(self, afresh: bool = False) -> int:
-        """Those of all the workers now. It refuses a new worker of another version, and ends a wait for none."""
-        import dask
-
-        if afresh or time.monotonic() > self._looked + _SECONDS_BETWEEN_LOOKS:
-            by_worker = self._by_worker()
-            self._threads, self._looked = sum(by_worker.values()), time.monotonic()
-            self._admit([worker for worker in by_worker if worker not in self._has_cards])
-            self._last_worker_seen = self._looked if self._threads else self._last_worker_seen
-        if self._looked > self._last_worker_seen + (
-            patience := dask.config.get("rbjax.worker_timeout", _SECONDS_WITH_NO_WORKER)
-        ):
-            raise InputError(
-                f"The Dask scheduler has had no worker for {patience:g} seconds. Start some with `dask worker "
-                f"ADDRESS`, or wait longer by setting DASK_RBJAX__WORKER_TIMEOUT. {_AGAIN}"
-            )
-        return self._threads
-
-    def _by_worker(self) -> dict[str, int]:
-        try:
-            if self.client.status == "running":
-                return self.client.nthreads()
-        except (OSError, RuntimeError):
-            pass
-        raise InputError(f"The link to the Dask scheduler was lost. {_AGAIN}")
-
-    def _admit(self, workers: list[str]) -> None:
-        answers = self.client.run(remote.inspector(), workers=workers, on_error="return") if workers else {}
-        for address, answer in answers.items():
-            if not isinstance(answer, BaseException):
-                remote.require_same_version(f"{answer['name']} ({address})", answer["version"], remote.version())
-                self._has_cards[address] = answer["has_cards"]
+        self.client, self.schedule, self.shipper, self.roster = client, schedule, Shipper(client), Roster(client)
 
     def queue(self, jobs: Sequence[Job], progress: Progress) -> "_Shares":
-        """The jobs in shares, the costliest first. It waits for a first worker."""
-        self._last_worker_seen = time.monotonic()
-        while not (threads := self.threads()):
-            time.sleep(_SECONDS_BETWEEN_LOOKS / 10)
-        pace = SECONDS_PER_WORK_ON_A_CARD if any(self._has_cards.values()) else SECONDS_PER_WORK_ON_A_CORE
+        """The jobs in shares, the costliest first."""
+        threads = self._wait_for_threads()
+        pace = SECONDS_PER_WORK_ON_A_CARD if self.roster.has_cards else SECONDS_PER_WORK_ON_A_CORE
         work = min(_SECONDS_PER_SHARE / pace, sum(job.work for job in jobs) / (_SHARES_PER_THREAD * threads))
         shares = [share for job in jobs for [share] in packed([job], _replications(job, work))]
         return _Shares(self, sorted(shares, key=lambda share: -share.work), progress)
+
+    def _wait_for_threads(self) -> int:
+        self.roster.restart_clock()
+        self.roster.look()
+        if not self.roster.threads:
+            # An adaptive cluster starts no worker until some task waits for one.
+            token = self.client.submit(int, pure=False)
+            try:
+                while not self.roster.threads:
+                    time.sleep(_POLL_SECONDS)
+                    self.roster.look()
+            finally:
+                token.release()
+        return self.roster.threads
 
 
 def _replications(job: Job, work: float) -> int:
@@ -121,38 +101,40 @@ def _replications(job: Job, work: float) -> int:
 
 
 class _Shares(WorkQueue[Job]):
+    """A share's future is done only once its records are here, since a worker can be lost before they are fetched."""
+
     def __init__(self, cluster: Cluster, shares: list[Job], progress: Progress) -> None:
         super().__init__(shares)
         self._cluster, self._progress, self._threads = cluster, progress, 1
+        self._tasks: dict[Future[list[remote.Answer]], Any] = {}
 
     def capacity(self) -> int:
-        self._threads = max(self._cluster.threads(), 1)
+        if (roster := self._cluster.roster).is_due:
+            roster.look()
+            self._take_back(roster.stranded_tasks())
+        self._threads = max(roster.threads, 1)
         return _QUEUED_PER_THREAD * self._threads
 
-    def submit(self, item: Job) -> Any:
+    def submit(self, item: Job) -> Future[list[remote.Answer]]:
         cluster, run = self._cluster, item.run
         fields = {name: value for name, value in vars(run).items() if name != "setup"}
-        order = remote.Order(fields, item.replications, cluster.schedule, remote.version())
-        with warnings.catch_warnings():
+        order = remote.Order(fields, item.replications, cluster.schedule, platform.python_version(), remote.version())
+        with warnings.catch_warnings(), self._explaining(item):
             warnings.filterwarnings("ignore", "Sending large graph")
-            return cluster.client.submit(remote.run_share, cluster.shipper.send(run.setup), order, pure=False)
+            task = cluster.client.submit(remote.run_share, cluster.shipper.send(run.setup), order, pure=False)
+            future = asyncio.run_coroutine_threadsafe(_fetched(task), cluster.client.loop.asyncio_loop)
+        self._tasks[future] = task
+        return future
 
-    def collect(self, item: Job, future: Any) -> list[Finished]:
-        import distributed
-
-        try:
+    def collect(self, item: Job, future: Future[list[remote.Answer]]) -> list[Finished]:
+        """A share that was called off is queued again."""
+        task = self._tasks.pop(future)
+        if task.cancelled():
+            self._cluster.roster.look()
+            self.waiting.appendleft(item)
+            return []
+        with self._explaining(item):
             pieces = future.result()
-        except distributed.KilledWorker:
-            raise InputError(
-                f"Several workers died while running N = {item.run.arms:,}, most likely for want of memory. Give them "
-                f"more, or fewer threads. {_AGAIN}"
-            ) from None
-        except Failure:
-            raise
-        except Exception:
-            # The likelier causes have messages of their own.
-            self._cluster.threads(afresh=True)
-            raise
         self._progress.advance(item.work)
         return [
             Finished(Job(item.run, each.replications), each.outcome, each.device, self._threads, each.seconds)
@@ -161,4 +143,31 @@ class _Shares(WorkQueue[Job]):
 
     def stop(self) -> None:
         with contextlib.suppress(Exception):
-            self._cluster.client.cancel(list(self.running))
+            self._cluster.client.cancel(list(self._tasks.values()))
+
+    def _take_back(self, keys: set[Any]) -> None:
+        """Dask may leave a task with a paused worker for ever, although others are idle."""
+        if tasks := [task for task in (*self._tasks.values(), *self._cluster.shipper.futures()) if task.key in keys]:
+            self._cluster.client.cancel(tasks)
+
+    @contextlib.contextmanager
+    def _explaining(self, share: Job) -> Iterator[None]:
+        """Puts the cause in place of an error of Dask's, where it is known."""
+        import distributed
+
+        try:
+            yield
+        except Failure:
+            raise
+        except Exception as error:
+            self._cluster.roster.look()  # It raises for a lost link, and for a worker of another version.
+            if not isinstance(error, distributed.KilledWorker):
+                raise
+            raise InputError(
+                f"Several workers died while running N = {share.run.arms:,}, most likely for want of memory. Give them "
+                f"more, or fewer threads. {AGAIN}"
+            ) from None
+
+
+async def _fetched(task: Any) -> list[remote.Answer]:
+    return await task.client.gather(task, asynchronous=True)

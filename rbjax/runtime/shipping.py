@@ -9,13 +9,33 @@ import pickle
 import sys
 import sysconfig
 import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rbjax.engines.setup import Setup
+from rbjax.memo import Memo
 
 _LARGE_BYTES = 2**18
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A setup's pickle, and the `parts` that it refers to by number.
+
+    A pickle can hold a user's code, which crashes any other version of Python. So Dask moves it about unopened, and a
+    worker opens it only once it has checked its own version.
+    """
+
+    data: bytes
+    parts: Sequence["Parcel | np.ndarray"]
+    _opened: Memo = field(default_factory=Memo, init=False, repr=False)
+
+    def open(self) -> Setup:
+        """The same setup each time, so that a worker makes its tables once."""
+        return self._opened.get(None, lambda: _unpickled(self.data, *self.parts))
 
 
 class Shipper:
@@ -25,12 +45,28 @@ class Shipper:
         self._client, self._futures = client, dict[int, Any]()
 
     def send(self, thing: Setup | np.ndarray) -> Any:
-        """The future of a copy on the cluster."""
+        """The future of a setup's parcel, or of an array's copy, on the cluster."""
         if id(thing) not in self._futures:
-            data, parts = _pickled(thing)
-            self._futures[id(thing)] = self._client.submit(_unpickled, data, *map(self.send, parts), pure=False)
             weakref.finalize(thing, self._futures.pop, id(thing), None).atexit = False
+        elif not self._futures[id(thing)].cancelled():
+            return self._futures[id(thing)]
+        data, parts = _pickled(thing)
+        receive = _parcel if isinstance(thing, Setup) else _unpickled
+        self._futures[id(thing)] = self._client.submit(receive, data, *map(self.send, parts), pure=False)
         return self._futures[id(thing)]
+
+    def futures(self) -> list[Any]:
+        """Of all that has been sent."""
+        return list(self._futures.values())
+
+    def release(self) -> None:
+        """Lets the cluster forget it all. Until then, one that adapts keeps a worker to hold it."""
+        while self._futures:
+            self._futures.popitem()[1].release()
+
+
+def _parcel(data: bytes, *parts: Any) -> Parcel:
+    return Parcel(data, parts)
 
 
 def _pickled(thing: Any) -> tuple[bytes, list[Any]]:
@@ -70,6 +106,6 @@ def _unpickled(data: bytes, *parts: Any) -> Any:
         """Puts each part back in place of its number."""
 
         def persistent_load(self, number: int) -> Any:
-            return parts[number]
+            return part.open() if isinstance(part := parts[number], Parcel) else part
 
     return Unpickler(io.BytesIO(data)).load()

@@ -4,7 +4,7 @@ import shutil
 import socket
 import subprocess
 import threading
-import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import cloudpickle
@@ -19,20 +19,13 @@ import rbjax
 from rbjax.objectives.choice import setup_for
 from rbjax.runtime import shipping
 from rbjax.runtime.parts import Parts
-from tests.runtime.local_cluster import LOOPBACK, scheduler
+from tests.runtime.local_cluster import LOOPBACK, listening, scheduler, wait_until
 from tests.support import NO_LOSS_SEEN, UNSETTLED, bandit, command, flags, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN, *UNSETTLED)
 PROBLEM = rbjax.load("three-state")
 SHORT = {"steps": 20, "burn_in": 5, "start": "stationary", "replications": 64}
 LONG = {"arms": 1000, "engine": "per_arm", "steps": 1000, "burn_in": 100, "replications": 2048}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def saved_replications(folder):
@@ -82,15 +75,7 @@ def test_workers_and_the_client_may_come_and_go(tmp_path):
             rbjax.simulate(PROBLEM, FromANotebook(1), 10**6, **SHORT, scheduler=each) for each in (None, client)
         )
         assert (here.rewards == there.rewards).all() and here.rewards.std() > 0
-        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        listening = {
-            link.laddr.ip
-            for each in processes
-            if each.status() != "zombie"
-            for link in each.net_connections()
-            if link.status == "LISTEN"
-        }
-        assert listening == {LOOPBACK}
+        assert {address.ip for address in listening(psutil.Process())} == {LOOPBACK}
 
 
 def test_a_worker_of_another_version_is_refused_by_name(tmp_path):
@@ -119,13 +104,14 @@ class Counting:
 
     def submit(self, function, data, *parts, pure):
         self.sent += len(data)
-        return function(data, *parts)
+        (future := Future()).set_result(function(data, *(part.result() for part in parts)))
+        return future
 
 
 def test_a_large_problem_is_sent_once():
     problem, shipper = bandit(0, 200), shipping.Shipper(client := Counting())
     setups = [setup_for(problem, policy) for policy in ("id", "myopic", "whittle")]
-    copies = [shipper.send(setup) for setup in [*setups, setups[0].starting(setups[1].start)]]
+    copies = [shipper.send(setup).result().open() for setup in [*setups, setups[0].starting(setups[1].start)]]
     assert problem.P.nbytes < client.sent < 1.5 * problem.P.nbytes
     assert copies[-1].origin is copies[0] and np.array_equal(copies[2].problem.P, problem.P)
 
