@@ -39,7 +39,7 @@ def merged(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, A
         raise InputError(f"One key is spelled in two ways among: {', '.join(data)}. Keep one of them.")
     if "budget" in new or "budget_fraction" in new:
         own = {key: value for key, value in own.items() if key not in ("budget", "budget_fraction")}
-    return {key: flag(key, value) if key == "draw_start" else value for key, value in (own | new).items()}
+    return own | new
 
 
 def _holds_array(key: str) -> bool:
