@@ -20,13 +20,14 @@ from rbjax.objectives.lengths import default_burn_in, diagnostics
 from rbjax.policies.id import ID
 from rbjax.problems.model import Problem, require_long_run, require_problem
 from rbjax.theory import limit_kernel, limit_model
-from rbjax.theory.limit_model import Limits
+from rbjax.theory.limit_model import Limits, Model
 
 MAX_WORK = 1e11
 _LANES, _WINDOWS = 96, 8
 _FIRST_CELLS, _MOST_CELLS = 32, 1024
 _MOST_ENTRIES = 10**8
 _WORK_PER_CALL = 1e9
+_ROUNDING = 2.0**-22  # Two last digits of a float32. It also covers the rare cuts that lie before the tail.
 _TOO_MUCH_MEMORY = 3.0  # In standard errors.
 
 
@@ -36,8 +37,8 @@ class Limit:
 
     Attributes:
         problem: The problem's name.
-        constant: lim √N·gap. Its error bar covers both chance and the size of the cells.
-        precision: `reached`, or `capped` if `max_work` came before `rel_error`.
+        constant: lim √N·gap. Its error bar covers chance, the size of the cells, and rounding.
+        precision: `reached`, or `capped` if `max_work` or the limit of rounding came before `rel_error`.
         cells: How many the tail was cut into, or 0 if no budget binds.
         replications: How many independent runs were made.
         burn_in: The steps of each before measuring.
@@ -77,16 +78,17 @@ class _Effort(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """The constant with its error from chance alone, its error from the cells' size, and whether the runs settled."""
+    """The constant with its error from chance alone, its other errors, and whether the runs settled."""
 
     constant: Estimate
     cell_error: float
+    rounding_error: float
     settled: bool
 
     @property
     def overall(self) -> Estimate:
-        """With both errors."""
-        return replace(self.constant, se=math.hypot(self.constant.se, self.cell_error))
+        """With all three errors."""
+        return replace(self.constant, se=math.hypot(self.constant.se, self.cell_error, self.rounding_error))
 
 
 def limit(
@@ -155,11 +157,13 @@ def _first_effort(setup: Setup, limits: Limits, max_work: float) -> _Effort:
 def _next_effort(
     setup: Setup, limits: Limits, effort: _Effort, attempt: _Attempt, rel_error: float, max_work: float
 ) -> _Effort | None:
-    """Spends on whichever error is too large. None if nothing more can be afforded."""
+    """Spends on whichever error is too large. None if nothing more can be afforded, or would help."""
     # The standard error to aim for, with a little to spare.
     target = max(0.45 * rel_error * abs(attempt.constant.mean), attempt.overall.se / 30)
     if not attempt.settled:
         wanted = _Effort(effort.cells, 4 * effort.burn_in, max(effort.window, effort.burn_in // 2))
+    elif attempt.rounding_error > 2 * math.hypot(attempt.constant.se, attempt.cell_error):
+        return None
     elif attempt.cell_error > target / 2 and effort.cells < _MOST_CELLS:
         wanted = effort._replace(cells=2 * effort.cells)
     else:
@@ -187,20 +191,28 @@ def _work(setup: Setup, limits: Limits, effort: _Effort) -> float:
 
 
 def _attempt(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> _Attempt:
-    losses, controls = _simulate(setup, limits, effort, seed)
+    model = limit_model.model(setup, limits, effort.cells)
+    losses, controls = _simulate(setup, limits, model, effort, seed)
     # The error falls as 1/cells², so each pair of levels extrapolates it away. The two results show what is left.
     finest, coarser = np.moveaxis((4 * losses[..., :-1] - losses[..., 1:]) / 3, -1, 0)
     constant = estimate(finest.mean(axis=1), controls.mean(axis=1))
+    rounding = _rounding_error(setup, model, constant.mean)
     early, late = slice(_WINDOWS // 4), slice(_WINDOWS // 4, None)
     drift = estimate(*(each[:, early].mean(axis=1) - each[:, late].mean(axis=1) for each in (finest, controls)))
+    drift = drift.no_surer_than(rounding)
     score = memory.score(finest, [effort.window] * _WINDOWS, effort.burn_in / 2, offsets_allowed=False)
     settled = not drift.differs_from_zero(DRIFT_LEVEL) and score < _TOO_MUCH_MEMORY
-    return _Attempt(constant, abs(float((finest - coarser).mean())) / 2, settled)
+    return _Attempt(constant, abs(float((finest - coarser).mean())) / 2, rounding, settled)
 
 
-def _simulate(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _rounding_error(setup: Setup, model: Model, constant: float) -> float:
+    """No length of run averages it away, since the tables are rounded too. A slow chain compounds their error."""
+    settling_time = setup.derived(diagnostics).settling_time or 1
+    return _ROUNDING * (limit_model.stake(setup, model) + settling_time * abs(constant))
+
+
+def _simulate(setup: Setup, limits: Limits, model: Model, effort: _Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean loss [lanes, windows, levels], and the means of controls [lanes, windows, p] that have mean zero."""
-    model = limit_model.model(setup, limits, effort.cells)
     kinds, codes, _ = model.bulk.chain.shape
     shapes = ((kinds, _LANES, codes), (kinds, _LANES, len(model.tail.widths), setup.problem.states))
     state = limit_kernel.State(*(np.zeros(shape, model.bulk.chain.dtype) for shape in shapes))

@@ -55,6 +55,14 @@ def model(setup: Setup, limits: Limits, cells: int) -> Model:
     return jax.tree.map(lambda array: array.astype(kind) if array.dtype == float else array, tables)
 
 
+def stake(setup: Setup, model: Model) -> float:
+    """What the whole tail can gain or lose in a step. A step's loss is a difference of sums of this size."""
+    states, tail = setup.problem.states, model.tail
+    worth = tail.effects[..., states : -len(tail.room) : states + 1]
+    length, mu = tail.widths.sum() / LEVELS, _frequencies(setup).sum(axis=-1)
+    return float(length * np.einsum("ms,msx->", mu, np.abs(worth)))
+
+
 def _frequencies(setup: Setup) -> np.ndarray:
     return setup.relaxation.y.reshape(setup.problem.r.shape)
 
