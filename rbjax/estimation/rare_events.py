@@ -7,6 +7,7 @@ falls as 1/√steps, so it matters only when the sample has seen next to nothing
 """
 
 import math
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +16,16 @@ from scipy import special
 from rbjax.engines.jobs import Run
 from rbjax.engines.measures import PoissonSolution
 from rbjax.engines.setup import Setup, same_from_any_start, values
+from rbjax.estimation.margins import bends, margins
 from rbjax.policies.lp_update import PlanningRule
 from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import under
-from rbjax.relaxation.timed import advantages
+from rbjax.relaxation.passes import Passes, by_place
 
 _UNSEEN_EVENTS = 2
-_TIE = 1e-8
 _STEPS_LOOKED_AT = 8  # Of a timed problem.
+_MOST_STEPS, _ENTRIES_LOOKED_AT = 128, 2**17  # For its bends, which differ more from step to step.
 _SEVERE = 32  # Times the usual size of a payoff. The chance of a larger loss is estimated, not assumed.
 
 
@@ -42,49 +44,65 @@ class _Hazards(NamedTuple):
     rates: np.ndarray
 
 
+class _Crossings(NamedTuple):
+    """For each bend of each step: the `losses` per arm of going past it, and the most that its `chances` can be."""
+
+    losses: np.ndarray
+    chances: np.ndarray
+
+
 def allowance(run: Run, replications: int, weights: np.ndarray) -> float:
     """The least standard error of the reward, whose controls have the fitted `weights` [1 + K]."""
-    problem, unseen = run.setup.problem, _UNSEEN_EVENTS / (run.arms * replications)
+    problem = run.setup.problem
+    unseen = _UNSEEN_EVENTS / (replications * (1 if problem.is_timed else run.steps))
+    by_step = _weighted_steps(problem, _STEPS_LOOKED_AT).items()
+    errors = [weight * _allowance_at(run, step, unseen / run.arms, weights) for step, weight in by_step]
+    if _chooses_whom_to_overrule(run.setup):
+        losses, chances = run.setup.derived(_crossings, run.arms)
+        errors.append((losses * np.minimum(unseen, chances)).max(initial=0))
+    return float(max(errors))
+
+
+def _weighted_steps(problem: Problem, most: int) -> dict[int, float]:
+    """Some steps with their weights. They are denser early on, where a discount puts the weight."""
     if not problem.is_timed:
-        return _allowance_at(run, 0, unseen / run.steps, weights)
-    # Denser early on, where a discount puts the weight.
-    steps = np.unique(np.geomspace(1, run.steps, _STEPS_LOOKED_AT).round().astype(int) - 1).tolist()
-    by_step = (problem.weights[step] * _allowance_at(run, step, unseen, weights) for step in steps)
-    return max(*by_step, _leaving_the_path(run, unseen) if _chooses_whom_to_overrule(run.setup) else 0.0)
+        return {0: 1.0}
+    steps = np.arange(problem.steps) if problem.steps <= most else np.geomspace(1, problem.steps, most).round() - 1
+    return {int(step): weight for step, weight in zip(steps, problem.weights[steps.astype(int)], strict=True)}
 
 
 def _chooses_whom_to_overrule(setup: Setup) -> bool:
-    """Whether it ranks the arms by a timed problem's LP, and so overrules those that lose least."""
-    return (
-        setup.problem.is_timed
-        and setup.problem.unit_cost
-        and isinstance(setup.controller, PlannedPriority | PlanningRule)
-    )
+    """One that follows a single-arm policy overrules any arm."""
+    return setup.controller.followed() is None
 
 
-def _leaving_the_path(run: Run, unseen: float) -> float:
-    """For such a policy. It loses nothing until the states that tie at the price can no longer absorb the arms' noise.
+@same_from_any_start
+def _crossings(setup: Setup, arms: int) -> _Crossings:
+    """The chance is known only for a policy that keeps to a timed problem's LP, and so lies at known depths."""
+    problem, solution = setup.problem, setup.relaxation
+    keeps_to_the_lp = problem.is_timed and isinstance(setup.controller, PlannedPriority | PlanningRule)
+    y, prices = solution.y.reshape(-1, *problem.r.shape), solution.prices.reshape(-1, len(problem.c))
+    weights = _weighted_steps(problem, np.clip(_ENTRIES_LOOKED_AT // problem.r.size, _STEPS_LOOKED_AT, _MOST_STEPS))
+    found = [np.zeros((2, 0))]
+    for step, worth in _worth_at_prices(setup, weights):
+        shares = y[step] * problem.fractions[:, None, None]
+        # The noise is taken as three times that of arms that each toss a coin at every step.
+        noise = 1.5 * math.sqrt((step + 1) / arms) if keeps_to_the_lp else math.inf
+        for margin in margins(problem, shares, worth, prices[step]):
+            depths, losses = bends(margin, arms, _SEVERE * _usual_size(problem.r, shares))
+            found.append(np.stack([weights[step] * losses, special.ndtr(-depths / noise)]))
+    return _Crossings(*np.hstack(found))
 
-    A step at which that was never seen is about four standard deviations from it. It would then go past by a quarter of
-    one, which is taken as √N/4 arms, and those lose the reduced cost of the next class in the ranking.
-    """
-    problem, solution, excess = run.setup.problem, run.setup.relaxation, math.sqrt(run.arms) / 4
-    y = (solution.y.reshape(-1, *problem.r.shape) * problem.fractions[:, None, None]).reshape(run.steps, -1, 2)
-    losses = np.abs(advantages(problem, solution.prices).reshape(run.steps, -1) - solution.prices)
-    is_tied, errors = losses <= _TIE * problem.reward_size, []
-    # The noise is taken as three times that of arms that each toss a coin at every step.
-    noise = 1.5 * np.sqrt(np.arange(1, run.steps + 1) / run.arms)
-    for action in (0, 1):
-        untied = y[..., action] * ~is_tied
-        next_loss = np.where(untied * run.arms >= excess, losses, np.inf).min(axis=1)
-        mean_loss = (untied * losses).sum(axis=1) / np.maximum(untied.sum(axis=1), 1e-300)
-        loss, room = np.where(np.isinf(next_loss), mean_loss, next_loss), (y[..., action] * is_tied).sum(axis=1)
-        if not problem.spends_exactly:
-            # A budget may be left unspent, at its price.
-            room = room + action * (problem.budgets_per_arm - solution.budget_use)[:, 0]
-            loss = loss if action else np.minimum(loss, solution.prices[:, 0])
-        errors.append(problem.weights * excess * loss * np.minimum(unseen, special.ndtr(-room / noise) / run.arms))
-    return float(np.max(errors))
+
+def _worth_at_prices(setup: Setup, steps: Container[int]) -> Iterator[tuple[int, np.ndarray]]:
+    """Each of the `steps`, with what each action is worth [M, S, A] to an arm that pays the LP's prices."""
+    problem, prices = setup.problem, setup.relaxation.prices
+    if problem.is_timed:
+        by_step = Passes(problem).backward(prices)
+        yield from ((step, by_place(worth, problem)) for step, worth in by_step if step in steps)
+    else:
+        solution = setup.derived(values).at(0).folded()
+        yield 0, (solution.payoffs + solution.drift) @ np.r_[1, -prices]
 
 
 def _allowance_at(run: Run, step: int, unseen: float, weights: np.ndarray) -> float:
@@ -116,7 +134,8 @@ def _hazards(setup: Setup, step: int) -> _Hazards:
         forced = np.array([problem.budgets_per_arm[0] < 1, problem.budgets_per_arm[0] > 0])
     losses = np.abs(worth - under(policy, worth)[..., None]) * forced * (solution.stationary > 0)[..., None]
     spans = np.ptp(solution.values, axis=1).max(axis=0)
-    ordinary_spans = np.ptp(banded.values[..., : len(spans)], axis=1).max(axis=0)
+    # Among many kinds, the one with the widest span makes few of the transitions.
+    ordinary_spans = np.sqrt(problem.fractions @ np.ptp(banded.values[..., : len(spans)], axis=1) ** 2)
     jumps, rates = _transition_groups(problem, solution, frequencies) if spans[0] > limits[0] else np.zeros((2, 0))
     severe = np.where(losses > limits[0], losses, 0)
     shares = solution.stationary[..., None] * (losses > severe)

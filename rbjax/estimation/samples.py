@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,27 @@ DRIFT_LEVEL = 5e-4
 _RARE_EVENT_LEVEL = 1e-7
 _FEWEST_FOR_DRIFT = 8
 _ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
+
+
+class _Control(NamedTuple):
+    """Each replication's mean of something whose true mean is zero, and what `rounding` can do to that.
+
+    A martingale term is the `mix` [1 + K] of the payoffs' controls.
+    """
+
+    means: np.ndarray
+    rounding: float
+    mix: np.ndarray | None = None
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.means.std() > 16 * self.rounding)
+
+    @property
+    def offset(self) -> float:
+        """Its mean if that is too far from zero for chance: a rare event was never drawn."""
+        mean = estimate(self.means, floor=self.rounding)
+        return mean.mean if mean.differs_from_zero(_RARE_EVENT_LEVEL) else 0.0
 
 
 @dataclass(frozen=True)
@@ -60,45 +82,59 @@ class Samples:
         """The share of a total that adding up can lose."""
         return _ROUNDING_IN_BANDS if self.run.setup.features().is_banded else _ROUNDING
 
-    @cached_property
-    def _offsets(self) -> np.ndarray:
-        """For each control, its mean if that is too far from zero for chance: a rare event was never drawn."""
-        columns = range(self.means.shape[1] // 2, self.means.shape[1])
-        means = [estimate(self.means[:, column], floor=self.resolution[column]) for column in columns]
-        return np.array([mean.mean if mean.differs_from_zero(_RARE_EVENT_LEVEL) else 0.0 for mean in means])
-
-    @cached_property
-    def _informative(self) -> np.ndarray:
-        """The columns of the controls that vary, and whose mean is as near zero as it should be."""
-        half = self.means.shape[1] // 2
-        varies = self.means[:, half:].std(axis=0) > 16 * self.resolution[half:]
-        return half + np.flatnonzero(varies & (self._offsets == 0))
+    @property
+    def _payoffs(self) -> int:
+        return self.means.shape[1] // 2
 
     @property
-    def _usable(self) -> np.ndarray:
-        return self._informative if self.control_variates else self._informative[:0]
+    def prices(self) -> np.ndarray:
+        """[K]: the weights at which the costs' controls, with the reward's, leave only the LP's reduced costs."""
+        return self.run.setup.relaxation.prices
 
     @cached_property
-    def controls(self) -> np.ndarray:
-        """[R, p]: the means of the controls that are in use, the most useful first."""
-        return np.hstack([self.means[:, self._usable], self._extra_controls()])
+    def _mixes(self) -> np.ndarray:
+        """[1 + K, 1 + K]: each row mixes the payoffs' controls into one: the reward's, all costs at their `prices`, and
+        then each cost but the dearest. So two controls do most of the work, however many budgets there are.
+        """
+        reward, *costs = np.eye(self._payoffs)
+        if self.prices.any():
+            dearest = np.abs(self.prices).argmax()
+            costs = [np.r_[0, self.prices / self.prices[dearest]], *costs[:dearest], *costs[dearest + 1 :]]
+        return np.array([reward, *costs])
 
-    def _extra_controls(self) -> np.ndarray:
-        """The engine's first two, the end terms, and then the engine's others.
+    @cached_property
+    def _candidates(self) -> list[_Control]:
+        """All the controls, the most useful first.
 
         The martingale terms less the end terms are the reduced costs, from which only the steps that lose anything
         differ.
         """
-        extras, payoffs = self.records.extras / (self.run.arms * self.run.steps), self.means.shape[1] // 2
-        if not self.control_variates or len(extras) < len(self.means) or not extras.size:
-            return self.means[:, :0]
-        own = list(range(payoffs, extras.shape[1]))
-        columns = [*own[:2], *range(payoffs * self.is_stationary), *own[2:]]
-        rounding = np.r_[self.resolution[payoffs:], np.full(len(own), _ROUNDING)]
-        varying = [column for column in columns if extras[:, column].std() > 16 * rounding[column]]
-        return extras[
-            :, [each for each in varying if not estimate(extras[:, each]).differs_from_zero(_RARE_EVENT_LEVEL)]
-        ]
+        payoffs, extras = self._payoffs, self.records.extras / (self.run.arms * self.run.steps)
+        mixes = list(zip(self._mixes, np.abs(self._mixes) @ self.resolution[payoffs:], strict=True))
+        martingales = [_Control(self.means[:, payoffs:] @ mix, rounding, mix) for mix, rounding in mixes]
+        if len(extras) < len(self.means) or not extras.size:
+            return martingales
+        ends = [_Control(extras[:, :payoffs] @ mix, rounding) for mix, rounding in mixes if self.is_stationary]
+        own = [_Control(each, _ROUNDING) for each in extras[:, payoffs:].T]
+        return [*martingales[:2], *own[:2], *ends[:2], *own[2:], *martingales[2:], *ends[2:]]
+
+    @cached_property
+    def _informative(self) -> list[_Control]:
+        return [control for control in self._candidates if control.varies and not control.offset]
+
+    @property
+    def _usable(self) -> list[_Control]:
+        return self._informative if self.control_variates else []
+
+    def _martingales(self, controls: list[_Control], features: np.ndarray) -> np.ndarray:
+        """[..., p]: those of the controls that windows have too, from their `features` [..., F]."""
+        mixes = np.reshape([each.mix for each in controls if each.mix is not None], (-1, self._payoffs))
+        return features[..., self._payoffs :] @ mixes.T
+
+    @cached_property
+    def controls(self) -> np.ndarray:
+        """[R, p]: the means of the controls that are in use, the most useful first."""
+        return np.reshape([control.means for control in self._usable], (-1, len(self.means))).T
 
     @cached_property
     def _regression(self) -> Regression:
@@ -107,24 +143,23 @@ class Samples:
     @cached_property
     def unseen(self) -> float:
         """The least standard error of `reward`, for rounding and for events too rare to have been seen."""
-        half = self.means.shape[1] // 2
-        weights = np.zeros(half)
-        weights[self._usable - half] = self._regression.weights[: len(self._usable)]
-        return self._unseen(weights)
+        fitted = zip(self._regression.weights, self._usable, strict=True)
+        mixes = (weight * control.mix for weight, control in fitted if control.mix is not None)
+        return self._unseen(sum(mixes, np.zeros(self._payoffs)))
 
     @cached_property
     def plain_unseen(self) -> float:
         """The same for `plain_reward`."""
-        return self._unseen(np.zeros(self.means.shape[1] // 2))
+        return self._unseen(np.zeros(self._payoffs))
 
     def _unseen(self, weights: np.ndarray) -> float:
         rare = rare_events.allowance(self.run, len(self.rewards), weights)
-        return float(max(rare, abs(self._offsets[0]), self.resolution[0]))
+        return float(max(rare, abs(self._candidates[0].offset), self.resolution[0]))
 
     @property
     def rests_on_unseen(self) -> bool:
-        """Whether the allowance for rare events sets the error bar."""
-        return self.unseen > max(self._regression.estimate.se, 2 * self.resolution[0])
+        """Whether the allowance for rare events makes most of the error bar."""
+        return self.unseen > 2 * max(self._regression.estimate.se, self.resolution[0])
 
     @cached_property
     def reward(self) -> Estimate:
@@ -138,7 +173,7 @@ class Samples:
 
     def budget_use(self) -> list[Estimate]:
         """The mean of each cost in a step, where each step has its weight."""
-        costs = self.means[:, 1 : self.means.shape[1] // 2].T / self.total_weight
+        costs = self.means[:, 1 : self._payoffs].T / self.total_weight
         uses = [estimate(each) for each in costs]
         return [use if np.ptp(each) else replace(use, se=0 * use.se) for each, use in zip(costs, uses, strict=True)]
 
@@ -158,7 +193,7 @@ class Samples:
         if len(self.run.windows) < 2 or len(self.means) < _FEWEST_FOR_DRIFT:
             return None
         change = self._windows[:, 0] - self._windows[:, 1]
-        return estimate(change[:, 0], change[:, self._usable], 4 * self.unseen)
+        return estimate(change[:, 0], self._martingales(self._usable, change), 4 * self.unseen)
 
     @property
     def drifts(self) -> bool:
@@ -176,7 +211,7 @@ class Samples:
         run, means = self.run, self.short_window_means - self.short_window_means.mean(axis=0)
         if means.shape[1] < 2 or len(means) < memory.FEWEST_REPLICATIONS:
             return -math.inf
-        rewards, controls = means[..., 0], means[..., self._informative]
+        rewards, controls = means[..., 0], self._martingales(self._informative, means)
         weights = regress(rewards.ravel(), controls.reshape(rewards.size, -1)).weights
         # Equal values would be ranked by their order, which is the same in every window.
         dither = 16 * self.resolution[0] * np.random.default_rng(0).normal(size=rewards.shape)

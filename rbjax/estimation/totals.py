@@ -29,6 +29,11 @@ class TimedSamples(Samples):
         assert isinstance(timed_values, TimedValues)
         return timed_values
 
+    @property
+    def prices(self) -> np.ndarray:
+        """The costs' controls are at the LP's prices already."""
+        return np.ones(len(self.run.setup.problem.c))
+
     @cached_property
     def means(self) -> np.ndarray:
         first = self.timed_values.at_the_start
