@@ -49,7 +49,7 @@ def cluster():
 def stand_in(setup, order):
     """Takes as long as a core would, and returns records of the right size."""
     count = len(order.replications)
-    time.sleep(seconds := Run(setup, **order.fields).work * count * SECONDS_PER_WORK_ON_A_CORE)
+    time.sleep(seconds := Run(setup.open(), **order.fields).work * count * SECONDS_PER_WORK_ON_A_CORE)
     records = Records(*(np.zeros((count, *shape)) for shape in [(2, 4), (0,), (8, 4), (2,)]))
     return [remote.Answer(order.replications, records, "stand-in", Seconds(seconds, 0))]
 
@@ -71,7 +71,7 @@ def dispatch():
         Client(local) as client,
         mock.patch.object(remote, "run_share", stand_in),
     ):
-        (link := Cluster(client, None)).threads()
+        (link := Cluster(client, None)).roster.look()
         seconds = seconds_of(lambda: Runner(Hardware.local(), cluster=link).fetch([job]))
     yield Row(
         "200 workers with stand-in shares", seconds, "always busy", job.work * SECONDS_PER_WORK_ON_A_CORE / workers, 0.9

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from rbjax import startup
 from rbjax.callbacks import own_cpu, receiving_errors
 from rbjax.memo import Memo
 
@@ -44,6 +45,7 @@ def call(program: Callable[..., Any], arguments: tuple[Any, ...], code: Code) ->
 
 def run(function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER) -> Any:
     """`jax.jit(function)(*arguments)` with 64-bit types."""
+    startup.local_devices()
     with jax.enable_x64(True):
         if code.calls_host:
             arguments = jax.device_put(arguments, own_cpu())

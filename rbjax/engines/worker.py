@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from rbjax import programs
+from rbjax import programs, startup
 from rbjax.callbacks import own_cpu
 from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
@@ -60,7 +60,7 @@ class Worker:
     @classmethod
     def on_first_device(cls) -> "Worker":
         """For work on one replication."""
-        device = jax.local_devices()[0]
+        device = startup.local_devices()[0]
         return cls(device, Schedule(staged=device.platform == "cpu"))
 
     def staged(self) -> "Worker":

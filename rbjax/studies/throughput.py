@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from rbjax import storage
+from rbjax import startup, storage
 from rbjax.errors import ResultWarning
 from rbjax.problems.model import Problem
 from rbjax.reports import tables
@@ -53,7 +51,7 @@ def measure(
 ) -> Throughput:
     """Times every N with every number of replications. `options` go to `simulate`."""
     # The point is to time the card, so nothing is left to the host.
-    options.setdefault("schedule", "cpu" if jax.default_backend() == "cpu" else "gpu")
+    options.setdefault("schedule", "cpu" if startup.local_devices()[0].platform == "cpu" else "gpu")
     rows = [
         timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
     ]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from rbjax import programs
+from rbjax import programs, startup
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, real_number, seed_number
 from rbjax.estimation import memory
@@ -113,6 +113,7 @@ def limit(
     rel_error = real_number("rel_error", rel_error, 0, 1, ends="()")
     max_work = real_number("max_work", max_work, 0, 1e30, ends="()")
     require_long_run(require_problem(problem), "limit", "Leave that out, or estimate the constant by study.")
+    startup.local_devices()
     return limit_of(
         setup_for(problem.with_budget_per_arm().in_the_long_run(), ID(unvisited=unvisited)),
         rel_error,

@@ -126,6 +126,20 @@ def test_a_busy_card_is_a_warning_and_the_cpu_gives_the_result():
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(
+    "call",
+    [
+        "rbjax.Environment(problem, 5)",
+        "rbjax.Actor(problem, 'whittle', 5)",
+        "rbjax.Agent(problem, 'whittle', 5)",
+        "rbjax.trace(problem, 'id', 5, steps=2)",
+    ],
+)
+def test_a_busy_card_is_a_warning_whatever_needs_it_first(call):
+    assert with_a_busy_card(call).startswith("ResultWarning This machine has a GPU, but it failed to start")
+
+
+@pytest.mark.long
 def test_a_busy_card_that_was_demanded_is_an_error():
     printed = with_a_busy_card("rbjax.simulate(problem)", JAX_PLATFORMS="card")
     assert re.match("InputError JAX_PLATFORMS is 'card', which failed to start.* busy or unavailable. Unset", printed)

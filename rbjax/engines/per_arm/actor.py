@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from rbjax import startup
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.environment import Environment, State
 from rbjax.errors import InputError
@@ -47,6 +48,7 @@ class Actor:
     """
 
     def __init__(self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None) -> None:
+        startup.local_devices()
         problem = for_policies(require_problem(problem), problem.arms_or_default(arms))
         controller = build(one_policy(policy).policy, problem)
         premises = reduce(operator.or_, (part.premises() for part in with_parts(controller)))

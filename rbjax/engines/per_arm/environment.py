@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from rbjax import startup
 from rbjax.engines.limits import cost_table, in_halves, limits
 from rbjax.engines.per_arm import dynamics
 from rbjax.errors import InputError, whole_number
@@ -62,6 +63,7 @@ class Environment:
     """
 
     def __init__(self, problem: Problem, arms: float, start: StartLike | None = None) -> None:
+        startup.local_devices()
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         (problem, parsed), bits = (
             started(require_problem(problem), arms, start),
