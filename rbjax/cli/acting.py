@@ -51,9 +51,10 @@ class Request(NamedTuple):
 
 def alone(request: Request) -> Rows:
     """For a policy that needs to know nothing of earlier steps."""
-    step = None if isinstance(request.policy, UniformRandom) else request.agent().act_alone(request.states)
+    agent = request.agent()
+    step = None if isinstance(request.policy, UniformRandom) else agent.act_alone(request.states)
     if step is None:
-        request.agent().act(request.states)  # A policy that fails in any case says why here.
+        agent.act(request.states)  # A policy that fails in any case says why here.
         raise InputError(
             f"The policy {request.label} remembers earlier steps, draws at random or plans over time, so it must know "
             "which step this is. Add --memory FILE, with the same file at every step."

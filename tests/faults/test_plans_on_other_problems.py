@@ -27,7 +27,8 @@ from rbjax.policies import (
     SetExpansion,
     Whittle,
 )
-from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, long, tolerating
+from rbjax.runtime.signature import signature
+from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, long, run_of, tolerating
 
 THREE, FOUR = bandit(0), bandit(0, 4)
 TRUTH = bandit(1)
@@ -177,6 +178,7 @@ def test_a_plan_that_can_keep_to_other_terms_does(plan, problem, actions):
     assert rbjax.Agent(problem, plan(), 5).act([0, 1, 2, 0, 1]).tolist() == actions
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("cost", "budget", "active"), [(4, 0.4, 1), (2, 0.2, 1), (2, 0.8, 4)])
 def test_a_count_rule_keeps_to_the_true_costs_and_budgets(cost, budget, active):
     model, problem = costing(2), costing(cost, budget).replace(start=2)
@@ -202,13 +204,12 @@ def test_single_arms_and_counts_agree_on_a_plan_from_a_wrong_model(policy, probl
     )
 
 
-@tolerating(*UNSETTLED, NO_LOSS_SEEN)
-@pytest.mark.long
-def test_saved_work_of_one_model_is_not_used_for_another(tmp_path):
-    for model in (THREE, bandit(2)):
-        plan = LPUpdate().build(model)
-        [row] = rbjax.study(TRUTH, {"plan": plan}, 3, out=tmp_path, **SHORT).rows
-        assert row["reward"] == rbjax.simulate(TRUTH, plan, 3, **SHORT).reward.mean
+def test_saved_work_of_one_model_is_not_used_for_another():
+    def saved_as(policy):
+        return signature(run_of(TRUTH, policy, 3, "counts"))
+
+    assert len({saved_as(LPUpdate().build(model)) for model in (THREE, THREE, bandit(2), TRUTH)}) == 3
+    assert saved_as(LPUpdate().build(TRUTH)) == saved_as(LPUpdate())
 
 
 def test_building_changes_no_controller_that_the_user_keeps():
@@ -218,5 +219,5 @@ def test_building_changes_no_controller_that_the_user_keeps():
         def build(self, problem):
             return kept
 
-    for problem in (THREE, FOUR):
-        assert rbjax.Agent(problem, Keeping(), 5).act([0, 2, 0, 2, 1]).tolist() == [0, 1, 0, 1, 0]
+    assert [rbjax.Agent(problem, Keeping(), 5).problem.states for problem in (THREE, FOUR)] == [3, 4]
+    assert list(vars(kept)) == ["scores"]

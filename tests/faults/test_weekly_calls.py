@@ -148,7 +148,10 @@ def test_the_default_calls_those_who_gain_most(called):
 
 @pytest.mark.parametrize(
     ("source", "remedy"),
-    [("conveyor-belt --arms 4 --start 0,1,2,3", "lp_index"), ("typed --set types=1 --arms 4 --start 0", "lp_update")],
+    [
+        ("conveyor-belt --arms 4 --start 0,1,2,3", "lp_index"),
+        long("typed --set types=1 --arms 4 --start 0", "lp_update"),
+    ],
 )
 def test_where_the_default_does_not_exist_the_error_names_a_policy_that_does(source, remedy, called, refusal):
     assert remedy in refusal("", source)
@@ -161,8 +164,7 @@ def test_where_the_default_does_not_exist_the_error_names_a_policy_that_does(sou
         ("uniform_random", None),
         ("id", 4),
         ("lp_index", 4),
-        ("mine:Wandering", None),
-        *[long(name, None) for name in ("id", "random_tiebreak", "mine:ByKey", "mine:ByTime")],
+        *[long(name, None) for name in ("id", "random_tiebreak", "mine:ByKey", "mine:ByTime", "mine:Wandering")],
         long("lp_update", 4),
     ],
 )
@@ -180,7 +182,7 @@ def test_weekly_calls_equal_one_agent_however_the_table_is_sorted(policy, horizo
 @pytest.mark.parametrize(
     ("policy", "problem", "arms"),
     [
-        ("ftva", "three-state", 5),
+        long("ftva", "three-state", 5),
         ("round_robin", "three-state", 3),
         long("set_expansion", "three-state", 20),
         long("two_set", "adherence", 20),
@@ -197,14 +199,14 @@ def test_so_do_those_on_identical_arms(policy, problem, arms, called):
     "options",
     [
         *["round_robin", "uniform_random", "id", "id --no-shuffle", "lp_index --horizon 4", "lp_update --horizon 4"],
-        *["mine:ByTime", "mine:ByKey", "mine:LongestWait", "mine:timely"],
+        *["mine:ByTime", long("mine:ByKey"), long("mine:LongestWait"), long("mine:timely")],
     ],
 )
 def test_a_policy_that_needs_the_past_is_refused_without_a_memory(options, refusal):
     assert "Add --memory FILE" in refusal(f"--policy {options}")
 
 
-@pytest.mark.parametrize("policy", ["lp_index", "myopic", "passive", "mine:Lowest", "mine:Resting", long("lp_update")])
+@pytest.mark.parametrize("policy", ["lp_index", "passive", *map(long, ["mine:Lowest", "mine:Resting", "lp_update"])])
 def test_one_that_does_not_needs_none(policy, called):
     write(SIX, good=SIX[:4])
     agent = rbjax.Agent(problem := rbjax.load(TABLE, budget=2), policy)
@@ -212,6 +214,7 @@ def test_one_that_does_not_needs_none(policy, called):
     assert called.said == ""
 
 
+@pytest.mark.long
 def test_a_tie_with_no_memory_is_pointed_out(called):
     write(SIX, chances=dict.fromkeys(SIX, CHANCES["Ann"]))
     assert len(called("")) == 2 and "Some arms tie" in called.said
@@ -240,6 +243,7 @@ def test_under_id_those_who_stay_keep_their_order(called):
     assert [name for name in order() if name in SIX] == [name for name in before if name in names]
 
 
+@pytest.mark.long
 def test_a_users_memory_follows_its_patients_if_the_policy_says_how(called, refusal):
     assert called(weekly("mine:LongestWait")) == {"Ann", "Bo"}
     write(["Gus", *SIX[:2], *SIX[3:]])

@@ -1,6 +1,6 @@
 """A policy in use: states in, actions out."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
 from rbjax.problems import names, validation
 from rbjax.problems.model import Problem, require_problem
+from rbjax.programs import NO_CONTROLLER
 from rbjax.relaxation.solution import for_policies
 
 
@@ -58,7 +59,7 @@ class Agent:
             self._controller = self._worker.put(build(one_policy(policy).policy, self.problem))
             self._blank = self._worker.put(replace(blank, keys=keys, costs=cost_table(self.problem, self.arms)))
         self._clock, self._memory = 0, None
-        self._code: Hashable = None
+        self._code = NO_CONTROLLER
 
     def act(self, states: ArrayLike | Sequence[str]) -> np.ndarray:
         """This step's action for each arm, given each arm's state by number or by name."""

@@ -121,8 +121,8 @@ def _like(memory: Any, plain: Sequence[np.ndarray]) -> Any:
     return jax.tree.unflatten(
         structure,
         [
-            jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_random_key(old) else jnp.asarray(new)
-            for old, new in zip(leaves, plain, strict=True)
+            jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_random_key(old) else new
+            for old, new in zip(leaves, map(jnp.asarray, plain), strict=True)
         ],
     )
 
