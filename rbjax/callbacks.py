@@ -25,7 +25,8 @@ def own_cpu() -> Any:
     """A CPU device that shares no thread with JAX's own. It exists even if JAX_PLATFORMS leaves the CPU out."""
     from jaxlib import xla_client
 
-    return xla_client.make_cpu_client(asynchronous=False).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.local_devices()[0]
 
 
 @contextmanager

@@ -134,7 +134,7 @@ def _as_first_seen(request: Request, lineup: Lineup, table: list[Member]) -> Req
     """In the roster's order and from each arm's first state, so that every step follows the plan of step 0."""
     problem = request.problem
     if problem.has_individuals:
-        problem = problem.kinds(lineup.rows)  # type: ignore[arg-type]
+        problem = problem.kinds(lineup.rows)
     if lineup.roster != [table[row] for row in lineup.rows]:
         problem = problem.replace(start=[member.first_state for member in lineup.roster])
     return request._replace(problem=problem)

@@ -342,8 +342,8 @@ class Problem:
         """For work that needs N only to turn a whole number of active arms into a share."""
         return self if self.budget is None else self.first(self.arms_or_default(arms, start))
 
-    def kinds(self, part: slice) -> Self:
-        """The problem with only some kinds of arm."""
+    def kinds(self, part: slice | np.ndarray) -> Self:
+        """The problem with only some kinds of arm, or with them in another order."""
         shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
         by_kind = {
             name: getattr(self, name)

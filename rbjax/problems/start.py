@@ -96,7 +96,7 @@ def has_names(start: object) -> bool:
     return array.dtype.kind in "UO" and any(isinstance(item, str) for item in array.flat)
 
 
-def start_of_kinds(problem: "Problem", part: slice) -> str | int | np.ndarray | None:
+def start_of_kinds(problem: "Problem", part: slice | np.ndarray) -> str | int | np.ndarray | None:
     """The problem's own start, for only some of its kinds."""
     start = problem.start
     if not isinstance(start, np.ndarray):

@@ -31,7 +31,7 @@ class _Request(NamedTuple):
 
     name: str
     run: Run
-    count: int
+    replications: int
     foreseen: float
 
 
@@ -74,7 +74,7 @@ class Runner:
             failures = self._fill(list(itertools.chain(*asked.values())))
             self._charge(time.perf_counter() - began, asked)
             for task, requests in asked.items():
-                task.devices.update(*(self._ledger.devices(each.name, each.count) for each in requests))
+                task.devices.update(*(self._ledger.devices(each.name, each.replications) for each in requests))
             answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}
         for task in tasks:
             task.run_seconds += sum(task.reused_seconds.values())
@@ -100,7 +100,7 @@ class Runner:
         except Failure as failure:
             task.outcome = failure
             return []
-        task.reused_seconds |= {each.name: self._saved.seconds(each.name, each.count) for each in requests}
+        task.reused_seconds |= {each.name: self._saved.seconds(each.name, each.replications) for each in requests}
         return requests
 
     def _request(self, job: Job) -> _Request:
@@ -127,7 +127,7 @@ class Runner:
 
     def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:
         failure = next((failures[each.name] for each in requests if each.name in failures), None)
-        return failure or [self._ledger.first(each.name, each.count) for each in requests]
+        return failure or [self._ledger.first(each.name, each.replications) for each in requests]
 
     def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
         """Shares a round's wall time among the tasks, and between running and compiling, as the threads did."""
@@ -144,7 +144,7 @@ class Runner:
         """Puts all that is asked for in the ledger. Returns the failures by signature."""
         self.progress.foresee(sum(each.foreseen for each in requests))
         runs = {each.name: each.run for each in requests}
-        counts = {each.name: each.count for each in sorted(requests, key=lambda each: each.count)}
+        counts = {each.name: each.replications for each in sorted(requests, key=lambda each: each.replications)}
         missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, counts[name])]
         failures = dict[str, Failure]()
         jobs = [Job(runs[name], replications) for name, replications in missing]

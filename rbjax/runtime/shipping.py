@@ -7,7 +7,6 @@ scheduler keeps what it was sent, so a worker that joins late or takes over from
 import io
 import pickle
 import sys
-import sysconfig
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ import numpy as np
 
 from rbjax.engines.setup import Setup
 from rbjax.memo import Memo
+from rbjax.runtime.contents import is_users
 
 _LARGE_BYTES = 2**18
 
@@ -95,9 +95,7 @@ def _send_by_value_if_users(module: Any) -> None:
     """A worker cannot import a module that lies in the user's own folder, so its code is sent along."""
     import cloudpickle
 
-    file = getattr(module, "__file__", None)
-    installed = file is None or "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
-    if not installed and module.__name__.partition(".")[0] != "rbjax":
+    if getattr(module, "__file__", None) and is_users(module):
         cloudpickle.register_pickle_by_value(module)
 
 

@@ -51,8 +51,8 @@ def _shows_a_penalty(row: Row) -> bool:
     Either it was paid. Or the error bar is the unit of rounding, a power of two that grows with the largest reward.
     """
     usual, error = abs(row["upper_bound"]) or 1, row.get("plain_reward_se")
-    is_rounding = isinstance(error, float) and math.frexp(error)[0] == 0.5
-    return abs(row["reward"]) > _OUTSIZED * usual or (is_rounding and error * _OUTSIZED > usual)
+    is_coarse = isinstance(error, float) and math.frexp(error)[0] == 0.5 and error * _OUTSIZED > usual
+    return is_coarse or abs(row["reward"]) > _OUTSIZED * usual
 
 
 def _fault_of_second_release(row: Row, policies: object) -> str | None:

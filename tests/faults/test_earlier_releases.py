@@ -111,10 +111,12 @@ def test_no_release_reuses_the_work_of_another(tmp_path, monkeypatch):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the names of OpenBLAS's kernels are those of x86")
 def test_a_study_is_resumed_under_another_blas(tmp_path):
     line = ["study", "gilbert-elliott", "--arms=20", "--replications=32", "--start=uniform", f"--out={tmp_path}"]
-    found = []
+    found, counts = [], []
     for kernel in ("Haswell", "Sandybridge"):
         done = run_command(*line, env={"OPENBLAS_CORETYPE": kernel})
         assert done.returncode == 0, done.stderr
         found.append(rbjax.load_study(tmp_path))
+        counts.append(saved_replications(tmp_path))
+    assert counts[0] == counts[1]
     assert np.array_equal(*(study.rewards for study in found))
     assert found[1].rows[0]["reward"] == pytest.approx(found[0].rows[0]["reward"], rel=1e-11)

@@ -1,6 +1,6 @@
 """Runs one replication arm by arm, with no padding, and records more of it than a simulation does."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from rbjax.engines.per_arm.tracing import traced_code
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.single_arm import action_table, ideal_actions
+from rbjax.programs import Code
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.streams import replication_keys
 
@@ -62,7 +63,7 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
 
 
-def _program_key(setup: Setup, arms: int) -> Hashable:
+def _program_key(setup: Setup, arms: int) -> Code:
     return traced_code(setup.controller, setup.problem, arms, arms).program_key
 
 
