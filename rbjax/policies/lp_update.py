@@ -4,7 +4,6 @@ From Gast, Gaujal and Yan, and for the long run from Gast and Narasimha, arXiv 2
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -21,7 +20,8 @@ from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
 from rbjax.problems.model import Problem
-from rbjax.relaxation.lookahead import FEASIBLE, CommonBases, Lookahead
+from rbjax.relaxation.fluid import fine_reward
+from rbjax.relaxation.lookahead import FEASIBLE, Lookahead, ingredients, work_of_a_plan
 from rbjax.relaxation.solution import relax, values_at_prices
 from rbjax.relaxation.timed import values_by_step
 from rbjax.sampling.fusion import anywhere
@@ -58,30 +58,29 @@ class LPUpdate(Policy):
     def build(self, problem: Problem) -> Controller:
         to_the_end = problem.is_timed and problem.steps == problem.horizon
         steps, with_bias = self.lookahead or (problem.steps if to_the_end else _USUAL), self.terminal == _BIAS
-        planner: _Planner | _TimedPlanner
-        if problem.is_timed:
-            planner = _TimedPlanner(problem, steps, with_bias)
-        else:
-            terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
-            planner = _Planner(problem, steps, terminal)
+        planner = (_TimedPlanner if problem.is_timed else _Planner)(problem, steps, with_bias)
         return PlanningRule(planner, steps, with_bias, problem.unit_cost, terms=Terms.of(problem))
 
 
-class _Planner(Lookahead):
+class _Planner(ByContent):
     """Tries the common bases in compiled code, since a call to the host costs far more than they do."""
 
-    @cached_property
-    def _common(self) -> CommonBases | None:
-        return self.common_bases(np.maximum(relax(self.problem).y.sum(axis=-1), 0).ravel())
+    def __init__(self, problem: Problem, lookahead: int, with_bias: bool) -> None:
+        terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
+        shares = np.maximum(relax(problem).y.sum(axis=-1), 0).ravel()
+        super().__init__(*ingredients(problem), lookahead, terminal, problem.budgets_per_arm, shares)
+        self._program = Lookahead(problem, lookahead, terminal)
+        self._common, share_solved = self._program.pilot(shares)
+        self.work = work_of_a_plan(problem, lookahead, share_solved)
 
     def plan(self, parameters: jax.Array, clock: Any) -> jax.Array:
-        """`first_steps`, for one lane."""
-        like = jnp.zeros(self.problem.r.size)
+        """The best first step, for one lane."""
+        like, first_steps = jnp.zeros(self._program.problem.r.size), self._program.first_steps
         if (common := self._common) is None:
-            return call_host(self.first_steps, like, parameters)
+            return call_host(first_steps, like, parameters)
         fits = (common.tests @ parameters).min(axis=1) >= -FEASIBLE
         known = (parameters[:, None] * jnp.asarray(common.first_steps)[fits.argmax()]).sum(axis=0)
-        asked = lax.cond(anywhere(~fits.any()), lambda: call_host(self.first_steps, like, parameters), lambda: like)
+        asked = lax.cond(anywhere(~fits.any()), lambda: call_host(first_steps, like, parameters), lambda: like)
         return jnp.where(fits.any(), known, asked)
 
 
@@ -91,8 +90,8 @@ class _TimedPlanner(ByContent):
     def __init__(self, problem: Problem, lookahead: int, with_bias: bool) -> None:
         values = values_by_step(problem, relax(problem).prices) * with_bias
         # Far from both ends, the steps' values differ only by a constant, and so their LPs are the same.
-        unit = 1e-9 * (problem.reward_size or 1)
-        values = np.round((values - values.max(axis=-1, keepdims=True)) / unit) * unit + 0.0
+        unit, least = 1e-9 * fine_reward(problem), np.abs(values).argmin(axis=-1, keepdims=True)
+        values = np.round((values - np.take_along_axis(values, least, -1)) / unit) * unit + 0.0
         ends = np.minimum(np.arange(problem.steps) + lookahead, problem.steps)
         self._keys = [(int(end - step), values[end].tobytes()) for step, end in enumerate(ends)]
         entries = sum(steps * np.count_nonzero(problem.P) + _ENTRIES_OF_A_SOLVER for steps, _ in set(self._keys))
@@ -101,7 +100,8 @@ class _TimedPlanner(ByContent):
                 f"lp_update would keep LPs of {entries:,} entries in all for the {problem.steps:,} steps of "
                 f"{problem.name}, and the limit is {_MOST_ENTRIES_OVER_TIME:,}. Use a shorter lookahead, or lp_index."
             )
-        super().__init__(problem.P, problem.r, problem.c, problem.spends_exactly, problem.weights, ends, values)
+        super().__init__(*ingredients(problem), ends, values[ends])
+        self.work = round(np.mean([work_of_a_plan(problem, steps) for steps, _ in self._keys]))
         self._problem, self._programs = problem, Memo()
         self._program(0)
 
@@ -126,12 +126,15 @@ class PlanningRule(LaneRule):
     """Plays the first step of the `planner`'s plan, in whole arms."""
 
     saved_as = "LPUpdate"
-    work = 4000
 
     planner: _Planner | _TimedPlanner = field(metadata={"static": True})
     lookahead: int = field(metadata={"static": True})
     with_bias: bool = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
+
+    @property
+    def work(self) -> int:  # type: ignore[override]
+        return self.planner.work
 
     def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
         budgets = crowd.limits[: len(self.terms.budgets_per_arm)]

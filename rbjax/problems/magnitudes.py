@@ -9,6 +9,7 @@ import numpy as np
 
 BAND_RATIO = 2.0**16
 _WIDE_GAP = 2.0**20
+_ROUNDING = 1e-14
 
 
 def ordinary_size(values: np.ndarray, axis: tuple[int, ...] | None = None) -> np.ndarray:
@@ -31,6 +32,17 @@ def ordinary_size(values: np.ndarray, axis: tuple[int, ...] | None = None) -> np
         apart = next_largest * _WIDE_GAP < np.where(is_large, sizes, np.inf).min(axis, keepdims=True)
         largest = np.where(outnumbered & all_losses & apart, next_largest, largest)
     return np.squeeze(largest, axis)
+
+
+def fine_spread(values: np.ndarray) -> float:
+    """The range that the values would have if all lay as close together as a quarter of them do. It is never 0.
+
+    Unlike `ordinary_size`, it is the same in any unit and errs on the small side, so a tiny share of it is negligible.
+    """
+    distinct = np.unique(values)
+    gaps = np.diff(distinct)
+    gaps = np.sort(gaps[gaps > _ROUNDING * np.abs(distinct[1:])])
+    return float(gaps[(len(gaps) - 1) // 4] * len(gaps)) if len(gaps) else float(np.abs(distinct).max()) or 1.0
 
 
 def bands(values: np.ndarray) -> list[np.ndarray]:

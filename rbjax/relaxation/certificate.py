@@ -40,6 +40,9 @@ def certify(problem: Problem, relaxed: Problem, staying: np.ndarray, y: np.ndarr
 
     The upper bound is taken on `relaxed`, whose rewards are no lower on the actions that are `staying`.
     """
+    if problem.available is not None:
+        # An unavailable action stands for a worse copy of action 0, with which it ties when penalties are capped.
+        y = y * problem.available + (y * ~problem.available).sum(axis=-1, keepdims=True) * np.eye(1, problem.actions)
     policy = policy_from(problem, y, prices, RETURN)
     y = _stationary_frequencies(problem, policy, y)
     weighted = y * problem.fractions[:, None, None]

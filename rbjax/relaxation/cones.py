@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from rbjax.errors import Failure
 from rbjax.memo import ByContent
+
+_NEARLY_FEASIBLE = 1e-4
 
 
 def gauge(dynamics: np.ndarray, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -37,17 +40,28 @@ class _Program:
 
     def solve(self, bounds: np.ndarray) -> np.ndarray | None:
         """For b = `bounds`. None if it is infeasible."""
-        if not hasattr(self._own, "solver"):
-            self._own.solver = self._solver()
-        self._own.solver.update(b=bounds)
-        solution = self._own.solver.solve()
-        return np.array(solution.x) if str(solution.status).endswith("Solved") else None
+        for rescaling in (True, False):
+            # A solver is kept only if it succeeds, so that nothing is left of a failure.
+            solver = vars(self._own).pop(f"solver {rescaling}", None) or self._solver(rescaling)
+            solver.update(b=bounds)
+            solution = solver.solve()
+            if (status := str(solution.status)).endswith(("Solved", "PrimalInfeasible")):
+                vars(self._own)[f"solver {rescaling}"] = solver
+                return np.array(solution.x) if status.endswith("Solved") else None
+        # It stalls beside the answer when only one point, or next to none, is feasible.
+        if solution.r_prim <= _NEARLY_FEASIBLE:
+            return np.array(solution.x)
+        raise Failure(
+            f"Clarabel could not solve the cone program that chooses a set of arms (its status was '{status}'). "
+            "Use set_expansion or lp_update."
+        )
 
-    def _solver(self) -> Any:
+    def _solver(self, rescaling: bool) -> Any:
         import clarabel
 
         settings, count = clarabel.DefaultSettings(), len(self._costs)
         settings.verbose = settings.presolve_enable = False
+        settings.equilibrate_enable = rescaling
         cones = [clarabel.NonnegativeConeT(self._sizes[0]), clarabel.SecondOrderConeT(self._sizes[1])]
         quadratic = sparse.csc_matrix((count, count))
         return clarabel.DefaultSolver(quadratic, self._costs, self._matrix, np.ones(sum(self._sizes)), cones, settings)

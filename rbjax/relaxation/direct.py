@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import sparse
 from rbjax.problems.model import Problem
 from rbjax.relaxation import fluid
 from rbjax.relaxation.passes import Passes, by_action
+from rbjax.relaxation.simplex import Way
+from rbjax.relaxation.thrifty import ThriftySimplex
 
-_REWARD_SCALE = 1e2  # Makes HiGHS's finest tolerance finer.
 _INTERIOR_TOLERANCE, _MOST_ITERATIONS = 1e-11, 400
 
 
@@ -23,16 +25,27 @@ class _Program:
 
     def __init__(self, problem: Problem) -> None:
         assert problem.start_distribution is not None
-        self.problem, self._roots, self._unit = problem, np.sqrt(problem.weights), problem.reward_size or 1.0
-        matrix, targets = fluid.constraints(problem, problem.steps, np.sqrt(problem.discount or 1))
-        shares, reached = problem.fractions[:, None] * problem.start_distribution, Passes(problem).reachable().ravel()
-        rewards = np.outer(self._roots, problem.r / self._unit).ravel()
-        self.slacks = matrix.shape[1] - len(rewards)
-        rows = np.r_[reached, np.ones(matrix.shape[0] - len(reached), bool)]
-        self._columns = np.r_[np.repeat(reached, problem.actions), np.ones(self.slacks, bool)]
-        self.matrix = sparse.csc_array(matrix[:, self._columns].tocsr()[rows])
-        self.targets = (targets @ np.r_[shares.ravel(), problem.budgets_per_arm])[rows]
+        self.problem, self._roots, self.unit = problem, np.sqrt(problem.weights), problem.reward_size or 1.0
+        self._passes = Passes(problem)
+        self._reached = self._passes.reachable()
+        equations = fluid.equations(problem, self._reached, np.sqrt(problem.discount or 1))
+        self.matrix, self.coarse, targets, self._columns = equations
+        shares = problem.fractions[:, None] * problem.start_distribution
+        rewards = np.outer(self._roots, problem.r / self.unit).ravel()
+        self.slacks = len(self._columns) - len(rewards)
+        self.targets = targets @ np.r_[shares.ravel(), problem.budgets_per_arm]
         self.rewards = np.pad(rewards, (0, self.slacks))[self._columns]
+
+    def best_at(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The basis in which arms do their best at `prices` [T, K] and the budgets are free, and its duals."""
+        problem = self.problem
+        worth = np.stack([each for _, each in self._passes.backward(prices)][::-1]).swapaxes(1, 2)
+        worth = np.where(fluid.available(problem).reshape(worth.shape[1:]), worth, -np.inf)
+        chosen = worth.argmax(axis=-1, keepdims=True) == np.arange(problem.actions)
+        columns = np.pad(chosen.ravel(), (0, self.slacks))[self._columns]
+        scales = self._roots[:, None] / self.unit
+        values, prices = (scales * worth.max(axis=-1))[self._reached], scales * prices * fluid.cost_units(problem)
+        return np.r_[columns, np.zeros(len(values), bool), np.ones(prices.size, bool)], np.r_[values, prices.ravel()]
 
     def solution(self, values: np.ndarray, duals: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
         """From the solver's `values` of v and `duals` of the rows. A place with a share below `noise` has no arms."""
@@ -40,29 +53,19 @@ class _Program:
         v[self._columns] = np.maximum(values, 0)
         y = by_action(v[: len(v) - self.slacks].reshape(-1, *problem.r.shape))
         y = np.where((y > noise / 100) & (y.sum(axis=1, keepdims=True) > noise), y, 0)
-        prices = duals[-problem.steps * len(problem.c) :].reshape(problem.steps, -1) * self._unit / self._roots[:, None]
+        prices = duals[-problem.steps * len(problem.c) :].reshape(problem.steps, -1) * self.unit / self._roots[:, None]
+        prices /= fluid.cost_units(problem)
         return y, prices + 0.0 if problem.spends_exactly else np.maximum(prices, 0)
 
 
-def by_simplex(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """By HiGHS."""
+def by_simplex(problem: Problem, way: Way, guess: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """By HiGHS. It needs far fewer pivots if it has a `guess` at the prices."""
     program = _Program(problem)
-    highs = fluid.solver(program.matrix, _REWARD_SCALE * program.rewards)
-    highs.setOptionValue("presolve", "on")
-    fluid.set_targets(highs, program.targets)
-    _interruptible(highs.run)
-    if not fluid.is_solved(highs):
-        return
-    solution = highs.getSolution()
-    v, duals = np.array(solution.col_value), -np.array(solution.row_dual) / _REWARD_SCALE
-    if program.slacks:
-        # Among the optima, spend least: an arm that acts for nothing would starve the others.
-        columns = np.arange(len(v), dtype=np.int32)
-        highs.changeColsBounds(len(v), columns, 0 * v, np.where(np.array(solution.col_dual) > 1e-10, v, np.inf))
-        highs.changeColsCost(len(v), columns, -1.0 * (columns >= len(v) - program.slacks))
-        highs.run()
-        v = np.array(highs.getSolution().col_value) if fluid.is_solved(highs) else v
-    yield program.solution(v, duals, noise=1e-13)
+    solver = ThriftySimplex(problem, program.matrix, program.coarse, program.rewards, program.slacks, way)
+    if guess is not None:
+        solver.start_from(*program.best_at(guess))
+    if vertex := _interruptible(partial(solver.optimum, program.targets)):
+        yield program.solution(vertex.values, vertex.duals, noise=1e-15)
 
 
 def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -85,7 +88,9 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
         found = _interruptible(
             clarabel.DefaultSolver(no_curvature, -program.rewards, matrix, targets, cones, settings).solve
         )
-        yield program.solution(np.array(found.x), np.array(found.z[:rows]), noise=1e-10)
+        # Whatever its status, the certificate judges any point that is made of numbers.
+        if np.isfinite(found.x).all() and np.isfinite(found.z).all():
+            yield program.solution(np.array(found.x), np.array(found.z[:rows]), noise=1e-10)
 
 
 def _interruptible(solve: Callable[[], Any]) -> Any:

@@ -1,58 +1,87 @@
-"""The fluid LP over a number of steps, written out for HiGHS. Timed problems and the LP-update policy both solve it."""
+"""The fluid LP over a number of steps, as equations. Timed problems and the LP-update policy both solve it."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from rbjax.problems.magnitudes import fine_spread
 from rbjax.problems.model import Problem
+from rbjax.relaxation.simplex import SMALLEST_ENTRY
 
-_OPTIONS: dict[str, Any] = {
-    "output_flag": False,
-    "presolve": "off",
-    "primal_feasibility_tolerance": 1e-10,
-    "dual_feasibility_tolerance": 1e-10,
-}
+_LARGEST_COST = 1e12  # In `cost_units`. No N could afford one arm at this cost, and HiGHS refuses much larger ones.
 
 
-def constraints(problem: Problem, steps: int, shrinking: float = 1.0) -> tuple[sparse.csc_array, sparse.csr_array]:
-    """The equations A·v = T·parameters, as A and T. The variables v ≥ 0 are each step's y, and then any slacks.
+def usual_reward(problem: Problem) -> float:
+    """The unit in which a solver is given the rewards: the largest ordinary one, unless most are far smaller."""
+    sizes = np.abs(problem.r[problem.r != 0])
+    return min(problem.reward_size, 4 * float(np.median(sizes))) if len(sizes) else 1.0
 
-    The parameters are the first shares [M·S] and the budgets [K]. Step t's variables are scaled by `shrinking`ᵗ.
+
+def fine_reward(problem: Problem) -> float:
+    """A size of which a millionth is negligible, whatever the penalties are."""
+    return min(problem.reward_size or 1.0, fine_spread(problem.r))
+
+
+def cost_units(problem: Problem) -> np.ndarray:
+    """[K]: the unit in which a solver is given each budget, since its tolerances are absolute.
+
+    It is the budget itself, or the least cost if that is more.
     """
-    places, budgets, each_step = problem.types * problem.states, len(problem.c), sparse.eye_array(steps)
-    leaving = sparse.kron(sparse.eye_array(places), np.ones((1, problem.actions)))
-    arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in problem.P])
-    flow = sparse.kron(each_step, leaving) - sparse.kron(sparse.eye_array(steps, k=-1), shrinking * arriving)
-    spending = sparse.kron(each_step, sparse.csr_array(problem.c.reshape(budgets, -1)))
-    matrix = sparse.vstack([flow, spending])
-    if not problem.spends_exactly:
-        matrix = sparse.hstack([matrix, sparse.eye_array(matrix.shape[0], steps * budgets, k=-steps * places)])
-    limits = np.kron(shrinking ** np.arange(steps)[:, None], np.eye(budgets))
-    targets = sparse.block_diag([sparse.eye_array(steps * places, places), sparse.csr_array(limits)])
-    return sparse.csc_array(matrix), sparse.csr_array(targets)
+    least = np.where(problem.c > 0, problem.c, np.inf).min(axis=(1, 2, 3))
+    units = np.maximum(problem.budgets_per_arm, np.where(least < np.inf, least, 0))
+    return np.where(units > 0, units, 1)
 
 
-def solver(matrix: sparse.csc_array, rewards: np.ndarray) -> Any:
-    """HiGHS, set to maximise `rewards`·v over v ≥ 0 with `matrix`·v = 0, until `set_targets` changes that."""
-    import highspy
-
-    highs, (rows, columns) = highspy.Highs(), matrix.shape
-    for name, value in _OPTIONS.items():
-        highs.setOptionValue(name, value)
-    highs.addRows(rows, np.zeros(rows), np.zeros(rows), 0, np.zeros(rows, np.int32), np.zeros(0, np.int32), np.zeros(0))
-    starts, indices = matrix.indptr[:-1].astype(np.int32), matrix.indices.astype(np.int32)
-    highs.addCols(
-        columns, -rewards, np.zeros(columns), np.full(columns, np.inf), matrix.nnz, starts, indices, matrix.data
-    )
-    return highs
+def available(problem: Problem) -> np.ndarray:
+    """[M, S, A]: which actions can be taken."""
+    return np.ones(problem.r.shape, bool) if problem.available is None else problem.available
 
 
-def set_targets(highs: Any, targets: np.ndarray) -> None:
-    """Sets the right-hand sides."""
-    highs.changeRowsBounds(len(targets), np.arange(len(targets), dtype=np.int32), targets, targets)
+def scaled_costs(problem: Problem) -> np.ndarray:
+    """[K, M·S·A], in `cost_units`."""
+    return np.minimum(problem.c.reshape(len(problem.c), -1) / cost_units(problem)[:, None], _LARGEST_COST)
 
 
-def is_solved(highs: Any) -> bool:
-    """Whether its last run found an optimum."""
-    return highs.getModelStatus().name == "kOptimal"
+def coarsened(moves: np.ndarray, least: float = SMALLEST_ENTRY) -> np.ndarray:
+    """With chances of at most `least` given to the likeliest next state. HiGHS would drop them, and so lose arms."""
+    dropped = np.where(moves <= least, moves, 0)
+    likeliest = moves.argmax(axis=-1, keepdims=True) == np.arange(moves.shape[-1])
+    return moves - dropped + likeliest * dropped.sum(axis=-1, keepdims=True)
+
+
+class Equations(NamedTuple):
+    """`matrix`·v = `targets`·parameters, where the parameters are the first shares [M·S] and the budgets [K].
+
+    The variables v ≥ 0 are each step's y, and then any slacks. Only those in `columns` are kept. The last rows are the
+    budgets', in `cost_units`. The `coarse` matrix is that of the `coarsened` moves.
+    """
+
+    matrix: sparse.csc_array
+    coarse: sparse.csc_array
+    targets: sparse.csr_array
+    columns: np.ndarray
+
+
+def equations(problem: Problem, reached: np.ndarray, shrinking: float = 1.0) -> Equations:
+    """For the available actions in the places that are `reached` [steps, M·S]. Step t is scaled by `shrinking`ᵗ."""
+    (steps, places), budgets, each_step = reached.shape, len(problem.c), sparse.eye_array(len(reached))
+    units, slacks = cost_units(problem), 0 if problem.spends_exactly else steps * budgets
+    rows = np.r_[reached.ravel(), np.ones(steps * budgets, bool)]
+    actions = reached[..., None] & available(problem).reshape(places, -1)
+    columns = np.r_[actions.ravel(), np.ones(slacks, bool)]
+    leaving = sparse.kron(sparse.eye_array(steps * places), np.ones((1, problem.actions)), "coo")
+    spending = sparse.kron(each_step, sparse.csr_array(scaled_costs(problem)), "coo")
+
+    def matrix_for(moves: np.ndarray) -> sparse.csc_array:
+        arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in moves])
+        flow = leaving - sparse.kron(sparse.eye_array(steps, k=-1), shrinking * arriving, "coo")
+        unspent = sparse.eye_array(len(rows), slacks, k=-steps * places) if slacks else sparse.coo_array((len(rows), 0))
+        return sparse.csc_array(sparse.hstack([sparse.vstack([flow, spending]), unspent], "csr")[rows][:, columns])
+
+    coarse_moves = coarsened(problem.P, SMALLEST_ENTRY / shrinking)
+    coarse = matrix_for(coarse_moves)
+    matrix = coarse if np.array_equal(coarse_moves, problem.P) else matrix_for(problem.P)
+    limits = np.kron(shrinking ** np.arange(steps)[:, None], np.diag(1 / units))
+    targets = sparse.block_diag([sparse.eye_array(steps * places, places), sparse.csr_array(limits)], "csr")
+    return Equations(matrix, coarse, sparse.csr_array(targets[rows]), columns)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.cones import gauge
+from rbjax.relaxation.fluid import scaled_costs
 from rbjax.relaxation.solution import Relaxation
 
 _NEGLIGIBLE = 1e-9
@@ -38,7 +39,7 @@ class Reach(NamedTuple):
 def local_control(problem: Problem, solution: Relaxation) -> LocalControl | None:
     """For identical arms. None if the problem is degenerate."""
     y, policy = solution.y.reshape(problem.r.shape[1:]), solution.single_arm_policy.reshape(problem.r.shape[1:])
-    costs = problem.c.reshape(len(problem.c), -1)[_is_tight(problem, solution)]
+    costs = scaled_costs(problem)[_is_tight(problem, solution)]
     following = np.einsum("st,sa->sta", np.eye(problem.states), policy).reshape(problem.states, -1) - y.ravel()
     # Following π keeps the marginals. What that overspends is made up by shifting arms within the split states.
     shifts = np.zeros((0, y.size))
@@ -63,7 +64,7 @@ def reach(problem: Problem, solution: Relaxation, control: LocalControl) -> Reac
     steepest = np.linalg.norm(np.linalg.pinv(scaling, rtol=1e-12) @ slopes, axis=0)
     # No set lies further from μ than one that is all in one state.
     furthest = 2 * np.linalg.norm(scaling, axis=1).max() + 1
-    return Reach(scaling, float((rooms / np.maximum(steepest, 1e-300)).min(initial=furthest)))
+    return Reach(scaling, 1 / float((steepest / rooms).max(initial=1 / furthest)))
 
 
 def _is_tight(problem: Problem, solution: Relaxation) -> np.ndarray:

@@ -1,32 +1,41 @@
 """The fluid LP over a few steps from given shares of arms, solved again and again.
 
 Its solution is piecewise linear in its *parameters*: the shares and the budgets. A basis that was once optimal stays so
-wherever it is feasible, so HiGHS is called only where none of the bases that it has found will do. A tiny fixed change
-to the rewards makes the optimum unique, so that the answer does not depend on which bases are known.
+wherever it is feasible, so HiGHS is called only where none of the bases that it has found will do.
+
+What was solved before must not change a plan. So a tiny fixed change to the rewards breaks all ties, and a basis is
+*proved* before it is used or kept: every other variable must lose far more than the error in the reduced costs.
+Wherever such a basis is feasible, it gives the only optimum. If a solve from the last basis ends in no proof, it is
+thrown away, and the plan comes from a new solver, which knows only the parameters.
 """
 
 import threading
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from rbjax.errors import InputError
-from rbjax.memo import ByContent
+from rbjax.errors import Failure, InputError
 from rbjax.problems.model import Problem
 from rbjax.relaxation import fluid
+from rbjax.relaxation.bellman import expected
+from rbjax.relaxation.simplex import WAYS, Program, Simplex, Vertex
 
 MAX_ENTRIES = 10**6
-_REWARD_SCALE = 1e4  # Makes HiGHS's finest tolerance fine enough to see the change.
 _CHANGE = 1e-7
-_LARGEST_REWARD = 1e3  # In ordinary ones. A penalty of this size is as good as any.
+_PROOF = 1e3  # How many times the error the margin must be.
+# With no ties, HiGHS's own random change to the rewards would only cost time.
+_USUAL_WAY = WAYS[0]._replace(options=WAYS[0].options | {"dual_simplex_cost_perturbation_multiplier": 0.0})
 FEASIBLE = 1e-13
-_KEPT_ENTRIES = 2 * 10**6
+_KEPT_ENTRIES, _LARGEST_KEPT = 2 * 10**6, 20_000
 _RECENT = 12
 _COMMON_ENTRIES = 15_000
 _PILOT_ARMS = (10**6, 10**4, 10**3, 300, 100, 30)
 _PILOT_LANES, _PILOT_STEPS = 128, 12
+# In arm-steps.
+_WORK_OF_A_KNOWN_BASIS, _WORK_OF_A_SOLVE, _WORK_OF_AN_ENTRY = 4000, 3 * 10**5, 300
 
 
 class CommonBases(NamedTuple):
@@ -34,6 +43,13 @@ class CommonBases(NamedTuple):
 
     tests: np.ndarray
     first_steps: np.ndarray
+
+
+class Pilot(NamedTuple):
+    """The `common` bases if they are few, and the share of the pilot's plans for which no known basis would do."""
+
+    common: CommonBases | None
+    share_solved: float
 
 
 class _Bases:
@@ -70,7 +86,21 @@ class _Bases:
         return int(best) if worst[best := worst.argmax()] >= -FEASIBLE else None
 
 
-class Lookahead(ByContent):
+def ingredients(problem: Problem) -> tuple[Any, ...]:
+    """All that a `Lookahead`'s LP takes from its problem."""
+    arms = (problem.P, problem.r, problem.c, fluid.available(problem))
+    return (*arms, fluid.cost_units(problem), problem.spends_exactly, problem.discount or 1)
+
+
+def work_of_a_plan(problem: Problem, steps: int, share_solved: float = 0) -> int:
+    """In arm-steps, if HiGHS is needed at least that often. The larger an LP is, the less often a known basis does."""
+    parameters = problem.types * problem.states + len(problem.c)
+    share_solved = max(share_solved, min(steps * parameters**2 / _LARGEST_KEPT, 1) ** 2)
+    entries = steps * int(np.count_nonzero(problem.P))
+    return _WORK_OF_A_KNOWN_BASIS + round(share_solved * (_WORK_OF_A_SOLVE + _WORK_OF_AN_ENTRY * entries))
+
+
+class Lookahead:
     """The LP of one problem over `steps` steps, which ends with the values `terminal` [M, S]."""
 
     def __init__(self, problem: Problem, steps: int, terminal: np.ndarray) -> None:
@@ -79,22 +109,15 @@ class Lookahead(ByContent):
                 f"An LP over {steps:,} steps of {problem.name} has {entries:,} entries, and the limit is "
                 f"{MAX_ENTRIES:,}. Use a shorter lookahead, or fewer kinds of arm."
             )
-        super().__init__(
-            problem.P,
-            problem.r,
-            problem.c,
-            problem.spends_exactly,
-            problem.reward_size,
-            steps,
-            terminal,
-            problem.discount or 1,
-        )
-        self._first, self.problem, self._ending = problem.r.size, problem, (steps, terminal)
-        self._matrix, self._targets = fluid.constraints(problem, steps)
-        self._with_rows = sparse.hstack([self._matrix, sparse.eye_array(self._matrix.shape[0])], format="csc")
-        self._solver = fluid.solver(self._matrix, _objective(problem, steps, terminal, self._matrix.shape[1]))
-        self._bases, self._lock = _Bases(self._targets.shape[1]), threading.Lock()
-        self._keeps_bases = np.prod(self._targets.shape) <= _KEPT_ENTRIES // 100
+        self.problem, self._ending = problem, (steps, terminal)
+        everywhere = np.ones((steps, problem.types * problem.states), bool)
+        matrix, coarse, self._targets, columns = fluid.equations(problem, everywhere)
+        terms = _reward_terms(problem, steps, terminal, len(columns))
+        self._program = Program(matrix, coarse, terms[:, columns], fluid.usual_reward(problem))
+        self._sizes = np.r_[np.ones(everywhere.shape[1]), fluid.cost_units(problem)]  # Of the parameters.
+        self._first = np.flatnonzero(columns[: problem.r.size])  # Where the first variables stand in a plan.
+        self._solver, self._lock = Simplex(self._program, _USUAL_WAY), threading.Lock()
+        self._bases, self._keeps_bases = _Bases(self._targets.shape[1]), np.prod(self._targets.shape) <= _LARGEST_KEPT
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A solver cannot be copied, so a copy is made afresh."""
@@ -102,7 +125,8 @@ class Lookahead(ByContent):
 
     def first_steps(self, parameters: np.ndarray) -> np.ndarray:
         """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets."""
-        steps, waiting, bases = np.zeros((len(parameters), self._first)), np.arange(len(parameters)), self._bases
+        steps, waiting = np.zeros((len(parameters), self.problem.r.size)), np.arange(len(parameters))
+        bases = self._bases
 
         def serve(basis: int) -> np.ndarray:
             fits = (bases.tests[basis] @ parameters[waiting].T).min(axis=0) >= -FEASIBLE
@@ -116,8 +140,9 @@ class Lookahead(ByContent):
             while len(waiting):
                 lane, waiting = waiting[0], waiting[1:]
                 if (known := bases.find(parameters[lane])) is None:
-                    steps[lane] = self.solve(parameters[lane])
-                    known = self._keep_basis()
+                    vertex = self.solve(parameters[lane])
+                    steps[lane, self._first] = vertex.values[: len(self._first)]
+                    known = self._keep(vertex)
                 else:
                     steps[lane] = parameters[lane] @ bases.first_steps[known]
                     bases.use(known)
@@ -125,56 +150,72 @@ class Lookahead(ByContent):
                     waiting = serve(known)
         return steps
 
-    def common_bases(self, shares: np.ndarray) -> CommonBases | None:
-        """Those that a short pilot run from `shares` [M·S] meets, at ever fewer arms while they are few enough."""
-        problem, rng, found = self.problem, np.random.default_rng(0), None
+    def pilot(self, shares: np.ndarray) -> Pilot:
+        """A short run from `shares` [M·S], at ever fewer arms while the bases that it meets are few enough."""
+        if not self._keeps_bases:
+            return Pilot(None, 1)
+        problem, rng, common, tests = self.problem, np.random.default_rng(0), None, self._bases.tests
         budgets, shares = np.tile(problem.budgets_per_arm, (_PILOT_LANES, 1)), np.tile(shares, (_PILOT_LANES, 1))
-        for arms in _PILOT_ARMS:
-            for _ in range(_PILOT_STEPS):
-                shares = rng.multinomial(arms, shares / shares.sum(axis=1, keepdims=True)) / arms
-                plans = self.first_steps(np.hstack([shares, budgets])).reshape(-1, *problem.r.shape)
-                tests = self._bases.tests
-                longest = max(map(len, tests), default=0)
-                if not 0 < len(tests) * longest * self._targets.shape[1] <= _COMMON_ENTRIES or np.isnan(plans).any():
-                    return found
-                shares = np.einsum("lmsa,msat->lmt", np.maximum(plans, 0), problem.P).reshape(shares.shape)
-            padded = [np.pad(each, [(0, longest - len(each)), (0, 0)]) for each in tests]
-            found = CommonBases(np.stack(padded), np.stack(self._bases.first_steps))
-        return found
+        for done, arms in enumerate(np.repeat(_PILOT_ARMS, _PILOT_STEPS), 1):
+            shares = rng.multinomial(arms, shares / shares.sum(axis=1, keepdims=True)) / arms
+            plans = self.first_steps(np.hstack([shares, budgets])).reshape(-1, *problem.r.shape)
+            longest = max(map(len, tests), default=0)
+            if not 0 < len(tests) * longest * self._targets.shape[1] <= _COMMON_ENTRIES:
+                break
+            shares = np.einsum("lmsa,msat->lmt", np.maximum(plans, 0), problem.P).reshape(shares.shape)
+            if done % _PILOT_STEPS == 0:
+                padded = [np.pad(each, [(0, longest - len(each)), (0, 0)]) for each in tests]
+                common = CommonBases(np.stack(padded), np.stack(self._bases.first_steps))
+        return Pilot(common, len(tests) / (done * _PILOT_LANES) if tests else 1)
 
-    def solve(self, parameters: np.ndarray) -> np.ndarray:
-        """The same for one lane, by HiGHS from its last basis."""
-        solver = self._solver
-        fluid.set_targets(solver, self._targets @ parameters)
-        for _ in range(2):
-            solver.run()
-            if fluid.is_solved(solver):
-                return np.array(solver.getSolution().col_value[: self._first])
-            solver.clearSolver()
-        # The rule's checks then report counts that do not add up.
-        return np.full(self._first, np.nan)
+    def solve(self, parameters: np.ndarray) -> Vertex:
+        """For one lane, by HiGHS: from its last basis, or else afresh in one way after another."""
+        targets = self._targets @ parameters
+        if proved := next(filter(_is_proved, self._solver.vertices(targets)), None):
+            return proved
+        self._solver, unproved = Simplex(self._program, _USUAL_WAY), []
+        for way in WAYS:
+            solver = Simplex(self._program, way)
+            for vertex in solver.vertices(targets):
+                if _is_proved(vertex):
+                    return vertex
+                unproved.append(vertex)
+        best = min(unproved, key=lambda vertex: vertex.error, default=None)
+        if best is None or best.error > _CHANGE * max(np.abs(best.duals).max(), self._program.unit):
+            raise Failure(
+                f"HiGHS could not solve the LP of lp_update over {self._ending[0]:,} steps in any of {len(WAYS)} ways "
+                f"(its last status was '{solver.status}'). Use a shorter lookahead, or another policy."
+            )
+        return best
 
-    def _keep_basis(self) -> int | None:
-        if not self._keeps_bases or not fluid.is_solved(self._solver):
+    def _keep(self, vertex: Vertex) -> int | None:
+        if not self._keeps_bases or not _is_proved(vertex):
             return None
-        basic, columns = self._solver.getBasicVariables()[1], self._matrix.shape[1]
-        basic = np.where(basic < 0, columns - 1 - basic, basic)
+        basic, columns, first = vertex.basic, self._program.matrix.shape[1], vertex.basic < len(self._first)
         values = linalg.splu(self._with_rows[:, basic]).solve(self._targets.toarray())
-        first_step = np.zeros((self._first, values.shape[1]))
-        first_step[basic[basic < self._first]] = values[basic < self._first]
+        first_step = np.zeros((self.problem.r.size, values.shape[1]))
+        first_step[self._first[basic[first]]] = values[first]
         # A row's own variable must be zero. Parameters are never negative, so a test with no negative entry must pass.
         tests = np.vstack([values, -values[basic >= columns]])
-        tests = np.vstack([tests[tests.min(axis=1) < -FEASIBLE / 10], np.zeros(values.shape[1])])
+        tests = np.vstack([tests[(tests * self._sizes).min(axis=1) < -FEASIBLE / 10], np.zeros(values.shape[1])])
         self._keeps_bases = self._bases.add(tests, first_step.T)
         return len(self._bases.tests) - 1 if self._keeps_bases else None
 
+    @cached_property
+    def _with_rows(self) -> sparse.csc_array:
+        """The matrix as HiGHS sees it, with a column for each row's own variable."""
+        matrix = self._program.coarse
+        return sparse.hstack([matrix, sparse.eye_array(matrix.shape[0])], format="csc")
 
-def _objective(problem: Problem, steps: int, terminal: np.ndarray, variables: int) -> np.ndarray:
-    size = problem.reward_size or 1.0
-    rewards = np.tile(np.clip(problem.r / size, -_LARGEST_REWARD, _LARGEST_REWARD), (steps, 1, 1, 1))
-    ending = np.clip(terminal / size, -(_LARGEST_REWARD**2), _LARGEST_REWARD**2)
-    discount = problem.discount or 1.0
-    rewards[-1] += discount * np.einsum("msat,mt->msa", problem.P, ending)
-    rewards *= (discount ** np.arange(steps))[:, None, None, None]
-    changed = rewards.ravel() + _CHANGE * np.random.default_rng(0).random(rewards.size)
-    return np.pad(_REWARD_SCALE * changed, (0, variables - rewards.size))
+
+def _is_proved(vertex: Vertex) -> bool:
+    return vertex.margin > _PROOF * vertex.error
+
+
+def _reward_terms(problem: Problem, steps: int, terminal: np.ndarray, variables: int) -> np.ndarray:
+    """[3, variables]: the rewards, the terminal values and the change. Added up, a penalty would swallow the rest."""
+    weights, terms, size = (problem.discount or 1.0) ** np.arange(steps + 1), np.zeros((3, variables)), problem.r.size
+    terms[0, : steps * size] = np.outer(weights[:-1], problem.r).ravel()
+    terms[1, (steps - 1) * size : steps * size] = weights[-1] * expected(problem.P, terminal).ravel()
+    terms[2] = _CHANGE * fluid.fine_reward(problem) * np.random.default_rng(0).random(variables)
+    return terms

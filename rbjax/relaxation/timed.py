@@ -7,6 +7,7 @@ alone.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -15,31 +16,48 @@ from rbjax.relaxation.certificate import Certified, least_answer, overspending
 from rbjax.relaxation.direct import by_interior_point, by_simplex
 from rbjax.relaxation.passes import Passes, by_action, by_place
 from rbjax.relaxation.pricing import solve_by_prices
+from rbjax.relaxation.simplex import WAYS
 
-# In nonzeros of the LP. The simplex method ends at an exact vertex, but its time grows as the square of the steps.
-_SIMPLEX_ENTRIES, _SIMPLEX_STEPS = 10**5, 300
+# In nonzeros of the LP. The simplex method ends at an exact vertex, but with no guess at the prices its time
+# grows as the square of the steps.
+_SIMPLEX_ENTRIES, _SIMPLEX_STEPS, _GUIDED_ENTRIES = 10**5, 300, 2 * 10**6
 _INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
 _TIE = 1e-12
 
 
 def attempts(problem: Problem, capped: Sequence[Problem]) -> Iterator[Certified]:
-    """Solutions by one method after another, for each version of the problem with `capped` penalties."""
-    passes = Passes(problem)
-    entries = problem.steps * passes.moves.nnz
-    methods = [
-        *[by_simplex] * (entries <= _SIMPLEX_ENTRIES and problem.steps <= _SIMPLEX_STEPS),
-        *[by_interior_point]
-        * (entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or problem.steps > _SIMPLEX_STEPS)),
-        solve_by_prices,
-    ]
-    for method in methods:
-        for relaxed in capped:
-            least_error = np.inf
-            for policy, prices in method(relaxed):
-                yield (attempt := _certified(passes, policy, prices))
-                if attempt.error > least_error / 2:
-                    break
-                least_error = attempt.error
+    """Solutions by one method after another, the quickest first.
+
+    `capped` holds versions of the problem with ever harsher penalties, since only the simplex method can weigh any.
+    """
+    passes, (mildest, *harsher) = Passes(problem), capped
+    entries, is_long = problem.steps * passes.moves.nnz, problem.steps > _SIMPLEX_STEPS
+    suits_interior = entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or is_long)
+    is_small = entries <= _SIMPLEX_ENTRIES and not is_long
+    suits_simplex = is_small or (suits_interior and entries <= _GUIDED_ENTRIES)
+    prices = np.zeros((problem.steps, len(problem.c)))
+    for relaxed in [mildest, *harsher[-1:]] * is_small:
+        yield from _while_improving(passes, by_simplex(relaxed, WAYS[0]))
+    if suits_interior:
+        for attempt in islice(_while_improving(passes, by_interior_point(mildest)), 1 if suits_simplex else None):
+            prices = attempt.prices
+            yield attempt
+    for way in WAYS * suits_simplex:
+        yield from _while_improving(passes, by_simplex(problem, way, prices))
+    for relaxed in harsher * suits_interior:
+        yield from _while_improving(passes, by_interior_point(relaxed))
+    # Over many steps this takes minutes, and it is less accurate than what has just failed.
+    for relaxed in [] if is_long and suits_simplex else capped:
+        yield from _while_improving(passes, solve_by_prices(relaxed))
+
+
+def _while_improving(passes: Passes, solutions: Iterator[tuple[np.ndarray, np.ndarray]]) -> Iterator[Certified]:
+    least_error = np.inf
+    for policy, prices in solutions:
+        yield (attempt := _certified(passes, policy, prices))
+        if attempt.error > least_error / 2:
+            return
+        least_error = attempt.error
 
 
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
