@@ -20,7 +20,7 @@ from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
-from rbjax.relaxation.programs import SolverFailure, solve_direct
+from rbjax.relaxation.programs import SolverFailure, solve_direct, solve_refined
 from rbjax.relaxation.unvisited import RETURN, RULES, at_random, policy_from
 
 _DIRECT_ENTRIES = 50_000
@@ -192,7 +192,7 @@ def _attempts(problem: Problem) -> Iterator[Certified]:
         return
     direct = not has_start and np.count_nonzero(problem.P) <= _DIRECT_ENTRIES
     for relaxed in _with_capped_penalties(problem, staying):
-        for method in (solve_direct, solve_decomposed) if direct else (solve_decomposed,):
+        for method in (solve_direct, solve_refined, solve_decomposed) if direct else (solve_decomposed,):
             try:
                 yield certify(problem, relaxed, staying, *method(relaxed))
             except (SolverFailure, np.linalg.LinAlgError):
