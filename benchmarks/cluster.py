@@ -71,7 +71,7 @@ def dispatch():
         Client(local) as client,
         mock.patch.object(remote, "run_share", stand_in),
     ):
-        (link := Cluster(client, None)).roster.look()
+        (link := Cluster(client, None)).admission.look()
         seconds = seconds_of(lambda: Runner(Hardware.local(), cluster=link).fetch([job]))
     yield Row(
         "200 workers with stand-in shares", seconds, "always busy", job.work * SECONDS_PER_WORK_ON_A_CORE / workers, 0.9

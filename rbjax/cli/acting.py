@@ -19,7 +19,7 @@ from rbjax.policies.names import BUILT_IN, LabelledPolicy, label_of, options_of
 from rbjax.policies.priority import UniformRandom
 from rbjax.problems import validation
 from rbjax.problems.model import Problem
-from rbjax.problems.names import name_of
+from rbjax.problems.names import name_of, positions
 from rbjax.problems.start import lists_each_arm
 
 Rows = list[dict[str, str]]
@@ -41,7 +41,8 @@ class Request(NamedTuple):
         problem = problem.first(arms)
         if not isinstance(problem.start, int) and not lists_each_arm(problem.start, problem, arms):
             raise InputError("act needs each arm's state. Give the table a column start, or give --start.")
-        states = validation.states("start", np.broadcast_to(np.asarray(problem.start), arms), arms, problem.states)
+        numbers = np.broadcast_to(positions("start", problem.start, problem.state_names), arms)
+        states = validation.states("start", numbers, arms, problem.states)
         return cls(problem, states, *policy, seed_number(seed))
 
     def agent(self) -> ResumableAgent:
@@ -69,24 +70,24 @@ def in_series(request: Request, path: Path, deliver: Callable[[Rows], None]) -> 
     settings, table = _settings(request), roster.listed(request.problem, request.states)
     if saved := memory_file.read(path):
         _require_same_series(request, path, saved, settings, table)
-        lineup = roster.lined_up(saved.roster, table, saved.progress.end_of_queue)
+        lineup = roster.lined_up(saved.roster, table, saved.checkpoint.end_of_queue)
     else:
         lineup = roster.lined_up([], table)
     agent, states = _as_first_seen(request, lineup, table).agent(), request.states[lineup.rows]
     if saved:
         is_same = np.array_equal(lineup.sources, np.arange(len(saved.roster)))
         try:
-            agent.resume(saved.progress, states, None if is_same else lineup.sources)
+            agent.resume(saved.checkpoint, states, None if is_same else lineup.sources)
         except InputError as error:
             raise InputError(f"Cannot go on from {path}. {error} {START_AGAIN}") from None
     actions = agent.act(states)[np.argsort(lineup.rows)]
-    progress = agent.progress()
+    checkpoint = agent.checkpoint()
     try:
-        with memory_file.saving(path, Saved(settings, lineup.roster, progress)):
+        with memory_file.saving(path, Saved(settings, lineup.roster, checkpoint)):
             deliver(_rows(request, actions))
     except Unwritable as error:
         raise Failure(f"{error} {path} has not moved on, so the next call takes this step again.") from None
-    tell(f"That was call {progress.steps:,} of the series in {path}.")
+    tell(f"That was call {checkpoint.steps:,} of the series in {path}.")
 
 
 def _settings(request: Request) -> dict[str, Any]:
@@ -116,14 +117,13 @@ def _require_same_series(
         if saved.settings[name] != value:
             was, now = (f"{storage.to_json(each, None):.80}" for each in (saved.settings[name], value))
             raise InputError(f"{path} was made with the {name} {was}, not {now}. Use the same as before. {START_AGAIN}")
-    if not roster.overlap(saved.roster, table):
+    if not roster.overlap(saved.roster, table, roster.has_ids(problem)):
         raise InputError(
-            f"{path} belongs to another table: {problem.name} has none of its ids, or none of its arms' numbers. "
-            f"Check both names. {START_AGAIN}"
+            f"{path} belongs to another table: {problem.name} has none of its arms. Check both names. {START_AGAIN}"
         )
-    if problem.is_timed and saved.progress.steps >= problem.steps:
+    if problem.is_timed and saved.checkpoint.steps >= problem.steps:
         raise InputError(f"All {problem.steps:,} steps of the series in {path} are over. {START_AGAIN}")
-    if saved.progress.leaves and not roster.has_ids(problem) and not roster.keeps_its_rows(saved.roster, table):
+    if saved.checkpoint.leaves and not roster.has_ids(problem) and not roster.keeps_its_rows(saved.roster, table):
         raise InputError(
             f"The arms differ from those in {path}, and with no column id, {request.label} cannot tell which is which. "
             f"Put them back as they were. {START_AGAIN}"

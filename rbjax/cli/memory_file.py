@@ -14,7 +14,7 @@ import numpy as np
 import rbjax
 from rbjax import storage
 from rbjax.cli.roster import Member
-from rbjax.engines.per_arm.resumable import Progress
+from rbjax.engines.per_arm.resumable import Checkpoint
 from rbjax.errors import InputError
 
 _KIND, _FORMAT = "rbjax act memory", 1
@@ -22,11 +22,11 @@ START_AGAIN = "To start again from step 0, name a new file with --memory."
 
 
 class Saved(NamedTuple):
-    """The `settings` that may not change from call to call, the `roster`, and the agent's `progress`."""
+    """The `settings` that may not change from call to call, the `roster`, and the agent's `checkpoint`."""
 
     settings: dict[str, Any]
     roster: list[Member]
-    progress: Progress
+    checkpoint: Checkpoint
 
 
 def read(path: Path) -> Saved | None:
@@ -50,7 +50,7 @@ def read(path: Path) -> Saved | None:
         for leaf in data["memory"]
     ]
     roster = [Member(**member) for member in data["arms"]]
-    return Saved(data["settings"], roster, Progress(data["step"], leaves, data["end_of_queue"]))
+    return Saved(data["settings"], roster, Checkpoint(data["step"], leaves, data["end_of_queue"]))
 
 
 @contextmanager
@@ -60,14 +60,14 @@ def saving(path: Path, saved: Saved) -> Iterator[None]:
         "kind": _KIND,
         "format": _FORMAT,
         "rbjax": rbjax.__version__,
-        "step": saved.progress.steps,
+        "step": saved.checkpoint.steps,
         "settings": saved.settings,
         "arms": [member._asdict() for member in saved.roster],
-        "end_of_queue": saved.progress.end_of_queue,
+        "end_of_queue": saved.checkpoint.end_of_queue,
         # As bytes, since JSON has no infinities, and a number's type matters.
         "memory": [
             {"dtype": leaf.dtype.name, "shape": leaf.shape, "bytes": leaf.tobytes().hex()}
-            for leaf in saved.progress.leaves
+            for leaf in saved.checkpoint.leaves
         ],
     }
     with storage.replacing(path.resolve()) as file:

@@ -69,10 +69,10 @@ def lined_up(roster: list[Member], table: list[Member], end_of_queue: int | None
     return Lineup(members, *np.transpose(pairs))
 
 
-def overlap(roster: list[Member], table: list[Member]) -> bool:
-    """Whether they have an id and a mark in common. If not, the table is not the roster's, edited, but another."""
-    ids, marks = {member.id for member in roster}, {member.mark for member in roster}
-    return any(member.id in ids for member in table) and any(member.mark in marks for member in table)
+def overlap(roster: list[Member], table: list[Member], by_id: bool) -> bool:
+    """Whether they have an arm in common, by its id or else by its mark. If not, the table is another one."""
+    old, new = ({member.id if by_id else member.mark for member in each} for each in (roster, table))
+    return not old.isdisjoint(new)
 
 
 def keeps_its_rows(roster: list[Member], table: list[Member]) -> bool:

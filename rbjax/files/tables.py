@@ -52,8 +52,21 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
         raise InputError("The table has a header, but no rows. Add some.")
     costs = [name for name in sheet.columns if name.startswith("cost") and wanted == _LONG]
     read = [name for name in sheet.columns if name in (*wanted, *_OPTIONAL[wanted], *costs)]
-    notes = unread.column_notes([name for name in sheet.columns if name not in read], read, _OPTIONAL[wanted], given)
-    return _two_state(sheet) if wanted == _TWO_STATE else _long(sheet, costs, given), notes
+
+    def keys_in(columns: dict[str, Any]) -> dict[str, Any]:
+        each = sheet._replace(columns=columns)
+        return _two_state(each) if wanted == _TWO_STATE else _long(each, costs, given)
+
+    def could_be(column: str, meant: str) -> bool:
+        try:
+            keys_in(sheet.columns | {meant: sheet.columns[column]})
+        except InputError:
+            return False
+        return True
+
+    others = [name for name in sheet.columns if name not in read]
+    notes = unread.column_notes(others, read, _OPTIONAL[wanted], given, could_be)
+    return keys_in(sheet.columns), notes
 
 
 def _chances(sheet: Sheet, column: str, chances: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 One that is probably meant to change the problem is refused, since the result would be that of another problem.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from rbjax.errors import InputError
 from rbjax.files import keys, words
@@ -46,19 +46,26 @@ def _key_meant(name: str) -> str | None:
 
 
 def column_notes(
-    names: Iterable[str], read: Collection[str], optional: Collection[str], given: Collection[str]
+    names: Iterable[str],
+    read: Collection[str],
+    optional: Collection[str],
+    given: Collection[str],
+    could_be: Callable[[str, str], bool],
 ) -> list[str]:
     """Warnings of the columns `names`, which are not among those `read`, where they look as if they had a meaning.
 
-    The layout has the `optional` columns, and the user has `given` some keys beside the table.
+    The layout has the `optional` columns, and the user has `given` some keys beside the table. `could_be` says
+    whether a column's cells would make sense under another name.
     """
     notes = []
     for name in names:
-        if meant := words.resembled(name, [column for column in optional if column not in read]):
+        meant = words.resembled(name, [column for column in optional if column not in read])
+        # Ids change no number, so one that is missed needs only a warning.
+        if meant and meant != "id" and could_be(name, meant):
             raise InputError(f"The column {name} looks like {meant}. If it is, call it that. If not, rename it.")
         if remedy := _remedy(name, given):
             raise InputError(f"This layout cannot use the column {name}. Delete or rename it, and {remedy}.")
-        if any(words.resembled(part, set(_COLUMN_WORDS) - ({"id"} & set(read))) for part in name.split("_")):
+        if meant or any(words.resembled(part, set(_COLUMN_WORDS) - ({"id"} & set(read))) for part in name.split("_")):
             notes.append(
                 f"The column {name} is ignored. Beside those that it needs, this layout reads only "
                 f"{', '.join(optional)}. If it is one of them, call it that."
@@ -68,7 +75,7 @@ def column_notes(
 
 def _remedy(column: str, given: Collection[str]) -> str | None:
     """How to say what a column says, if that is part of the model."""
-    key = next((key for key in (column, column + "s") if key in keys.ALL), None)
+    key = next((key for key in (column, column + "s") if key in keys.ALL and key != "population"), None)
     if key in given:
         return None
     other_way = next((way for stem, way in _OTHER_WAYS.items() if column.startswith(stem)), None)

@@ -24,7 +24,7 @@ FROM_THE_PROBLEM = {"from_the_problem": True}
 F = TypeVar("F", bound="Frozen")
 
 
-class Origin(NamedTuple):
+class Blueprint(NamedTuple):
     """The name of the `policy` that built a controller, and the name, `fingerprint` and `outline` of its `problem`."""
 
     policy: str
@@ -48,7 +48,7 @@ class Policy(ABC):
         super().__init_subclass__(**keywords)
         # Users call `build` themselves, so only here can every controller be told what it was built for.
         if inspect.isfunction(own_build := vars(cls).get("build")):
-            cls.build = _noting_origin(own_build)  # type: ignore[method-assign]
+            cls.build = _noting_blueprint(own_build)  # type: ignore[method-assign]
 
     @abstractmethod
     def build(self, problem: Problem) -> "Policy":
@@ -59,44 +59,54 @@ class Policy(ABC):
         return self
 
 
-def _noting_origin(own_build: Callable[..., Any]) -> Callable[..., Any]:
-    """A `build` whose result knows its origin. One that an inner `build` has noted stays."""
+def _noting_blueprint(own_build: Callable[..., Any]) -> Callable[..., Any]:
+    """A `build` whose result knows its blueprint. One that an inner `build` has noted stays."""
 
     @wraps(own_build)
     def build(self: Policy, problem: Problem, *others: Any, **keywords: Any) -> Any:
         built = own_build(self, problem, *others, **keywords)
-        if built is self or not isinstance(built, Frozen) or origin_of(built):
+        if built is self or not isinstance(built, Frozen) or blueprint_of(built):
             return built
-        origin = Origin(type(self).__name__, problem.name, problem.fingerprint, Outline.of(problem))
-        return changed(built, _origin=origin)
+        blueprint = Blueprint(type(self).__name__, problem.name, problem.fingerprint, Outline.of(problem))
+        return changed(built, _blueprint=blueprint)
 
     return build
 
 
-def origin_of(controller: "Frozen") -> Origin | None:
-    """None unless a `build` made it. It is no part of the pytree, so that other problems can share a program."""
-    return vars(controller).get("_origin")
+def blueprint_of(controller: "Frozen") -> Blueprint | None:
+    """None unless a `build` made it."""
+    return vars(controller).get("_blueprint")
 
 
 def changed(controller: F, **values: Any) -> F:
-    """A copy with these attributes. Unlike one from `dataclasses.replace`, it keeps its origin."""
+    """A copy with these attributes. Unlike one from `dataclasses.replace`, it keeps its blueprint."""
     vars(other := copy.copy(controller)).update(values)
     return other
 
 
-def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[tuple[str, Any], ...]]:
+@dataclass(frozen=True)
+class _Unseen:
+    """Carries a blueprint through `jax.tree.map` and the like. All are equal, so other problems can share a program."""
+
+    blueprint: Blueprint | None = field(compare=False, repr=False)
+
+
+def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, _Unseen]]:
     """Its traced fields, and its static ones.
 
     They are looked up at each use, since a class that arrives at a cluster's worker gets its fields after it is made.
     """
     static = {each.name: bool(each.metadata.get("static")) for each in fields(controller)}
     traced = [(jax.tree_util.GetAttrKey(name), getattr(controller, name)) for name in static if not static[name]]
-    return traced, tuple((name, getattr(controller, name)) for name in static if static[name])
+    fixed = tuple((name, getattr(controller, name)) for name in static if static[name])
+    return traced, (fixed, _Unseen(blueprint_of(controller)))
 
 
-def _unflattened(cls: type, static: tuple[tuple[str, Any], ...], traced: Iterable[Any]) -> Any:
-    names = [each.name for each in fields(cls) if not each.metadata.get("static")]
-    return cls(**dict(zip(names, traced, strict=True)), **dict(static))
+def _unflattened(cls: type, static: tuple[Any, _Unseen], traced: Iterable[Any]) -> Any:
+    names, (fixed, unseen) = [each.name for each in fields(cls) if not each.metadata.get("static")], static
+    controller = cls(**dict(zip(names, traced, strict=True)), **dict(fixed))
+    vars(controller)["_blueprint"] = unseen.blueprint
+    return controller
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -160,6 +170,8 @@ class Controller(Frozen):
     feasible_by_construction: ClassVar[bool] = False
     # What one step costs beyond the arms and the draws, such as a program that it solves, in arm-steps.
     work: ClassVar[int] = 0
+    # Whether a built-in controller calls Python from compiled code. For a user's, tracing tells.
+    calls_host: ClassVar[bool] = False
 
     @property
     def display_name(self) -> str:
@@ -249,11 +261,11 @@ def build(policy: Policy, problem: Problem) -> Controller:
 def _require_fit(controller: Frozen, problem: Problem) -> None:
     """Refuses a controller that was built for another problem, and does not fit this one."""
     for part in with_parts(controller):
-        if (origin := origin_of(part)) is None or origin.fingerprint == problem.fingerprint:
+        if (blueprint := blueprint_of(part)) is None or blueprint.fingerprint == problem.fingerprint:
             continue
-        if reason := misfit(part.premises(), origin.outline, Outline.of(problem), part.may_take()):
+        if reason := misfit(part.premises(), blueprint.outline, Outline.of(problem), part.may_take()):
             raise InputError(
-                f"The controller that {origin.policy} built for {origin.problem} does not fit the problem that it is "
+                f"The controller that {blueprint.policy} built for {blueprint.problem} does not fit the problem that it is "
                 f"run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this problem, or "
                 "build it on a model that differs only in its transitions and rewards."
             )

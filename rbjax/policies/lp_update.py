@@ -126,6 +126,7 @@ class PlanningRule(LaneRule):
     """Plays the first step of the `planner`'s plan, in whole arms."""
 
     saved_as = "LPUpdate"
+    calls_host = True
 
     planner: _Planner | _TimedPlanner = field(metadata={"static": True})
     lookahead: int = field(metadata={"static": True})

@@ -61,6 +61,7 @@ class BestFocusRule(FocusRule):
 
     saved_as = "SetOptimization"
     work = 10**5
+    calls_host = True
 
     program: BestFocus = field(metadata={"static": True})
 

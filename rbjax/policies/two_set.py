@@ -106,6 +106,7 @@ class TwoSetRule(LaneRule):
     saved_as = "TwoSet"
     retags = True
     work = 10**4
+    calls_host = True
 
     policy: np.ndarray
     table: np.ndarray

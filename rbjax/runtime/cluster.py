@@ -17,9 +17,9 @@ from rbjax.engines.jobs import Job, packed
 from rbjax.engines.schedule import SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 from rbjax.errors import Failure, InputError
 from rbjax.runtime import remote
+from rbjax.runtime.admission import AGAIN, RECIPES, Admission, timeout_setting
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, WorkQueue
-from rbjax.runtime.roster import AGAIN, RECIPES, Roster, timeout_setting
 from rbjax.runtime.shipping import Shipper
 
 _SECONDS_PER_SHARE = 4.0
@@ -66,29 +66,29 @@ class Cluster:
     """A Dask client, with what is known of its workers and what has been sent to them."""
 
     def __init__(self, client: Any, schedule: str | None) -> None:
-        self.client, self.schedule, self.shipper, self.roster = client, schedule, Shipper(client), Roster(client)
+        self.client, self.schedule, self.shipper, self.admission = client, schedule, Shipper(client), Admission(client)
 
     def queue(self, jobs: Sequence[Job], progress: Progress) -> "_Shares":
         """The jobs in shares, the costliest first."""
         threads = self._wait_for_threads()
-        pace = SECONDS_PER_WORK_ON_A_CARD if self.roster.has_cards else SECONDS_PER_WORK_ON_A_CORE
+        pace = SECONDS_PER_WORK_ON_A_CARD if self.admission.has_cards else SECONDS_PER_WORK_ON_A_CORE
         work = min(_SECONDS_PER_SHARE / pace, sum(job.work for job in jobs) / (_SHARES_PER_THREAD * threads))
         shares = [share for job in jobs for [share] in packed([job], _replications(job, work))]
         return _Shares(self, sorted(shares, key=lambda share: -share.work), progress)
 
     def _wait_for_threads(self) -> int:
-        self.roster.restart_clock()
-        self.roster.look()
-        if not self.roster.threads:
+        self.admission.restart_clock()
+        self.admission.look()
+        if not self.admission.threads:
             # An adaptive cluster starts no worker until some task waits for one.
             token = self.client.submit(int, pure=False)
             try:
-                while not self.roster.threads:
+                while not self.admission.threads:
                     time.sleep(_POLL_SECONDS)
-                    self.roster.look()
+                    self.admission.look()
             finally:
                 token.release()
-        return self.roster.threads
+        return self.admission.threads
 
 
 def _replications(job: Job, work: float) -> int:
@@ -109,10 +109,10 @@ class _Shares(WorkQueue[Job]):
         self._tasks: dict[Future[list[remote.Answer]], Any] = {}
 
     def capacity(self) -> int:
-        if (roster := self._cluster.roster).is_due:
-            roster.look()
-            self._take_back(roster.stranded_tasks())
-        self._threads = max(roster.threads, 1)
+        if (admission := self._cluster.admission).is_due:
+            admission.look()
+            self._take_back(admission.stranded_tasks())
+        self._threads = max(admission.threads, 1)
         return _QUEUED_PER_THREAD * self._threads
 
     def submit(self, item: Job) -> Future[list[remote.Answer]]:
@@ -130,7 +130,7 @@ class _Shares(WorkQueue[Job]):
         """A share that was called off is queued again."""
         task = self._tasks.pop(future)
         if task.cancelled():
-            self._cluster.roster.look()
+            self._cluster.admission.look()
             self.waiting.appendleft(item)
             return []
         with self._explaining(item):
@@ -160,7 +160,7 @@ class _Shares(WorkQueue[Job]):
         except Failure:
             raise
         except Exception as error:
-            self._cluster.roster.look()  # It raises for a lost link, and for a worker of another version.
+            self._cluster.admission.look()  # It raises for a lost link, and for a worker of another version.
             if not isinstance(error, distributed.KilledWorker):
                 raise
             raise InputError(

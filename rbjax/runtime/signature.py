@@ -12,7 +12,7 @@ import numpy as np
 from rbjax.engines.jobs import Run
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.setup import Setup, same_from_any_start
-from rbjax.policies.interface import FROM_THE_PROBLEM, built_in_key, is_random_key, origin_of
+from rbjax.policies.interface import FROM_THE_PROBLEM, blueprint_of, built_in_key, is_random_key
 from rbjax.runtime.contents import digest_of
 from rbjax.sampling.streams import GENERATOR
 
@@ -77,8 +77,8 @@ def _controller(setup: Setup) -> str:
         ]
         numbers = jax.tree.leaves([getattr(controller, name) for name in checked])
         # The other fields follow from the model that it was built on, which need not be the problem.
-        origin = origin_of(controller)
-        model = origin.fingerprint if origin and origin.fingerprint != setup.problem.fingerprint else ""
+        blueprint = blueprint_of(controller)
+        model = blueprint.fingerprint if blueprint and blueprint.fingerprint != setup.problem.fingerprint else ""
         return _digest(map(_rounded, numbers), f"{key}{static}{model}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
     return _digest([*arrays, _rounded(setup.single_arm_policy)], type(controller).__name__)

@@ -111,6 +111,8 @@ def picked(counts: np.ndarray, number: int, key: np.ndarray, clock: int) -> np.n
     size = int(edges[-1])
     # Uniform draws, of which repeats are passed over. About this many are needed.
     draws = 16 + int(-1.1 * size * np.log1p(-number / (size + 0.5)))
+    if draws > 16 + 2 * size:  # Most would be repeats, so it is quicker to shuffle all the arms.
+        return np.searchsorted(edges, np.argsort(_uniform(key, np.arange(size), clock))[:number], "right")
     while True:
         arms = uniform_below(size, key, np.arange(draws), clock)
         ordered = np.sort(arms << 32 | np.arange(draws))

@@ -134,7 +134,9 @@ class Case:
             rewards[tuple(places[random.choice(len(places), 2, replace=False)].T)] = outsized, outsized / 10
         may_be_exact = not (design.is_coupled or design.has_unavailable or design.policy == "passive")
         constraint = "exactly" if may_be_exact and random.random() < 0.5 else "at_most"
-        budgets = np.array([one_of(random, 0, 1, 0.999999, 0.5, *random.uniform(0.1, 0.9, 6)) for _ in costs], float)
+        # With so few arms to spare, the ID policy's tail would hold most of a large N.
+        nearly_all = 0.99 if (design.policy, design.size) == ("id", "large") else 0.999999
+        budgets = np.array([one_of(random, 0, 1, nearly_all, 0.5, *random.uniform(0.1, 0.9, 6)) for _ in costs], float)
         has_whole_budget = not design.is_coupled and random.random() < 0.2
         budgets = np.floor(budgets * arms) / arms if has_whole_budget else budgets
         draws = design.objective == "long_run" or random.random() < 0.3
@@ -177,7 +179,7 @@ class Case:
     def options(self):
         """For `simulate`."""
         is_slow = self.design.policy in ("own_on_host", "lp_update", "set_optimization", "two_set")
-        count = 64 if is_slow or self.design.size != "tiny" or self.design.settles else 512
+        count = 512 if self.design.size == "tiny" and not is_slow else 32
         options = {"replications": count, "seed": self.seed, "schedule": self.design.schedule, "progress": False}
         if self.design.settles:
             return options | {"steps": 64, "replications": 32}

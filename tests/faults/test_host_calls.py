@@ -87,7 +87,7 @@ class CallsBack(Controller):
         return step.top(jax.pure_callback(np.negative, states, states, vmap_method="broadcast_all")), memory
 
 
-@pytest.mark.parametrize("policy", ["lp_update", Picky(0), CallsBack()], ids=["built-in", "on_host", "callback"])
+@pytest.mark.parametrize("policy", ["lp_update", "two_set", "set_optimization", Picky(0), CallsBack()])
 @pytest.mark.parametrize("has_host", [True, False])
 def test_a_policy_that_calls_the_host_is_never_sent_to_a_card(policy, has_host):
     card = Pool((SimpleNamespace,), Schedule(staged=False, arms_at_once=2**25), threads=3)

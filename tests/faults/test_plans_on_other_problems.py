@@ -221,3 +221,11 @@ def test_building_changes_no_controller_that_the_user_keeps():
 
     assert [rbjax.Agent(problem, Keeping(), 5).problem.states for problem in (THREE, FOUR)] == [3, 4]
     assert list(vars(kept)) == ["scores"]
+
+
+@pytest.mark.parametrize("policy", [Whittle(), ByReward()])
+def test_a_controller_that_went_through_jax_is_still_refused(policy):
+    copied = jax.tree.map(lambda table: table + 0, policy.build(THREE))
+    with pytest.raises(rbjax.InputError, match="number of states is 3, not 4"):
+        rbjax.Agent(FOUR, copied, 5)
+    assert jax.tree.structure(copied) == jax.tree.structure(policy.build(TRUTH))

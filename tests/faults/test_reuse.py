@@ -1,5 +1,6 @@
 """No result depends on what ran before it, in the process or in the folder."""
 
+import functools
 import importlib
 import sys
 import threading
@@ -110,6 +111,33 @@ def test_all_that_a_rule_can_reach_is_part_of_its_key(users_module):
         digests.append(digest_of(module.Rare(table)))
     assert None not in digests
     assert len(set(digests)) == len(digests)
+
+
+class Scaled:
+    def __init__(self, function, factor):
+        functools.update_wrapper(self, function)
+        self.factor = factor
+
+
+def test_decorators_are_part_of_the_key():
+    def doubled(value):
+        return 2 * value
+
+    digests = [digest_of(each) for each in (Scaled(abs, 1), Scaled(abs, 2), jax.jit(doubled), jax.jit(lambda value: 3))]
+    assert None not in digests
+    assert len(set(digests)) == len(digests)
+
+
+def test_a_package_that_holds_the_policy_is_the_users_even_if_it_is_installed(tmp_path, monkeypatch):
+    (package := tmp_path / "site-packages" / "lab").mkdir(parents=True)
+    (package / "limits.py").write_text("SCALE = 1")
+    source = RULE.format(1).replace("import settings_of_the_rule", "from lab import limits")
+    (package / "__init__.py").write_text(source.replace("settings_of_the_rule.SCALE", "getattr(limits, 'SCALE')"))
+    monkeypatch.syspath_prepend(package.parent)
+    lab = importlib.import_module("lab")
+    before, lab.limits.SCALE = digest_of(lab.Rare(0)), 2
+    assert None is not before != digest_of(lab.Rare(0))
+    del sys.modules["lab"], sys.modules["lab.limits"]
 
 
 def test_a_rule_that_holds_what_cannot_be_read_has_no_key():

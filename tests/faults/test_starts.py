@@ -20,6 +20,7 @@ from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.problems.start import Start
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
+from rbjax.sampling import dealing
 from rbjax.sampling.dealing import Deal
 from rbjax.sampling.streams import replication_keys
 from tests import timed_oracles as oracles
@@ -242,3 +243,12 @@ def test_arms_that_do_not_add_up_are_an_error(weights, policy, engine, change, m
     monkeypatch.setattr(Deal, "counts", lambda self, roots: counts(self, roots) + change)
     with pytest.raises(rbjax.Impossible, match="with N = 7 came to hold"):
         records(still(weights, 3, start=START), policy, 7, engine, steps=1, count=256)
+
+
+@pytest.mark.parametrize("number", [20, 199])
+def test_arms_are_picked_in_a_uniform_order_however_many_are_picked(number):
+    counts, keys = np.array([100, 60, 40]), replication_keys(0, 200, range(400))
+    picks = np.array([dealing.picked(counts, number, key[:, None], 0) for key in keys.T])
+    assert all((np.bincount(each, minlength=3) <= counts).all() for each in picks)
+    for place in (0, number - 1):
+        assert stats.chisquare(np.bincount(picks[:, place]), 2 * counts).pvalue > LEVEL

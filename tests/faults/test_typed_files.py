@@ -143,6 +143,15 @@ def test_a_column_that_may_have_a_meaning_is_not_ignored_in_silence(column, load
     assert problem.fingerprint == load(PATIENTS.format("phone", 1, 0), budget=1).fingerprint
 
 
+@pytest.mark.parametrize(
+    "cells", [("state", "TX", "CA"), ("availability", "mornings", "never"), ("population", "urban", "rural")]
+)
+def test_a_column_that_only_sounds_like_part_of_the_model_is_ignored_with_a_warning(cells, load):
+    with pytest.warns(rbjax.ResultWarning, match=f"column {cells[0]} is ignored"):
+        problem = load(PATIENTS.format(*cells), budget=1)
+    assert problem.fingerprint == load(PATIENTS.format("phone", 1, 0), budget=1).fingerprint
+
+
 @pytest.mark.parametrize("key", ["note", "_comment", "$schema", "name", "source", "states", "actions"])
 def test_a_remark_among_the_keys_is_ignored_with_a_warning(key, load):
     with pytest.warns(rbjax.ResultWarning, match="is ignored"):

@@ -278,9 +278,9 @@ def test_a_patient_who_is_unavailable_this_week_is_not_called(policy, called):
     assert called("") == {"Ed", "Flo"}
 
 
-def test_the_budget_and_a_patients_chances_may_change(called):
+def test_the_budget_and_every_patients_chances_may_change(called):
     called(weekly("round_robin"))
-    write(SIX, chances=CHANCES | {"Cy": CHANCES["Hal"]})
+    write(SIX, chances=dict.fromkeys(SIX, CHANCES["Hal"]))
     assert called(weekly("round_robin"), f"{TABLE} --budget 3") == {"Cy", "Di", "Ed"}
 
 
@@ -290,9 +290,8 @@ def test_the_file_of_another_series_is_refused(called, refusal, monkeypatch):
     assert "seed 0, not 1" in refusal(f"{mine} --seed 1")
     assert "horizon null, not 9" in refusal(f"{mine} --horizon 9")
     assert "states" in refusal(mine, "three-state --arms 6 --start 0")
-    for names, chances in ((["Gus", "Hal"], CHANCES), (SIX, dict.fromkeys(SIX, CHANCES["Hal"]))):
-        write(names, chances=chances)
-        assert "another table" in refusal(mine)
+    write(["Gus", "Hal"])
+    assert "another table" in refusal(mine)
     write(SIX)
     monkeypatch.setattr(sys.modules[__name__], "LongestWait", Wandering)
     assert "memory of another form" in refusal(mine)
@@ -336,3 +335,9 @@ def test_a_call_that_fails_uses_up_no_step(called, refusal, capsys, monkeypatch)
     assert "has not moved on" in capsys.readouterr().err
     assert sorted(os.listdir()) == [TABLE.name, MEMORY.name]
     assert called(weekly("round_robin")) == {"Cy", "Di"}
+
+
+def test_states_may_be_given_by_name(called):
+    chances = {"bad_passive": 0.1, "bad_active": 0.6, "good_passive": 0.8, "good_active": 0.9}
+    rbjax.save(rbjax.RestlessBandit.two_state(**chances, budget=1), "alike.json")
+    assert called("--start bad,good --arms 2", "alike.json") == {"0"}

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, Status, Worker
 
 import rbjax
-from rbjax.runtime import remote, roster
+from rbjax.runtime import admission, remote
 from rbjax.runtime.shipping import Parcel
 from tests.runtime.local_cluster import LOOPBACK, listening, local_cluster, scheduler, wait_until
 from tests.support import NO_LOSS_SEEN, UNSETTLED, tolerating
@@ -32,7 +32,7 @@ def rewards(client, patience="1m"):
 
 @pytest.fixture(autouse=True)
 def frequent_looks(monkeypatch):
-    monkeypatch.setattr(roster, "_SECONDS_BETWEEN_LOOKS", 0.1)
+    monkeypatch.setattr(admission, "_SECONDS_BETWEEN_LOOKS", 0.1)
 
 
 @pytest.fixture
@@ -140,7 +140,7 @@ def test_a_worker_that_joins_late_checks_its_python_before_it_opens_a_setup(clus
 @pytest.mark.parametrize(("typed", "seconds"), [("10m", 600), ("2 hours", 7200), ("45", 45), ("0.5", 0.5)])
 def test_a_timeout_is_read_as_dask_reads_its_own(typed, seconds):
     with dask.config.set(dask.config.collect_env({"DASK_RBJAX__WORKER_TIMEOUT": typed})):
-        assert roster.timeout_setting("worker_timeout", 30) == seconds
+        assert admission.timeout_setting("worker_timeout", 30) == seconds
 
 
 @pytest.mark.parametrize("typed", ["soon", "10 fortnights", "", "0", "-5", "True", "None", "[1]", "1e999"])

@@ -18,7 +18,7 @@ from rbjax.policies.step import Step
 from rbjax.sampling import bits
 
 
-class Progress(NamedTuple):
+class Checkpoint(NamedTuple):
     """The `steps` taken, the `leaves` of the policy's memory, and where newcomers join: its `end_of_queue`."""
 
     steps: int
@@ -34,26 +34,26 @@ class LoneStep(NamedTuple):
 
 
 class ResumableAgent(Agent):
-    """It can hand its progress to another, or take a step that owes nothing to earlier ones."""
+    """It can hand its checkpoint to another, or take a step that owes nothing to earlier ones."""
 
-    def progress(self) -> Progress:
+    def checkpoint(self) -> Checkpoint:
         """All that the next step needs."""
         with jax.enable_x64(True), users_code(f"{self._controller.display_name}.end_of_queue"):
             end = self._controller.end_of_queue(self._memory)
-            return Progress(self._clock, _plain_leaves(self._memory), None if end is None else int(end))
+            return Checkpoint(self._clock, _plain_leaves(self._memory), None if end is None else int(end))
 
-    def resume(self, progress: Progress, states: np.ndarray, sources: np.ndarray | None) -> None:
+    def resume(self, checkpoint: Checkpoint, states: np.ndarray, sources: np.ndarray | None) -> None:
         """Goes on where another agent stopped. `sources` is as in `Controller.carried`, or None for the same arms."""
         self._begin(states)
-        self._clock = progress.steps
+        self._clock = checkpoint.steps
         with jax.enable_x64(True):
             fresh = _plain_leaves(self._memory)
             if sources is None:
-                self._require_same(_forms(progress.leaves), _forms(fresh))
-                self._memory = self._worker.put(_like(self._memory, progress.leaves))
-            elif progress.leaves and fresh:
-                self._require_same(len(progress.leaves), len(fresh))
-                self._memory = self._worker.put(self._carried(_like(self._memory, progress.leaves), sources))
+                self._require_same(_forms(checkpoint.leaves), _forms(fresh))
+                self._memory = self._worker.put(_like(self._memory, checkpoint.leaves))
+            elif checkpoint.leaves and fresh:
+                self._require_same(len(checkpoint.leaves), len(fresh))
+                self._memory = self._worker.put(self._carried(_like(self._memory, checkpoint.leaves), sources))
 
     def _require_same(self, saved: object, expected: object) -> None:
         if saved != expected:

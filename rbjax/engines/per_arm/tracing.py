@@ -40,7 +40,7 @@ class TracedCode(NamedTuple):
 def traced_code(controller: Controller, problem: Problem, arms: int, width: int) -> TracedCode:
     """The code of `controller` on arrays of `width` arms. A built-in controller needs no tracing."""
     if key := built_in_key(controller):
-        return TracedCode(key, False, programs.Code(key, calls_host=controller.work > 0))
+        return TracedCode(key, False, programs.Code(key, controller.calls_host))
     blank = dynamics.blank_step(problem, arms, width, bits=64)
     blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
 

@@ -49,7 +49,7 @@ class _Member(NamedTuple):
         return cls(f"{details['name']} ({address})", details["nthreads"], details["memory_limit"], is_stalled)
 
 
-class Roster:
+class Admission:
     """The workers at the last `look`."""
 
     def __init__(self, client: Any) -> None:
