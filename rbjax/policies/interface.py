@@ -265,7 +265,7 @@ def _require_fit(controller: Frozen, problem: Problem) -> None:
             continue
         if reason := misfit(part.premises(), blueprint.outline, Outline.of(problem), part.may_take()):
             raise InputError(
-                f"The controller that {blueprint.policy} built for {blueprint.problem} does not fit the problem that it is "
-                f"run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this problem, or "
-                "build it on a model that differs only in its transitions and rewards."
+                f"The controller that {blueprint.policy} built for {blueprint.problem} does not fit the problem that "
+                f"it is run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this "
+                "problem, or build it on a model that differs only in its transitions and rewards."
             )
