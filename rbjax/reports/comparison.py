@@ -1,6 +1,7 @@
 """The table for a paper: one quantity, with a line for each policy and a column for each N."""
 
 import html
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -26,6 +27,7 @@ QUANTITIES = {
     "ratio": _Quantity("reward/bound", lambda row, gap: 1 - gap / (row["upper_bound"] or math.nan), is_loss=False),
 }
 _MOST_DECIMALS = 6
+_PLAIN_POWERS = range(-3, 5)  # Numbers of these sizes need no power of ten.
 
 
 class _Entry(NamedTuple):
@@ -33,40 +35,62 @@ class _Entry(NamedTuple):
 
     value: str
     error: str = ""
-    power: int = 0
+    power: int | None = None
     is_best: bool = False
 
     def text(self) -> str:
         """Such as 4.712(35)e-5."""
-        return self.value + f"({self.error})" * bool(self.error) + f"e{self.power}" * bool(self.power)
+        return self.value + f"({self.error})" * bool(self.error) + f"e{self.power}" * (self.power is not None)
 
 
-def _number(value: float, error: float) -> _Entry:
+class _Slot(NamedTuple):
+    """A place in the table, with its `row` if it has one."""
+
+    row: Row | None
+    is_best: bool
+
+
+def _number(value: float, error: float, with_power: bool) -> _Entry:
     """To the second digit of the error, which follows in brackets."""
     size = max(abs(value), error if error > 0 else 0)
     if not math.isfinite(value) or not size:
         return _Entry("0" if value == 0 else "n/a")
-    power = math.floor(math.log10(size))
-    power *= not -3 <= power <= 4
-    value, error = value / 10.0**power, error / 10.0**power
+    power = math.floor(math.log10(size)) if with_power else None
+    value, error = value / 10.0 ** (power or 0), error / 10.0 ** (power or 0)
     if not error > 0:
-        return _Entry(f"{value:.4g}", power=power)
+        return _Entry(f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}", power=power)
     decimals = min(max(1 - math.floor(math.log10(1.011 * error)), 0), _MOST_DECIMALS)
     return _Entry(f"{value:.{decimals}f}", str(math.ceil(round(error * 10**decimals, 6))), power)
 
 
-def _entry(row: Row | None, quantity: _Quantity) -> _Entry:
+def _upper_limit(end: float, with_power: bool) -> _Entry:
+    """Rounded up to two digits."""
+    power = math.floor(math.log10(end)) if with_power else None
+    end /= 10.0 ** (power or 0)
+    decimals = 1 - math.floor(math.log10(end))
+    return _Entry(f"< {math.ceil(end * 10**decimals) / 10**decimals:.{max(decimals, 0)}f}", power=power)
+
+
+def _needs_powers(column: Sequence[_Slot], quantity: _Quantity) -> bool:
+    """If one number in a column needs a power of ten, all get one, so that they can be compared at a glance."""
+    powers = (_entry(slot.row, quantity, with_power=True).power for slot in column)
+    return any(power is not None and power not in _PLAIN_POWERS for power in powers)
+
+
+def _entry(row: Row | None, quantity: _Quantity, with_power: bool) -> _Entry:
     if row is None or row["status"] != "ok":
         return _Entry("" if row is None else row["status"])
     if row["convergence"] == "failed":
         return _Entry("not converged")
     value, end = quantity.of(row, row["gap"]), quantity.of(row, row["gap_high"])
     if quantity.is_loss and row["gap_low"] <= 0 < end:
-        power = math.floor(math.log10(end))
-        power *= not -3 <= power <= 0
-        decimals = 1 - math.floor(math.log10(end / 10.0**power))
-        return _Entry(f"< {math.ceil(end / 10.0**power * 10**decimals) / 10**decimals:.{decimals}f}", power=power)
-    return _number(value, abs(end - value))
+        return _upper_limit(end, with_power)
+    return _number(value, abs(end - value), with_power)
+
+
+def _slots(rivals: dict[str, Row], policies: list[str]) -> list[_Slot]:
+    best = _best(list(rivals.values()))
+    return [_Slot(rivals.get(policy), policy in best) for policy in policies]
 
 
 def _best(rows: Sequence[Row]) -> list[str]:
@@ -103,20 +127,24 @@ class Comparison:
             rivals.setdefault(instance_of(row), {size: {} for size in sizes})[row["arms"]][row["policy"]] = row
         labels = (policies, [f"{size:,}" for size in sizes])
         self._lines, self._columns = labels[transpose], labels[not transpose]
-        self._corner, self._blocks = "N" if transpose else "policy, N =", dict[str, list[list[_Entry]]]()
+        self._corner, self._blocks = "N" if transpose else "policy, N =", dict[str, list[list[_Slot]]]()
         for instance, by_size in rivals.items():
-            by_column = [self._rival_entries(each, policies) for each in by_size.values()]
+            by_column = [_slots(each, policies) for each in by_size.values()]
             self._blocks[instance] = by_column if transpose else list(map(list, zip(*by_column, strict=True)))
+        columns = zip(*itertools.chain(*self._blocks.values()), strict=True)
+        self._with_power = [_needs_powers(column, self._quantity) for column in columns]
 
-    def _rival_entries(self, rivals: dict[str, Row], policies: list[str]) -> list[_Entry]:
-        best = _best(list(rivals.values()))
-        return [_entry(rivals.get(policy), self._quantity)._replace(is_best=policy in best) for policy in policies]
+    def _entries(self, line: list[_Slot]) -> list[_Entry]:
+        return [
+            _entry(slot.row, self._quantity, with_power)._replace(is_best=slot.is_best)
+            for slot, with_power in zip(line, self._with_power, strict=True)
+        ]
 
     def _grid(self, plain: Callable[[str], str], shown: Callable[[_Entry], str]) -> tables.Grid:
         """With a first column of instances if there are several."""
         grid = [["problem", plain(self._corner), *map(plain, self._columns)]]
         for instance, block in self._blocks.items():
-            for label, entries in zip(self._lines, block, strict=True):
+            for label, entries in zip(self._lines, map(self._entries, block), strict=True):
                 grid.append([plain(instance) * (label == self._lines[0]), plain(label), *map(shown, entries)])
         return [line[len(self._blocks) < 2 :] for line in grid]
 
@@ -189,7 +217,7 @@ def _in_latex(entry: _Entry) -> str:
         point
         + decimals
         + f"({entry.error})" * bool(entry.error)
-        + rf"{{\times}}10^{{{entry.power}}}" * bool(entry.power)
+        + rf"{{\times}}10^{{{entry.power}}}" * (entry.power is not None)
     )
     bold = r"{{\boldmath${}$}}" if entry.is_best else "${}$"
     return " & ".join(bold.format(part) if part else "" for part in (whole, rest))

@@ -1,5 +1,6 @@
 """One panel of a study's rows against N."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,10 +76,20 @@ def points(
     if (limited := vanishing & (shown[2] > 0)).any():
         # The arrow hangs from the limit.
         arrow = {"marker": [(0, 0), (0, -1), (-0.22, -0.7), (0, -1), (0.22, -0.7), (0, -1), (0, 0)], "markersize": 22}
-        axes.plot(x[limited], shown[2, limited], **look | {"linewidth": 0})
-        axes.plot(x[limited], shown[2, limited], **look | {"linewidth": 0} | arrow)
+        heights = _levelled(shown[2], limited)
+        axes.plot(x[limited], heights, **look | {"linewidth": 0})
+        axes.plot(x[limited], heights, **look | {"linewidth": 0} | arrow)
         notes["upper limit"] = Line2D([], [], color=style.GUIDE, marker="$↓$", linestyle="none", markeredgewidth=0)
     return line
+
+
+def _levelled(ends: np.ndarray, limited: np.ndarray) -> list[float]:
+    """Neighbouring upper limits all get the height of the highest, which holds for each of them.
+
+    Their own heights fall as the error bars do, by 1/√N, and would pass for a law of the gap.
+    """
+    stretches = [list(each) for is_limit, each in itertools.groupby(range(len(ends)), limited.__getitem__) if is_limit]
+    return [ends[stretch].max() for stretch in stretches for _ in stretch]
 
 
 def _scales(axes: Any, rows: list[Row], kind: str) -> None:
@@ -110,10 +121,11 @@ def _limit(axes: Any, arms: np.ndarray, limit: float, kind: str, number: int) ->
 
 
 def _guide(axes: Any, rows: list[Row]) -> dict[str, Any]:
-    """A line that falls as 1/√N, unless a limit shows that already."""
-    usable, sizes = [row for row in rows if not why_left_out(row)], {row["arms"] for row in rows}
-    if not usable or len(sizes) < 2 or any(row.get("limit") for row in rows):
+    """A line that falls as 1/√N beside the gaps that were measured, unless a limit shows that already."""
+    usable = [row for row in rows if not why_left_out(row)]
+    sizes = {row["arms"] for row in usable}
+    if len(sizes) < 2 or any(row.get("limit") for row in rows):
         return {}
-    arms, first = np.array([min(sizes), max(sizes)], float), min(row["arms"] for row in usable)
+    arms, first = np.array([min(sizes), max(sizes)], float), min(sizes)
     height = 0.6 * np.sqrt(first) * min(row["gap"] for row in usable if row["arms"] == first)
     return {"1/√N": axes.plot(arms, height / np.sqrt(arms), color=style.GUIDE, linewidth=0.8)[0]}
