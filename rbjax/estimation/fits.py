@@ -8,10 +8,12 @@ import numpy as np
 from scipy import special
 
 from rbjax.errors import whole_number
-from rbjax.estimation import laws
+from rbjax.estimation import laws, settling
 from rbjax.estimation.rows import Row, curves, instance_columns
 
 _NUMBERS = ("exponent", "exponent_se", "constant", "constant_se", "lack_of_fit", "fit_p_value")
+_KEPT_OF_A_FAR_RUN = ("arms", "gap", "gap_se", "gap_low", "convergence")
+_ARMS_IN_THE_LIMIT = 10**12  # So many that no bend is left.
 _NEAR_ZERO = "the gap cannot be told from zero"
 
 
@@ -28,6 +30,11 @@ def why_left_out(row: Row) -> str | None:
     return "rel_error was not reached" if row["precision"] == "capped" else None
 
 
+def as_far_columns(far: Sequence[Row]) -> dict[str, list[Any]]:
+    """What each row of a curve keeps of its far runs."""
+    return {f"far_{name}": [row[name] for row in far] for name in _KEPT_OF_A_FAR_RUN}
+
+
 def checked_min_arms(min_arms: object) -> int:
     """The least N of a fit, as the user gave it."""
     return whole_number("min_arms", min_arms, 0, 10**18)
@@ -36,36 +43,68 @@ def checked_min_arms(min_arms: object) -> int:
 def fit(rows: Sequence[Row], min_arms: int = 1) -> list[dict[str, Any]]:
     """One fit for each curve, with the `limit` of √N·gap if the study found it."""
     min_arms = checked_min_arms(min_arms)
-    return [
-        instance_columns(curve[0])
-        | {"policy": policy}
-        | _fit([row for row in curve if row["arms"] >= min_arms])
-        | _limit(curve)
-        for (_, policy), curve in curves(rows).items()
-    ]
+    fitted = []
+    for (_, policy), curve in curves(rows).items():
+        any_row = next((row for row in curve if row["status"] == "ok"), curve[0])
+        found = _fit([row for row in curve if row["arms"] >= min_arms], any_row)
+        fitted.append(instance_columns(any_row) | {"policy": policy} | found | _limit(any_row))
+    return fitted
 
 
-def _limit(curve: list[Row]) -> dict[str, float]:
-    found = {name: curve[0].get(name) for name in ("limit", "limit_se")}
+def _limit(row: Row) -> dict[str, float]:
+    found = {name: row.get(name) for name in ("limit", "limit_se")}
     return {name: value if isinstance(value, float) else math.nan for name, value in found.items()}
 
 
-def _fit(rows: list[Row]) -> dict[str, Any]:
-    used = [row for row in rows if not why_left_out(row)]
+def _fit(rows: list[Row], any_row: Row) -> dict[str, Any]:
+    """`any_row` of the curve has what the study found past the largest N."""
+    own, far, known = _points(rows), _past_the_rows(any_row), any_row.get("law_in_theory")
+    points, unsettled = _points([*rows, *far]), [row["arms"] for row in far if row["convergence"] == "failed"]
     notes = [f"N = {row['arms']:,} is left out: {reason}." for row in rows if (reason := why_left_out(row))]
-    result: dict[str, Any] = {"law": laws.UNCLEAR} | dict.fromkeys(_NUMBERS, math.nan)
-    if len(used) < 2:
+    notes += [f"A run at N = {arms:,} did not converge. Study that N to see why." for arms in unsettled[:1]]
+    result: dict[str, Any] = {"law": laws.UNCLEAR} | dict.fromkeys([*_NUMBERS, "checked_to"], math.nan)
+    if len(own.arms) < 2:
         notes.append("A fit needs two values of N.")
     else:
-        below = [row for row in rows if why_left_out(row) == _NEAR_ZERO]
-        ceilings = [max(row["gap"], 0) + 2 * row["gap_se"] for row in below]
-        arms, gaps, errors = np.array([(row["arms"], row["gap"], row["gap_se"]) for row in used], float).T
-        found = laws.find_law(
-            laws.Points(arms, gaps, errors, np.array([row["arms"] for row in below]), np.array(ceilings))
-        )
-        numbers = (*found.exponent, *found.constant, *_misfit_of_a_straight_line(arms, gaps, errors))
-        result = {"law": found.law} | dict(zip(_NUMBERS, numbers, strict=True))
-    return result | {"points": len(used), "note": " ".join(notes)}
+        result |= _law(own, points, laws.NOT_FOUND if unsettled else laws.find_law(points, known))
+    if result["law"] != laws.UNCLEAR:
+        advice, result["checked_to"] = settling.Advice(), _checked_to(points, known)
+    else:
+        advice = settling.Advice(unsettled[0], needs_more=True) if unsettled else settling.advice(points, own, known)
+    return result | advice._asdict() | {"points": len(own.arms), "note": " ".join(notes)}
+
+
+def _law(own: laws.Points, points: laws.Points, found: laws.Finding) -> dict[str, Any]:
+    """The exponent describes the study's `own` points, unless it is the law's."""
+    power = laws.power_law(points if found.law == laws.POWER else own)
+    constant = power.constant if found.law == laws.UNCLEAR else found.constant
+    numbers = (*power.exponent, *constant, *_misfit_of_a_straight_line(own.arms, own.gaps, own.errors))
+    return {"law": found.law} | dict(zip(_NUMBERS, numbers, strict=True))
+
+
+def _points(rows: Sequence[Row]) -> laws.Points:
+    used = [(row["arms"], row["gap"], row["gap_se"]) for row in rows if not why_left_out(row)]
+    below = [
+        (row["arms"], max(row["gap"], 0) + laws.CEILING * row["gap_se"])
+        for row in rows
+        if why_left_out(row) == _NEAR_ZERO
+    ]
+    return laws.Points(*np.array(used, float).reshape(-1, 3).T, *np.array(below, float).reshape(-1, 2).T)
+
+
+def _past_the_rows(row: Row) -> list[Row]:
+    """The far runs of the row's curve, as rows. Its limit is one too."""
+    far = list(zip(*(row.get(f"far_{name}", ()) for name in _KEPT_OF_A_FAR_RUN), strict=True))
+    limit, error = (value / math.sqrt(_ARMS_IN_THE_LIMIT) for value in _limit(row).values())
+    if limit > 0:
+        far.append((_ARMS_IN_THE_LIMIT, limit, error, limit - laws.CEILING * error, "passed"))
+    return [dict(zip(_KEPT_OF_A_FAR_RUN, each, strict=True), status="ok", precision=None) for each in far]
+
+
+def _checked_to(points: laws.Points, known: str | None) -> float:
+    """The largest N that bears a law out. Theory does so for all."""
+    largest = float(max([*points.arms, *points.ceiling_arms]))
+    return math.inf if known or largest == _ARMS_IN_THE_LIMIT else largest
 
 
 def _misfit_of_a_straight_line(arms: np.ndarray, gaps: np.ndarray, errors: np.ndarray) -> tuple[float, float]:

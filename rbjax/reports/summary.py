@@ -1,5 +1,6 @@
 """What a study prints: as much as fits a screen, and what needs attention."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ def sections(rows: Sequence[Row], fits: Sequence[Row], pairs: Sequence[Row], eve
     found = [_results(rows, everything)]
     if any(len(curve) > 1 for curve in curves(rows).values()):
         in_full = everything or len(fits) <= _MOST_FITS
-        found.append(Section.of("Fits (± is a standard error)", tables.fits(fits)) if in_full else _laws(fits))
+        found.append(Section.of("Fits (± is a standard error)", _fits(fits)) if in_full else _laws(fits))
     if pairs and (everything or len(pairs) <= _MOST_PAIRS):
         found.append(Section.of("Paired differences", tables.differences(pairs)))
     return found
@@ -64,15 +65,33 @@ def _over_instances(rows: Sequence[Row]) -> Section:
     return Section.of(f"reward/bound over {len(set(map(instance_of, rows))):,} instances", grid)
 
 
+def _fits(fits: Sequence[Row]) -> tables.Grid:
+    evidence = ["evidence", *map(_evidence, fits)]
+    return [[*line, text] for line, text in zip(tables.fits(fits), evidence, strict=True)]
+
+
+def _evidence(fit: Row) -> str:
+    """How far a law is known to hold, or what would settle an unclear one."""
+    if fit["checked_to"] > 0:
+        return "theory" if math.isinf(fit["checked_to"]) else f"up to N = {fit['checked_to']:,.0f}"
+    if not fit["settling_arms"] > 0:
+        return ""
+    return ("add N = {:,}, and perhaps more" if fit["needs_more"] else "N = {:,} would settle it").format(
+        fit["settling_arms"]
+    )
+
+
 def _laws(fits: Sequence[Row]) -> Section:
-    by_policy: dict[str, Counter[str]] = {}
+    by_policy: dict[str, list[Row]] = {}
     for fit in fits:
-        by_policy.setdefault(fit["policy"], Counter())[fit["law"]] += 1
-    lines = [
-        [policy, ", ".join(f"{law} {count:,}" for law, count in laws.most_common())]
-        for policy, laws in by_policy.items()
-    ]
-    return Section.of("Fits", [["policy", "instances by law"], *lines])
+        by_policy.setdefault(fit["policy"], []).append(fit)
+    grid = [["policy", "instances by law", "N that would settle the unclear"]]
+    for policy, own in by_policy.items():
+        counts = Counter(fit["law"] for fit in own).most_common()
+        sizes = sorted({fit["settling_arms"] for fit in own if fit["settling_arms"] > 0})
+        span = " to ".join(f"{size:,}" for size in dict.fromkeys(sizes[:1] + sizes[-1:]))
+        grid.append([policy, ", ".join(f"{law} {count:,}" for law, count in counts), span])
+    return Section.of("Fits", grid if any(line[-1] for line in grid[1:]) else [line[:-1] for line in grid])
 
 
 def notes(rows: Sequence[Row]) -> list[str]:

@@ -11,7 +11,7 @@ from rbjax import storage
 from rbjax.arguments import names_its_options
 from rbjax.errors import Failure
 from rbjax.estimation import fits
-from rbjax.estimation.estimates import Estimate, estimate
+from rbjax.estimation.estimates import estimate
 from rbjax.estimation.rows import instance_columns
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
@@ -24,7 +24,7 @@ from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
 from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
-from rbjax.studies.limits import limits_of
+from rbjax.studies.limits import columns_past_the_rows
 from rbjax.studies.measuring import Group, Measured
 from rbjax.studies.study_result import Study, empty_row
 
@@ -123,22 +123,22 @@ def study(
 
 def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
-    limits: dict[Cell, Estimate] = {}
+    past: dict[Cell, dict[str, Any]] = {}
     if saved:
-        saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
+        saved.save(Study(*_rows(cells, outcomes, past), [], provenance))
     for group in _joined(Group.of(each, settings) for each in _by_policy(cells)):
         first, *others = dict.fromkeys(cell.policy_label for cell in group.cells)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
         runner.progress.begin_part(text, len(outcomes), len(group.cells), len(cells))
         measured = group.measure(runner)
-        limits |= limits_of(measured, settings.seed)
+        past |= columns_past_the_rows(measured, settings, runner)
         # A run holds its tables, which can be large.
         outcomes |= {
             cell: each._replace(run=None) if isinstance(each, Measured) else each for cell, each in measured.items()
         }
         if saved and len(outcomes) < len(cells):
-            saved.save(Study(*_rows(cells, outcomes, limits), [], provenance))
-    return Study(*_rows(cells, outcomes, limits), _differences(cells, outcomes), provenance)
+            saved.save(Study(*_rows(cells, outcomes, past), [], provenance))
+    return Study(*_rows(cells, outcomes, past), _differences(cells, outcomes), provenance)
 
 
 def _joined(groups: Iterable[Group]) -> Iterator[Group]:
@@ -169,9 +169,9 @@ def _by_policy(cells: list[Cell]) -> Iterator[list[Cell]]:
 
 
 def _rows(
-    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure], limits: Mapping[Cell, Estimate]
+    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure], past: Mapping[Cell, dict[str, Any]]
 ) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
-    """Each cell's row, and its replications' rewards."""
+    """Each cell's row, with the columns on what lies `past` its curve, and its replications' rewards."""
     rows, rewards = [], []
     for cell in cells:
         outcome, labels = outcomes.get(cell), (cell.instance.label, cell.policy_label, cell.arms)
@@ -180,8 +180,7 @@ def _rows(
         else:
             row = empty_row(*labels, "unfinished") if outcome is None else empty_row(*labels, "error", str(outcome))
             rows.append(row | cell.columns())
-        if cell in limits:
-            rows[-1] |= {"limit": limits[cell].mean, "limit_se": limits[cell].se}
+        rows[-1] |= past.get(cell, {})
         rewards.append(outcome.result.rewards if isinstance(outcome, Measured) else np.empty(0))
     return rows, rewards
 

@@ -86,7 +86,10 @@ class Study:
         return _frame(as_columns(self.pairs))
 
     def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
-        """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent."""
+        """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent.
+
+        A law is known to hold up to N = `checked_to`. If it is `unclear`, a row at N = `settling_arms` would settle it.
+        """
         return _frame(as_columns(fits.fit(self.rows, min_arms)))
 
     def plot(

@@ -55,7 +55,9 @@ def test_no_power_law_is_named_that_would_pass_above_the_upper_limits():
     arms, gaps = 150 * 10.0 ** np.arange(7), np.array([5.69e-3, 3.47e-4, 2.99e-5, 1.508e-6])
     points = laws.Points(arms[:4], gaps, gaps * [0.019, 0.016, 0.019, 0.029], arms[4:], [6.8e-9, 4.7e-10, 4.7e-11])
     assert laws.find_law(points).law in ("exponential", "unclear")
-    assert laws.find_law(points._replace(ceilings=1 / arms[4:])).law == "power"
+    straight = points._replace(gaps=1 / arms[:4], errors=0.002 / arms[:4])
+    assert laws.find_law(straight._replace(ceilings=10 / arms[4:])).law == "power"
+    assert laws.find_law(straight._replace(ceilings=0.01 / arms[4:])).law == "unclear"
 
 
 def test_points_that_cannot_tell_leave_the_law_unclear():
@@ -65,6 +67,40 @@ def test_points_that_cannot_tell_leave_the_law_unclear():
     [fit] = fits.fit([row(100, 0.1, 0.001), row(10**5, 1e-5, 1e-4)])
     assert (fit["law"], fit["points"]) == ("unclear", 1)
     assert "N = 100,000 is left out" in fit["note"]
+
+
+@pytest.mark.parametrize("knee", [3e3, 1e4, 3e4, 1e5])
+@pytest.mark.parametrize("joined", [np.add, np.hypot])
+def test_a_floor_near_the_last_point_is_not_taken_for_a_vanishing_gap(joined, knee):
+    gaps = joined(USUAL**-0.5, knee**-0.5)
+    assert {fitted(gaps, np.random.default_rng(seed))["law"] for seed in range(3)} <= {"levels_off", "unclear"}
+
+
+@pytest.mark.parametrize(
+    ("law", "curve"),
+    [("levels_off", lambda n: 0.01 + n**-0.5), ("exponential", lambda n: np.exp(-n / 2e4) / n**0.5)],
+)
+def test_a_row_at_the_advised_n_settles_the_law(law, curve):
+    rows = [row(n, curve(n), 0.002 * curve(n)) for n in USUAL.tolist()]
+    [before] = fits.fit(rows)
+    assert (before["law"], before["needs_more"]) == ("unclear", False)
+    arms = before["settling_arms"]
+    [after] = fits.fit([*rows, row(arms, curve(arms), 0.002 * curve(arms))])
+    assert (after["law"], after["checked_to"]) == (law, arms) and np.isnan(after["settling_arms"])
+
+
+def test_a_far_run_that_did_not_converge_leaves_the_law_unclear():
+    rows, far = [row(n, n**-0.5, 0.002 * n**-0.5) for n in USUAL], row(10**9, 10**-4.5, 1e-7)
+    assert fits.fit([each | fits.as_far_columns([far]) for each in rows])[0]["law"] == "inverse_sqrt"
+    [fit] = fits.fit([each | fits.as_far_columns([far | {"convergence": "failed"}]) for each in rows])
+    assert (fit["law"], fit["settling_arms"]) == ("unclear", 10**9) and "did not converge" in fit["note"]
+
+
+def test_the_limit_corrects_a_constant_that_the_rows_stop_short_of():
+    rows = [row(n, gap, gap / 500) for n, gap in zip(USUAL, (1 + np.exp(-USUAL / 1e5)) / USUAL**0.5, strict=True)]
+    [fit] = fits.fit([each | {"law_in_theory": "inverse_sqrt", "limit": 1.0, "limit_se": 0.005} for each in rows])
+    assert (fit["law"], fit["checked_to"]) == ("inverse_sqrt", np.inf)
+    assert abs(fit["constant"] - 1) < 3 * fit["constant_se"] < 0.1
 
 
 @tolerating(NO_LOSS_SEEN)

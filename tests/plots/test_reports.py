@@ -80,6 +80,40 @@ def test_curves_that_coincide_differ_in_look_and_a_vanishing_gap_is_an_upper_lim
     ]
 
 
+def test_upper_limits_suggest_no_law():
+    """Error bars fall as 1/√N, whatever the gap does."""
+    sizes = [10**power for power in range(1, 7)]
+    axes = study_of([row("a", arms, 10.0 ** -(arms / 30), 1e-4 / arms**0.5) for arms in sizes]).plot().axes[0]
+    _, limits, arrows, guide = axes.lines
+    assert limits.get_xdata().tolist() == sizes[2:] and guide.get_xdata().tolist() == sizes[:2]
+    assert [*limits.get_ydata(), *arrows.get_ydata()] == pytest.approx([1e-4 / 1000**0.5] * 8)
+
+
+def test_a_column_of_a_table_has_one_notation():
+    gaps = {"a": (0.5, 1.8e-3, 4e-6), "b": (0.012, 7.903e-4, 2.7e-6), "c": (2, 1.5, 0.02), "d": (0.1, 0, 2e-3)}
+    rows = [each for name, (first, *then) in gaps.items() for each in (row(name, 10, first), row(name, 100, *then))]
+    lines = study_of(rows).compare().to_text().replace("*", "").splitlines()[2:]
+    assert [line.split(maxsplit=2)[1:] for line in lines] == [
+        ["0.5000(50)", "1.8000(40)e-3"],
+        ["0.01200(12)", "7.903(27)e-4"],
+        ["2.000(20)", "1.500(20)e0"],
+        ["0.1000(10)", "< 2.0e-3"],
+    ]
+    assert study_of(rows).compare(transpose=True).to_text().replace("*", "").splitlines()[2].split()[1:3] == [
+        "0.5000(50)",
+        "1.200(12)e-2",
+    ]
+
+
+def test_the_summary_says_how_far_a_law_holds_or_what_would_settle_it():
+    sizes = [100, 300, 1000, 3000, 10_000]
+    curves = {"plain": lambda n: n**-0.5, "bent": lambda n: 0.01 + n**-0.5}
+    study = study_of([row(name, n, gap(n), gap(n) / 250) for name, gap in curves.items() for n in sizes])
+    plain, bent = study.summary().splitlines()[-2:]
+    assert plain.endswith("up to N = 10,000")
+    assert bent.endswith(f"N = {study.fit().settling_arms[1]:,.0f} would settle it")
+
+
 TABLE = study_of([
     row("a_1", 10, 0.04712, 0.00035), row("a_1", 10**6, 4.7e-5, 3.1e-6), row("b", 10, 0.0473, 0.0004),
     row("b", 10**6, 1.05e-9, 2e-9), row("c", 10, 0.5, 0.02), row("c", 10**6, 0.3) | {"convergence": "failed"},

@@ -1,0 +1,65 @@
+"""Short runs on counts far past a curve's largest N, which cost no more there. They show whether its law lasts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rbjax.engines import choice
+from rbjax.engines.counts.engine import CountsEngine
+from rbjax.engines.jobs import Run
+from rbjax.estimation import fits, laws
+from rbjax.objectives.precision import FEWEST
+from rbjax.objectives.settings import Settings
+from rbjax.runtime.runner import Runner
+from rbjax.runtime.signature import is_opaque
+from rbjax.studies.cells import Cell
+from rbjax.studies.measuring import Group, Measured
+
+# One N would give the height of the curve there. Two give its slope too.
+FAR_ARMS = (laws.FARTHEST // 100, laws.FARTHEST)
+_SHARE_OF_THE_WORK = 0.05  # For each.
+_ALWAYS_AFFORDABLE = 1e8  # Under a tenth of a second.
+LEAST_WORK = 5e7  # A curve that took less would spend most of its time compiling further programs.
+_COUNTS = CountsEngine()
+
+Curve = Mapping[Cell, Measured]
+
+
+def far_columns(curves: Iterable[Curve], settings: Settings, runner: Runner) -> dict[Cell, dict[str, Any]]:
+    """Makes the far runs of all the curves together, and gives each cell those of its curve as columns."""
+    planned, group = [(curve, _planned(curve, settings)) for curve in curves], Group()
+    for _, own in planned:
+        group |= own
+    outcomes, columns = group.measure(runner), dict[Cell, dict[str, Any]]()
+    for curve, own in planned:
+        if rows := [each.result.row() for cell in own.cells if isinstance(each := outcomes[cell], Measured)]:
+            columns |= dict.fromkeys(curve, fits.as_far_columns(rows))
+    return columns
+
+
+def work_of(curve: Curve) -> list[int]:
+    """That of each row."""
+    return [each.run.work * each.result.replications for each in curve.values() if each.run]
+
+
+def _planned(curve: Curve, settings: Settings) -> Group:
+    """A curve's far runs, which have the study's own settings but for their number of replications."""
+    cell = max(curve, key=lambda cell: cell.arms)
+    run, works = curve[cell].run, work_of(curve)
+    points = sum(not fits.why_left_out({"status": "ok"} | each.result.row()) for each in curve.values())
+    if run is None or points < laws.FEWEST_POINTS or not _can_go_far(run, sum(works), settings):
+        return Group()
+    each, usual = replace(run, engine=_COUNTS).work, min(one.result.replications for one in curve.values())
+    affordable = int(max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * sum(works)) / each)
+    count, most = min(usual, max(FEWEST, affordable // FEWEST * FEWEST)), max(_ALWAYS_AFFORDABLE, *works)
+    cells = [replace(cell, arms=arms) for arms in FAR_ARMS if arms > cell.arms and count * each <= most]
+    own = replace(settings, replications=count, engine=_COUNTS.name, rel_error=None, max_work=most)
+    return Group.of(cells, own)
+
+
+def _can_go_far(run: Run, work: float, settings: Settings) -> bool:
+    """Whether the counts engine can take the policy, and is worth compiling for a curve of that `work`."""
+    # A user's Python need not be able to bear a billion arms.
+    if settings.engine not in (choice.AUTO, _COUNTS.name) or is_opaque(run):
+        return False
+    return not _COUNTS.obstacle(run.setup, laws.FARTHEST) and (run.engine.name == _COUNTS.name or work >= LEAST_WORK)
