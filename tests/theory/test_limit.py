@@ -35,7 +35,20 @@ def test_known_constants(name):
 def test_arms_with_no_memory_lose_the_mean_excess_of_a_normal(constraint, sides):
     problem = rare_needs(0.3, 0.3).replace(constraint=constraint)
     constant = rbjax.limit(problem, rel_error=0.001).constant
-    assert_near(constant, sides * math.sqrt(0.21 / (2 * math.pi)), 1e-6)
+    assert_near(constant, sides * math.sqrt(0.21 / (2 * math.pi)))
+
+
+@pytest.mark.parametrize(("alpha", "passive", "gain"), [(0.01, 0, 1), (0.3, 0, 1), (0.7, 0, 1), (0.37, 1000, 3.3)])
+def test_the_error_bar_covers_rounding_where_chance_leaves_no_error(alpha, passive, gain):
+    constant = rbjax.limit(rbjax.RestlessBandit([[[1], [1]]], [[passive, passive + gain]], alpha)).constant
+    assert abs(constant.mean - gain * math.sqrt(alpha * (1 - alpha) / (2 * math.pi))) < 2 * constant.se
+    assert constant.se < 1e-5 * constant.mean
+
+
+def test_a_constant_of_zero_is_pursued_no_further_than_rounding_allows():
+    found = rbjax.limit(rbjax.RestlessBandit([[[1], [1]]], [[0, 1]], 0.3, "exactly"))
+    assert_near(found.constant, 0)
+    assert (found.precision, found.cells) == ("capped", 32)
 
 
 @pytest.mark.parametrize(("seed", "constraint"), [(0, "exactly"), long(1, "at_most")])
