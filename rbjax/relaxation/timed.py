@@ -63,14 +63,15 @@ def _while_improving(passes: Passes, solutions: Iterator[tuple[np.ndarray, np.nd
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
-    if problem.available is not None:
-        policy *= by_action(problem.available)
+    policy *= (possible := by_action(_possible_actions(problem)))
     if not problem.spends_exactly:
         _spare_the_last_step(passes, policy[-1])
     for step, worth in passes.backward(prices):
         totals = policy[step].sum(axis=0)
         policy[step] /= np.where(totals > 0, totals, 1)
-        policy[step][_best_actions(passes, worth[:, totals == 0], totals == 0), totals == 0] = 1
+        unvisited = totals == 0
+        choices = np.where(possible[:, unvisited], worth[:, unvisited], -np.inf)
+        policy[step][_best_actions(passes, choices, unvisited), unvisited] = 1
     upper = passes.fractions * passes.start @ worth.max(axis=0) + weights @ prices @ problem.budgets_per_arm
     y = np.stack(list(passes.forward(policy)))
     payoffs = np.stack([passes.rewards, np.abs(passes.rewards), *passes.costs]) * passes.fractions
@@ -82,6 +83,13 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
     return Certified(
         float(upper), by_place(y, problem), by_place(policy, problem), prices, use, abs(upper - value), error
     )
+
+
+def _possible_actions(problem: Problem) -> np.ndarray:
+    """[M, S, A]. Where a budget leaves no room at all, not even a solver's rounding may ask for any."""
+    possible = ~problem.c[problem.budgets_per_arm == 0].any(axis=0)
+    possible[..., 0] = not (problem.spends_exactly and problem.budgets_per_arm[0] == 1)
+    return possible if problem.available is None else possible & problem.available
 
 
 def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 import rbjax
+from rbjax.engines.hybrid.bulk import tail_width
 from rbjax.objectives.choice import setup_for
 from tests import timed_oracles as oracles
 from tests.differential.cases import BY_SCORES, ON_ARMS_ALONE
@@ -49,6 +50,9 @@ def _is_named(start, name):
 
 def _compare(case):
     problem, policy = case.problem(), case.policy()
+    if (case.design.policy, case.design.size) == ("id", "large"):
+        tail = tail_width(setup_for(problem, policy, case.arms, case.start), case.arms)
+        assert tail < 100 * math.sqrt(case.arms), f"a tail of {tail:,} arms would take hours"
     results = [rbjax.simulate(problem, policy, case.arms, engine=each, **case.options()) for each in _engines(case)]
     for result in results:
         _keeps_its_budgets(case, result)

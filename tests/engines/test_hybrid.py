@@ -112,3 +112,12 @@ def test_kinds_actions_and_budgets_agree_with_per_arm(monkeypatch, kinds, wideni
     assert any(revealed) == widening
     for feature in (lambda run: run[..., 0], lambda run: run[..., 0] + run[..., -1], lambda run: run[..., 1]):
         assert_same_law(*(feature(run).sum(axis=1) for run in runs))
+
+
+@pytest.mark.parametrize("objective", [{"horizon": 4}, {"discount": 0.9}])
+@pytest.mark.parametrize("share", [0, 1])
+def test_a_budget_that_leaves_no_choice_needs_no_tail(share, objective):
+    """The LP's rounding must not ask for a sliver of what there is no room for."""
+    for seed in range(8):
+        problem = bandit(seed, 5, constraint="exactly").replace(budget_fraction=share, start=4, **objective)
+        assert bulk.tail_width(run_of(problem, "id", 10**9, "hybrid").setup, 10**9) == 1
