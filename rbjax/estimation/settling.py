@@ -29,7 +29,9 @@ def advice(points: Points, own: Points, known: str | None) -> Advice:
     for arms, gap in zip(sizes, laws.likeliest_gaps(points, np.array(sizes, float), known), strict=True):
         # One more upper limit says little.
         if gap > laws.CEILING * (error := _likely_error(points, arms)):
-            more = Points(*map(np.append, points[:3], (arms, gap, error)), points.ceiling_arms, points.ceilings)
+            more = points._replace(
+                arms=np.r_[points.arms, arms], gaps=np.r_[points.gaps, gap], errors=np.r_[points.errors, error]
+            )
             if (found := laws.find_law(more, known)).law != laws.UNCLEAR:
                 return Advice(arms)
             chances[arms] = found.chance
