@@ -40,13 +40,16 @@ def checked_min_arms(min_arms: object) -> int:
     return whole_number("min_arms", min_arms, 0, 10**18)
 
 
-def fit(rows: Sequence[Row], min_arms: int = 1) -> list[dict[str, Any]]:
-    """One fit for each curve, with the `limit` of √N·gap if the study found it."""
+def fit(rows: Sequence[Row], min_arms: int = 1, *, advises: bool = True) -> list[dict[str, Any]]:
+    """One fit for each curve, with the `limit` of √N·gap if the study found it.
+
+    Only if it `advises` does it look for the N that would settle an unclear law, which takes far longer than the fit.
+    """
     min_arms = checked_min_arms(min_arms)
     fitted = []
     for (_, policy), curve in curves(rows).items():
         any_row = next((row for row in curve if row["status"] == "ok"), curve[0])
-        found = _fit([row for row in curve if row["arms"] >= min_arms], any_row)
+        found = _fit([row for row in curve if row["arms"] >= min_arms], any_row, advises)
         fitted.append(instance_columns(any_row) | {"policy": policy} | found | _limit(any_row))
     return fitted
 
@@ -56,21 +59,26 @@ def _limit(row: Row) -> dict[str, float]:
     return {name: value if isinstance(value, float) else math.nan for name, value in found.items()}
 
 
-def _fit(rows: list[Row], any_row: Row) -> dict[str, Any]:
+def _fit(rows: list[Row], any_row: Row, advises: bool) -> dict[str, Any]:
     """`any_row` of the curve has what the study found past the largest N."""
     own, far, known = _points(rows), _past_the_rows(any_row), any_row.get("law_in_theory")
-    points, unsettled = _points([*rows, *far]), [row["arms"] for row in far if row["convergence"] == "failed"]
+    points, failed_far = _points([*rows, *far]), [row["arms"] for row in far if row["convergence"] == "failed"]
+    # Where the arms stop settling down, the law may stop too.
+    is_cut_off = any(row["convergence"] == "failed" and row["arms"] > points.arms.max(initial=0) for row in rows)
     notes = [f"N = {row['arms']:,} is left out: {reason}." for row in rows if (reason := why_left_out(row))]
-    notes += [f"A run at N = {arms:,} did not converge. Study that N to see why." for arms in unsettled[:1]]
+    notes += [f"A run at N = {arms:,} failed. Study that N to see why." for arms in failed_far[:1]]
     result: dict[str, Any] = {"law": laws.UNCLEAR} | dict.fromkeys([*_NUMBERS, "checked_to"], math.nan)
     if len(own.arms) < 2:
         notes.append("A fit needs two values of N.")
     else:
-        result |= _law(own, points, laws.NOT_FOUND if unsettled else laws.find_law(points, known))
+        result |= _law(own, points, laws.NOT_FOUND if failed_far or is_cut_off else laws.find_law(points, known))
+    advice = settling.Advice()
     if result["law"] != laws.UNCLEAR:
-        advice, result["checked_to"] = settling.Advice(), _checked_to(points, known)
-    else:
-        advice = settling.Advice(unsettled[0], needs_more=True) if unsettled else settling.advice(points, own, known)
+        result["checked_to"] = math.inf if known else float(max([*points.arms, *points.ceiling_arms]))
+    elif failed_far:
+        advice = settling.Advice(failed_far[0], needs_more=True)
+    elif advises and not is_cut_off:
+        advice = settling.advice(points, own, known, _possible_arms(any_row))
     return result | advice._asdict() | {"points": len(own.arms), "note": " ".join(notes)}
 
 
@@ -93,18 +101,17 @@ def _points(rows: Sequence[Row]) -> laws.Points:
 
 
 def _past_the_rows(row: Row) -> list[Row]:
-    """The far runs of the row's curve, as rows. Its limit is one too."""
+    """The far runs of the row's curve, as rows. Its limit is one too, if the theory applies."""
     far = list(zip(*(row.get(f"far_{name}", ()) for name in _KEPT_OF_A_FAR_RUN), strict=True))
     limit, error = (value / math.sqrt(_ARMS_IN_THE_LIMIT) for value in _limit(row).values())
-    if limit > 0:
+    if limit > 0 and row.get("law_in_theory"):
         far.append((_ARMS_IN_THE_LIMIT, limit, error, limit - laws.CEILING * error, "passed"))
     return [dict(zip(_KEPT_OF_A_FAR_RUN, each, strict=True), status="ok", precision=None) for each in far]
 
 
-def _checked_to(points: laws.Points, known: str | None) -> float:
-    """The largest N that bears a law out. Theory does so for all."""
-    largest = float(max([*points.arms, *points.ceiling_arms]))
-    return math.inf if known or largest == _ARMS_IN_THE_LIMIT else largest
+def _possible_arms(row: Row) -> range:
+    """The N at which the row's problem can be run."""
+    return range(row.get("budget") or 1, (row.get("individuals") or laws.FARTHEST) + 1)
 
 
 def _misfit_of_a_straight_line(arms: np.ndarray, gaps: np.ndarray, errors: np.ndarray) -> tuple[float, float]:

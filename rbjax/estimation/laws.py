@@ -21,6 +21,7 @@ INVERSE_SQRT, POWER, EXPONENTIAL, LEVELS_OFF, UNCLEAR = "inverse_sqrt", "power",
 _NO_LAW = "no law"
 FARTHEST, FEWEST_POINTS = 10**9, 3  # Two points fit any law.
 CEILING = 2  # The standard errors from a gap to its upper limit.
+_ODDS_ON_THEORY = 1e4
 _SURE = 0.9
 # With their prior weights. The k-th bend is of order (size/√N)^k, and the scatter is a share of the gap.
 _BEND_SIZES = {1.5: 0.5, 3.0: 0.3, 6.0: 0.15, 12.0: 0.05}
@@ -128,13 +129,17 @@ def power_law(points: Points) -> PowerLaw:
 
 
 def find_law(points: Points, known: str | None = None) -> Finding:
-    """A law that is `known` from theory has no rivals.
+    """A law that is `known` from theory has no rivals, but is not named if the points speak against it.
 
     The constant is C in C/√N and in C·N^exponent, c in exp(−cN), or the level.
     """
     if len(points.arms) < FEWEST_POINTS:
         return NOT_FOUND
-    fits = {name: _fit(points, model) for name, model in _models(points, known).items()}
+    fits = {name: _fit(points, model) for name, model in _models(points).items()}
+    if known in fits:
+        if fits[known].log_evidence < max(fit.log_evidence for fit in fits.values()) - math.log(_ODDS_ON_THEORY):
+            return NOT_FOUND
+        fits = {known: fits[known]}
     total = special.logsumexp([fit.log_evidence for fit in fits.values()])
     seen = {law: _where_seen(law, fit, points) for law, fit in fits.items() if law != _NO_LAW}
     law = max(seen, key=lambda law: seen[law].log_evidence)

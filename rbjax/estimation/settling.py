@@ -18,14 +18,14 @@ class Advice(NamedTuple):
     needs_more: bool = False
 
 
-def advice(points: Points, own: Points, known: str | None) -> Advice:
-    """The nearest N at which the law would be named, if the gap there were as the likeliest law has it.
+def advice(points: Points, own: Points, known: str | None, possible: range) -> Advice:
+    """The nearest `possible` N at which the law would be named, if the gap there were as the likeliest law has it.
 
     If no single N is enough, it is the one that would help most. `own` are the points of the study's own rows.
     """
     if len(own.arms) < laws.FEWEST_POINTS:
-        return Advice(_for_another_point(own), needs_more=True)
-    sizes, chances = _worth_trying(points, own.arms), {}
+        return Advice(next((arms for arms in _for_another_point(own) if arms in possible), math.nan), needs_more=True)
+    sizes, chances = [arms for arms in _worth_trying(points, own.arms) if arms in possible], {}
     for arms, gap in zip(sizes, laws.likeliest_gaps(points, np.array(sizes, float), known), strict=True):
         # One more upper limit says little.
         if gap > laws.CEILING * (error := _likely_error(points, arms)):
@@ -38,13 +38,13 @@ def advice(points: Points, own: Points, known: str | None) -> Advice:
     return Advice(max(chances, key=chances.__getitem__, default=math.nan), needs_more=True)
 
 
-def _for_another_point(points: Points) -> float:
+def _for_another_point(points: Points) -> list[int]:
     """Where there are too few to foresee anything: a larger N, or a smaller one if the gap vanishes."""
     if not (sizes := sorted([*points.arms, *points.ceiling_arms])):
-        return math.nan
+        return []
     larger = [] if len(points.ceilings) else _above(sizes[-1])
     between = [_half_way(*points.arms)] if len(points.arms) == 2 else []
-    return next((arms for arms in [*larger, *between, *_below(sizes[0])] if arms not in sizes), math.nan)
+    return [arms for arms in [*larger, *between, *_below(sizes[0])] if arms not in sizes]
 
 
 def _worth_trying(points: Points, own_arms: np.ndarray) -> list[int]:

@@ -27,6 +27,11 @@ def default_burn_in(setup: Setup, arms: int) -> int | None:
     return None if settling is None or times * settling > _LONGEST_DEFAULT_BURN_IN else max(100, times * settling)
 
 
+def has_full_burn_in(run: Run) -> bool:
+    """With a shorter one, the user is asking for the average over those very steps."""
+    return run.burn_in >= (default_burn_in(run.setup, run.arms) or math.inf)
+
+
 def longest_useful_burn_in(run: Run) -> int:
     """Past this, the measured steps are too few to tell a memory that the burn-in outlasts from a lasting split."""
     return max(run.steps, default_burn_in(run.setup, run.arms) or _LONGEST_DEFAULT_BURN_IN)

@@ -1,6 +1,5 @@
 """A long-run average, measured until the answer can be trusted or the work runs out."""
 
-import math
 from dataclasses import replace
 
 from rbjax.engines.jobs import Job, Run
@@ -9,7 +8,7 @@ from rbjax.objectives import convergence, precision
 from rbjax.objectives.convergence import Symptoms
 from rbjax.objectives.impossible import require_possible
 from rbjax.objectives.interface import Asking, Measurement
-from rbjax.objectives.lengths import default_burn_in, lengthened, longest_useful_burn_in
+from rbjax.objectives.lengths import has_full_burn_in, lengthened, longest_useful_burn_in
 from rbjax.objectives.other_starts import compare_starts, likely_work
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
@@ -27,7 +26,7 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     one_start, later = settings.start is not None or convergence.has_guarantee(run), 0.0
     while True:
         [records] = yield [Job(run, range(count), later + (0 if one_start else likely_work(run, count)))]
-        samples = Samples(run, records, settings.control_variates, is_stationary=_has_full_burn_in(run))
+        samples = Samples(run, records, settings.control_variates, is_stationary=has_full_burn_in(run))
         require_possible(samples, bound)
         gap = replace(samples.reward, mean=bound - samples.reward.mean)
         found = convergence.symptoms(samples, gap, strictness)
@@ -50,11 +49,6 @@ def measure(run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
     return Measurement(
         samples, gap, standing, verdict, verdict.warnings + precision.warnings(samples, gap, standing, settings)
     )
-
-
-def _has_full_burn_in(run: Run) -> bool:
-    """With a shorter one, the user is asking for the average over those very steps."""
-    return run.burn_in >= (default_burn_in(run.setup, run.arms) or math.inf)
 
 
 def _longer_may_help(run: Run, found: Symptoms, settings: Settings) -> bool:

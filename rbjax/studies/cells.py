@@ -67,6 +67,7 @@ class Cell:
         share = float(problem.budgets_per_arm[0]) if problem.budget is None else problem.budget / self.arms
         budget = {"budget_fraction": share if problem.unit_cost else None, "constraint": problem.constraint}
         own = _as_columns(problem.parameters) | budget | given(budget=problem.budget)
+        own |= {"individuals": problem.types} if problem.has_individuals else {}
         return own | ({**parameters, "parameters": parameters} if parameters else {})
 
 

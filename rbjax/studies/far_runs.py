@@ -7,6 +7,7 @@ from typing import Any
 from rbjax.engines import choice
 from rbjax.engines.counts.engine import CountsEngine
 from rbjax.engines.jobs import Run
+from rbjax.errors import Failure
 from rbjax.estimation import fits, laws
 from rbjax.objectives.precision import FEWEST
 from rbjax.objectives.settings import Settings
@@ -14,6 +15,7 @@ from rbjax.runtime.runner import Runner
 from rbjax.runtime.signature import is_opaque
 from rbjax.studies.cells import Cell
 from rbjax.studies.measuring import Group, Measured
+from rbjax.studies.study_result import empty_row
 
 # One N would give the height of the curve there. Two give its slope too.
 FAR_ARMS = (laws.FARTHEST // 100, laws.FARTHEST)
@@ -32,9 +34,16 @@ def far_columns(curves: Iterable[Curve], settings: Settings, runner: Runner) -> 
         group |= own
     outcomes, columns = group.measure(runner), dict[Cell, dict[str, Any]]()
     for curve, own in planned:
-        if rows := [each.result.row() for cell in own.cells if isinstance(each := outcomes[cell], Measured)]:
+        if rows := [_row(cell, outcomes[cell]) for cell in own.cells]:
             columns |= dict.fromkeys(curve, fits.as_far_columns(rows))
     return columns
+
+
+def _row(cell: Cell, outcome: Measured | Failure) -> dict[str, Any]:
+    """A run that ended in an error counts as one that failed, and so leaves the law unclear."""
+    if isinstance(outcome, Measured):
+        return outcome.result.row()
+    return empty_row(cell.instance.label, cell.policy_label, cell.arms, "error") | {"convergence": "failed"}
 
 
 def work_of(curve: Curve) -> list[int]:

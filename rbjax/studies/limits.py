@@ -1,7 +1,6 @@
 """What a study finds out about each curve past its largest N: from the ID policy's theory, or else from far runs."""
 
 import contextlib
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from rbjax.engines.jobs import Run
 from rbjax.errors import Failure, InputError
 from rbjax.estimation import laws
 from rbjax.objectives.convergence import has_guarantee
-from rbjax.objectives.lengths import default_burn_in
+from rbjax.objectives.lengths import has_full_burn_in
 from rbjax.objectives.settings import Settings
 from rbjax.runtime.runner import Runner
 from rbjax.studies.cells import Cell
@@ -30,7 +29,7 @@ def columns_past_the_rows(
     columns, without_theory = dict[Cell, dict[str, Any]](), []
     for curve in _curves(outcomes):
         largest = max((each.run for each in curve.values() if each.run), key=lambda run: run.arms)
-        if _follows_the_theory(largest):
+        if has_guarantee(largest):
             columns |= dict.fromkeys(curve, _from_theory(largest, sum(work_of(curve)), settings.seed))
         else:
             without_theory.append(curve)
@@ -46,19 +45,16 @@ def _curves(outcomes: Mapping[Cell, Measured | Failure]) -> list[Curve]:
     return [curve for curve in curves.values() if len(curve) > 1]
 
 
-def _follows_the_theory(run: Run) -> bool:
-    """After a burn-in that was cut short, another start leaves a gap of its own at every N."""
-    if not has_guarantee(run):
-        return False
-    return run.setup.start.is_stationary or run.burn_in >= (default_burn_in(run.setup, run.arms) or math.inf)
-
-
 def _from_theory(run: Run, work: float, seed: int) -> dict[str, Any]:
-    """The ID policy's law, and its limit of √N·gap if that takes little time beside the curve's `work`."""
+    """The ID policy's law, and its limit of √N·gap if that takes little time beside the curve's `work`.
+
+    The law is that of the long run, which a burn-in that was cut short does not measure.
+    """
     # If no budget binds, it takes a large deviation for any arm to be refused.
     law = laws.INVERSE_SQRT if len(binding_limits(run.setup).refusals) else laws.EXPONENTIAL
+    columns: dict[str, Any] = {"law_in_theory": law} if has_full_burn_in(run) else {}
     if work >= LEAST_WORK:
         with contextlib.suppress(InputError):
             limit = limit_of(run.setup, _REL_ERROR, seed, max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * work)).constant
-            return {"law_in_theory": law, "limit": limit.mean, "limit_se": limit.se}
-    return {"law_in_theory": law}
+            columns |= {"limit": limit.mean, "limit_se": limit.se}
+    return columns

@@ -111,9 +111,8 @@ class Study:
         from rbjax.reports import figures
 
         kind = kinds.usual_kind(self.rows) if kind is None else choose("kind of plot", kind, kinds.KINDS)
-        return figures.draw(
-            self.rows, fits.fit(self.rows, min_arms) if kind in kinds.AGAINST_ARMS else [], kind, ax, path
-        )
+        fitted = fits.fit(self.rows, min_arms, advises=False) if kind in kinds.AGAINST_ARMS else []
+        return figures.draw(self.rows, fitted, kind, ax, path)
 
     def compare(self, quantity: str = "gap", *, transpose: bool = False) -> Comparison:
         """A table with a line for each policy and a column for each N, or the other way round if it is to `transpose`.

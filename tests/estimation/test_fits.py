@@ -93,7 +93,7 @@ def test_a_far_run_that_did_not_converge_leaves_the_law_unclear():
     rows, far = [row(n, n**-0.5, 0.002 * n**-0.5) for n in USUAL], row(10**9, 10**-4.5, 1e-7)
     assert fits.fit([each | fits.as_far_columns([far]) for each in rows])[0]["law"] == "inverse_sqrt"
     [fit] = fits.fit([each | fits.as_far_columns([far | {"convergence": "failed"}]) for each in rows])
-    assert (fit["law"], fit["settling_arms"]) == ("unclear", 10**9) and "did not converge" in fit["note"]
+    assert (fit["law"], fit["settling_arms"]) == ("unclear", 10**9) and "failed" in fit["note"]
 
 
 def test_the_limit_corrects_a_constant_that_the_rows_stop_short_of():

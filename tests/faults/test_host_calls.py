@@ -1,5 +1,6 @@
 """Policies that call Python from compiled code: they never hang, and their errors stay with their own rows."""
 
+import math
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from rbjax.policies import Controller, CountController
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.placement import Placement
 from rbjax.runtime.runner import Runner
+from tests.faults.problems import seasons
 from tests.support import NO_LOSS_SEEN, bandit, run_of, tolerating
 
 SHORT = {"steps": 8, "burn_in": 2, "replications": 4, "start": "stationary"}
@@ -145,3 +147,11 @@ def test_callbacks_that_use_jax_end_even_on_one_core():
     script = one_core + textwrap.dedent(WAITS_FOR_XLA)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == str(["ok"] * 4), done.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("arms", [10**8, 10**5])
+def test_a_policy_that_sends_large_arrays_to_the_host_from_two_threads_ends(arms):
+    result = rbjax.simulate(seasons(), "lp_update", arms, replications=256)
+    assert result.upper_bound == pytest.approx(6.310588, abs=5e-7)
+    assert 0 < result.gap.mean < 1 / math.sqrt(arms)

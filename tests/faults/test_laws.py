@@ -2,11 +2,13 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rbjax
 from rbjax.estimation import fits
+from rbjax.studies.study_result import empty_row
 from tests.faults.problems import bandit_of
 from tests.support import NO_LOSS_SEEN, SIGMAS, long, tolerating
 
@@ -61,7 +63,58 @@ def test_the_id_policy_has_its_law_from_theory_unless_the_burn_in_is_cut_short()
     problem, sizes = rbjax.load("three-state"), [20, 30, 50]
     [fit] = fits.fit(rbjax.study(problem, "id", sizes, replications=64).rows)
     assert (fit["law"], fit["checked_to"]) == ("inverse_sqrt", math.inf)
-    assert "law_in_theory" not in rbjax.study(problem, "id", sizes, replications=2, start=0, burn_in=0, steps=7).table
+    for start in (0, "stationary"):
+        short = rbjax.study(problem, "id", sizes, replications=2, start=start, burn_in=0, steps=7)
+        assert "law_in_theory" not in short.table
+
+
+def curve(gap_at, sizes=(100, 300, 1000, 3000, 10_000), **columns):
+    """Rows with errors of 1%."""
+    return [
+        empty_row("problem", "policy", arms, "ok")
+        | {"gap": gap_at(arms), "gap_se": gap_at(arms) / 100, "gap_low": 0.98 * gap_at(arms), "precision": None}
+        | columns
+        for arms in sizes
+    ]
+
+
+def falling(arms):
+    return 0.1 / math.sqrt(arms)
+
+
+def test_a_limit_sets_no_constant_where_the_theory_does_not_apply():
+    [fit] = fits.fit(curve(falling, limit=0.2, limit_se=0.001))
+    assert fit["constant"] == pytest.approx(0.1, rel=0.2) and fit["checked_to"] != math.inf
+
+
+@pytest.mark.parametrize(("gap_at", "limit"), [(lambda arms: 0.01, math.nan), (lambda arms: 1 / arms, 0.1)])
+def test_no_theory_overrules_the_rows(gap_at, limit):
+    assert fits.fit(curve(gap_at, law_in_theory="inverse_sqrt", limit=limit, limit_se=0.001))[0]["law"] == "unclear"
+    assert fits.fit(curve(falling, law_in_theory="inverse_sqrt"))[0]["law"] == "inverse_sqrt"
+
+
+def test_no_law_is_named_if_the_largest_n_does_not_converge():
+    rows = curve(falling, 10 ** np.arange(2, 8))
+    assert fits.fit(rows)[0]["law"] == "inverse_sqrt"
+    assert fits.fit(rows + curve(falling, [10**9], convergence="failed"))[0]["law"] == "unclear"
+
+
+def test_the_n_to_add_can_be_run():
+    rows = curve(falling, [100, 200, 400])
+    assert fits.fit(rows)[0]["settling_arms"] > 400
+    assert not fits.fit([row | {"individuals": 400} for row in rows])[0]["settling_arms"] > 400
+
+
+class TooManyToCount(rbjax.policies.CountController):
+    def allocate(self, memory, counts, step):
+        return jnp.stack([counts + (step.arms > 10**8), 0 * counts], axis=-1), memory
+
+
+def test_a_far_run_that_ends_in_an_error_leaves_the_law_unclear():
+    problem = rbjax.load("three-state", horizon=3, start=0).replace(constraint="at_most")
+    [fit] = fits.fit(rbjax.study(problem, TooManyToCount(), [10, 20, 30], replications=32, engine="counts").rows)
+    assert (fit["law"], fit["settling_arms"]) == ("unclear", 10**9)
+    assert "N = 1,000,000,000 failed" in fit["note"]
 
 
 class SmallOnly(rbjax.policies.CountController):
