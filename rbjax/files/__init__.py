@@ -12,6 +12,7 @@ from rbjax import instances, storage
 from rbjax.errors import InputError, ResultWarning, choose
 from rbjax.files import keys, matrices, saved, sheets, tables, unread, words
 from rbjax.files.saved import to_text
+from rbjax.problems import layout
 from rbjax.problems.constructors import RestlessBandit, WeaklyCoupledMDP
 from rbjax.problems.layout import AmbiguousAxes
 from rbjax.problems.model import Problem, require_problem
@@ -96,7 +97,9 @@ def _from_text(path: Path, text: str, values: dict[str, Any]) -> tuple[Problem, 
     if not sheets.has_header(text, tables.HEADERS) and matrices.is_bare(text):
         return from_dict(matrices.completed(matrices.from_text(text), values), path.stem), []
     data, notes = tables.keys_of(sheets.from_text(text, tables.HEADERS), values)
-    return from_dict(keys.merged(data, values), path.stem), notes
+    if layout.name_of((merged := keys.merged(data, values)).get("axes")) != "sas":
+        raise InputError("A table's columns say what each number is, so axes does not apply to it. Leave axes out.")
+    return from_dict(merged, path.stem), notes
 
 
 def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tuple[Problem, list[str]]:

@@ -53,7 +53,7 @@ def from_text(key: str, value: Any) -> Any:
     if not isinstance(value, str) or not _holds_array(key):
         return value
     if (text := value.strip()).lower().endswith(_ARRAY_FILES):
-        return matrices.read(Path(text).expanduser())
+        return matrices.read(Path(text).expanduser(), has_either_shape=_proper(key) in ("rewards", "budgets_per_arm"))
     if text.startswith("["):
         try:
             return json.loads(text)

@@ -16,12 +16,20 @@ ACTIVE = "active"  # Given beside a file that holds only the passive matrix.
 _ROW = re.compile(r"^[ \t]*[^#\s].*", re.MULTILINE)
 
 
-def read(path: Path) -> np.ndarray:
-    """From a .npy file or from text. A single row or column of text is a vector."""
+def read(path: Path, *, has_either_shape: bool) -> np.ndarray:
+    """From a .npy file or from text. A single row or column of text is a vector.
+
+    If the array `has_either_shape`, one column or two, then a comma in each line may be a decimal mark.
+    """
     if path.suffix.lower() == ".npy":
         return storage.read_array(path)
     text = storage.read_text(path)
     try:
+        if has_either_shape and all(re.fullmatch(r"\s*[-+]?\d+,\d+\s*", row) for row in _ROW.findall(text) or [""]):
+            raise InputError(
+                "It can be read in two ways: as one column with decimal commas, or as two columns. Write decimal "
+                "points, or put spaces between the columns."
+            )
         return from_text(text).squeeze()
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

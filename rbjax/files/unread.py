@@ -59,7 +59,8 @@ def column_notes(
     """
     notes = []
     for name in names:
-        meant = words.resembled(name, [column for column in optional if column not in read])
+        absent = [column for column in optional if column not in read]
+        meant = words.resembled(name, absent) or next((each for each in absent if name[:5] == each[:5] != each), None)
         # Ids change no number, so one that is missed needs only a warning.
         if meant and meant != "id" and could_be(name, meant):
             raise InputError(f"The column {name} looks like {meant}. If it is, call it that. If not, rename it.")

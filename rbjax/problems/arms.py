@@ -42,6 +42,7 @@ class Arms(NamedTuple):
     state_names: Names
     action_names: Names
     type_names: Names
+    has_rewards_by_move: bool
 
 
 def arms_of(given: Given, *, typed: bool, budgets: int | None) -> Arms:
@@ -108,7 +109,9 @@ def _read(given: Given, typed: bool, budgets: int | None) -> Arms:
     _fill_unavailable(available, moves, r, named, typed)
     P = layout.transition_array(array, given.axes, lambda row: _in_words(row, named))
     c = np.broadcast_to([0.0, 1.0], (1, *r.shape)) if c is None else c
-    return Arms(P, r, c, None if available.all() else available, None if has_state.all() else has_state, *named)
+    flags = (None if available.all() else available, None if has_state.all() else has_state)
+    by_move = rewards.ndim >= 3 and not (typed and rewards.shape == r.shape)
+    return Arms(P, r, c, *flags, named[0], named[1], named[2], by_move)
 
 
 def _without_labels(given: Given, is_bandit: bool) -> Given:

@@ -40,6 +40,11 @@ def by_state(array: np.ndarray, axes: object) -> np.ndarray:
     return np.moveaxis(array, AXES[name_of(axes)], AXES["sas"])
 
 
+def laid_out(array: np.ndarray, axes: object) -> np.ndarray:
+    """Undoes `by_state`."""
+    return np.moveaxis(array, AXES["sas"], AXES[name_of(axes)])
+
+
 def name_of(axes: object) -> str:
     """The layout that the user's `axes` names."""
     return "sas" if axes is None else choose("axes", axes, AXES)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from rbjax.arguments import given
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import names, timing, validation
+from rbjax.problems import layout, names, timing, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
@@ -25,6 +25,7 @@ REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount",
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
+_ARRAYS = ("transitions", "rewards", "costs")
 _SOLUTIONS_KEPT = 16
 _DEFAULT_ARMS = 1000
 
@@ -55,6 +56,8 @@ class Problem:
     state_names: np.ndarray | None
     action_names: np.ndarray | None
     type_names: np.ndarray | None
+    # Whether `r` holds the means of rewards that were given for each next state.
+    has_rewards_by_move: bool
     # The single values that `load` was given, which become columns of a study.
     parameters: dict[str, Any]
     # A whole number of active arms, whatever N is. `first` turns it into a share.
@@ -221,9 +224,9 @@ class Problem:
     ) -> Self:
         """A copy with these keywords of its class changed, and checked as the class checks them. What is None stays.
 
-        `horizon=math.inf` takes the horizon away, and `discount=1` the discount. `axes` is the layout of the new
-        `transitions`. An unavailable action stays so unless `available` is given. Rewards that were given by the next
-        state are kept as their means, so give them again with new transitions.
+        `horizon=math.inf` takes the horizon away, and `discount=1` the discount. `axes` is the layout of new
+        `transitions`, and of new rewards by the next state. An unavailable action stays so unless `available` is given.
+        Rewards by the next state are kept only as their means, so new transitions need them again.
 
         Example:
             >>> problem = rbjax.load("three-state")
@@ -251,21 +254,41 @@ class Problem:
             raise InputError(
                 f"{self.name} is a {type(self).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
             )
-        if "axes" in changes and "transitions" not in changes:
-            raise InputError("axes is the layout of new transitions. Give them too, or leave axes out.")
         keys = self.to_dict() | {"available": None if self.available is None else self.as_given(self.available)}
-        lacking = [name for name in ("transitions", "rewards", "costs") if name in keys and name not in changes]
-        if self.available is not None and "available" in changes and lacking:
-            raise InputError(
-                f"{self.name} has unavailable actions, and does not know what they would do. To change available, "
-                f"give {' and '.join(lacking)} too."
-            )
+        keys["rewards"] = self.as_given(self.r)
         if "transitions" in changes:
             del keys["axes"]
+        else:
+            keys["transitions"] = layout.laid_out(self.transitions, changes.get("axes"))
         if "budget" in changes or "budget_fraction" in changes:
             keys |= {"budget": None, "budget_fraction": None}
         rebuilt = type(self)(**keys | changes | {"name": self.name})
-        return rebuilt._with(parameters=self.parameters, longest_horizon=self.longest_horizon)
+        self._require_all_that_it_takes(changes, rebuilt, [name for name in _ARRAYS if name in keys])
+        by_move = (rebuilt if "rewards" in changes else self).has_rewards_by_move
+        return rebuilt._with(
+            parameters=self.parameters, longest_horizon=self.longest_horizon, has_rewards_by_move=by_move
+        )
+
+    def _require_all_that_it_takes(self, changes: dict[str, Any], rebuilt: "Problem", arrays: list[str]) -> None:
+        """Refuses changes that need what a problem does not keep of its `arrays`."""
+        lacking = [name for name in arrays if name not in changes]
+        if self.has_rewards_by_move and "transitions" in changes and "rewards" in lacking:
+            raise InputError(
+                f"The rewards of {self.name} depend on the next state, and only their means are kept. With new "
+                "transitions, give rewards too."
+            )
+        has_layout = "axes" in changes or "transitions" in changes or self.states != self.actions
+        if rebuilt.has_rewards_by_move and not has_layout:
+            raise InputError(
+                "Rewards by the next state can be read in two ways, as the transitions can. Give axes too."
+            )
+        if lacking and self.available is not None:
+            now = True if rebuilt.available is None else rebuilt.available
+            if (now & ~self.available).any():
+                raise InputError(
+                    f"{self.name} has unavailable actions, and does not know what they would do. To make one "
+                    f"available, give {' and '.join(lacking)} too."
+                )
 
     def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
         raise InputError(

@@ -28,7 +28,7 @@ class _Program:
         self.problem, self._roots, self.unit = problem, np.sqrt(problem.weights), problem.reward_size or 1.0
         self._passes = Passes(problem)
         self._reached = self._passes.reachable()
-        equations = fluid.equations(problem, self._reached, np.sqrt(problem.discount or 1))
+        equations = fluid.equations(problem, fluid.available(problem), self._reached, np.sqrt(problem.discount or 1))
         self.matrix, self.coarse, targets, self._columns = equations
         shares = problem.fractions[:, None] * problem.start_distribution
         rewards = np.outer(self._roots, problem.r / self.unit).ravel()

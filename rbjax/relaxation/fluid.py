@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from rbjax.problems.magnitudes import fine_spread
-from rbjax.problems.model import Problem
+from rbjax.problems.model import BUDGET_ALLOWANCE, Problem
+from rbjax.problems.validation import MAX_ARMS
 from rbjax.relaxation.simplex import SMALLEST_ENTRY
 
 _LARGEST_COST = 1e12  # In `cost_units`. No N could afford one arm at this cost, and HiGHS refuses much larger ones.
@@ -38,6 +39,12 @@ def available(problem: Problem) -> np.ndarray:
     return np.ones(problem.r.shape, bool) if problem.available is None else problem.available
 
 
+def affordable(problem: Problem) -> np.ndarray:
+    """[M, S, A]: the available actions, without those whose cost is so prohibitive that no N could pay for one arm."""
+    budgets = np.where(problem.budgets_per_arm > 0, problem.budgets_per_arm, cost_units(problem))
+    return available(problem) & (problem.c <= MAX_ARMS * BUDGET_ALLOWANCE * budgets[:, None, None, None]).all(axis=0)
+
+
 def scaled_costs(problem: Problem) -> np.ndarray:
     """[K, M·S·A], in `cost_units`."""
     return np.minimum(problem.c.reshape(len(problem.c), -1) / cost_units(problem)[:, None], _LARGEST_COST)
@@ -63,13 +70,12 @@ class Equations(NamedTuple):
     columns: np.ndarray
 
 
-def equations(problem: Problem, reached: np.ndarray, shrinking: float = 1.0) -> Equations:
-    """For the available actions in the places that are `reached` [steps, M·S]. Step t is scaled by `shrinking`ᵗ."""
+def equations(problem: Problem, actions: np.ndarray, reached: np.ndarray, shrinking: float = 1.0) -> Equations:
+    """For the `actions` [M, S, A] in the places that are `reached` [steps, M·S]. Step t is scaled by `shrinking`ᵗ."""
     (steps, places), budgets, each_step = reached.shape, len(problem.c), sparse.eye_array(len(reached))
     units, slacks = cost_units(problem), 0 if problem.spends_exactly else steps * budgets
     rows = np.r_[reached.ravel(), np.ones(steps * budgets, bool)]
-    actions = reached[..., None] & available(problem).reshape(places, -1)
-    columns = np.r_[actions.ravel(), np.ones(slacks, bool)]
+    columns = np.r_[(reached[..., None] & actions.reshape(places, -1)).ravel(), np.ones(slacks, bool)]
     leaving = sparse.kron(sparse.eye_array(steps * places), np.ones((1, problem.actions)), "coo")
     spending = sparse.kron(each_step, sparse.csr_array(scaled_costs(problem)), "coo")
 

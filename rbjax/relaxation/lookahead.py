@@ -88,7 +88,7 @@ class _Bases:
 
 def ingredients(problem: Problem) -> tuple[Any, ...]:
     """All that a `Lookahead`'s LP takes from its problem."""
-    arms = (problem.P, problem.r, problem.c, fluid.available(problem))
+    arms = (problem.P, problem.r, problem.c, fluid.affordable(problem))
     return (*arms, fluid.cost_units(problem), problem.spends_exactly, problem.discount or 1)
 
 
@@ -111,7 +111,7 @@ class Lookahead:
             )
         self.problem, self._ending = problem, (steps, terminal)
         everywhere = np.ones((steps, problem.types * problem.states), bool)
-        matrix, coarse, self._targets, columns = fluid.equations(problem, everywhere)
+        matrix, coarse, self._targets, columns = fluid.equations(problem, fluid.affordable(problem), everywhere)
         terms = _reward_terms(problem, steps, terminal, len(columns))
         self._program = Program(matrix, coarse, terms[:, columns], fluid.usual_reward(problem))
         self._sizes = np.r_[np.ones(everywhere.shape[1]), fluid.cost_units(problem)]  # Of the parameters.

@@ -179,3 +179,12 @@ def test_a_larger_lp_gets_fewer_replications():
 def test_an_lp_with_many_bases_is_known_to_be_more_work():
     tied, generic = (LPUpdate().build(problem).work for problem in (rbjax.load("no-sync-8"), rbjax.load("dirichlet")))
     assert tied > 10 * generic
+
+
+@pytest.mark.parametrize("cost", [1e6, 1e8, 3e8, 1e9, 1e12, 1e20])
+def test_a_prohibitive_cost_is_as_good_as_unavailable(cost):
+    moves = [[[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]], [[0.3, 0.7], [0.2, 0.8], [0.1, 0.9]]]
+    problem = rbjax.WeaklyCoupledMDP(moves, [0, 1], [0, 1, cost], 0.2)
+    for share in np.linspace(0.3, 0.9, 7):
+        planned = first_step(problem, [share, 1 - share], steps=5)
+        assert planned == pytest.approx(np.array([[share - 0.2, 0.2, 0], [1 - share, 0, 0]]), abs=1e-9)

@@ -118,6 +118,8 @@ def test_an_individual_may_be_unavailable(pair, load):
         (PATIENTS.format("available", "yes", "maybe"), "Line 3 has available 'maybe'. Write yes or no"),
         (PATIENTS.format("available", "", "no"), "Line 2 has available ''"),
         (PATIENTS.format("availability", 1, 0), "availability looks like available"),
+        (PATIENTS.format("avail", "no", "no"), "avail looks like available"),
+        (PATIENTS.format("available this week", "no", "yes"), "available_this_week looks like available"),
         (PATIENTS.format("strat", 1, 0), "strat looks like start"),
         (PATIENTS.format("state", 1, 0), "state looks like start"),
         (PATIENTS.format("id", "Ann", "Average"), "Line 3 has id 'Average'. That looks like no arm"),
@@ -262,3 +264,18 @@ def test_a_matlab_string_is_told_to_use_single_quotes(variables, tmp_path):
     path.write_bytes(path.read_bytes() + variables)
     with pytest.raises(rbjax.InputError, match=r"double quotes.* single quotes"):
         rbjax.load(path)
+
+
+@pytest.mark.parametrize("axes", ["ass", "ssa"])
+def test_axes_cannot_scramble_a_table(axes, load):
+    with pytest.raises(rbjax.InputError, match="axes does not apply"):
+        load(PATIENTS.format("id", "Ann", "Bo"), budget=1, axes=axes)
+
+
+@pytest.mark.parametrize("rewards", ["0,5\n1,5\n0,25\n", "1,200\n2,500\n-3,000"])
+def test_rewards_that_may_be_one_column_or_two_are_refused(rewards, load, tmp_path):
+    (path := tmp_path / "rewards.txt").write_text(rewards)
+    with pytest.raises(rbjax.InputError, match="one column with decimal commas, or as two"):
+        load(KEYS, "p.json", rewards=str(path))
+    path.write_text(rewards.replace(",", "."))
+    assert load(KEYS, "p.json", rewards=str(path)).rewards[:, 0].tolist() == np.loadtxt(path).tolist()

@@ -16,6 +16,19 @@ def changed(array, index, value):
 
 
 COUPLED, RESTRICTED = WeaklyCoupledMDP(P, R, COSTS, [0.4]), RestlessBandit(P, changed(R, (1, 1), -np.inf), 0.4)
+MATRICES, BY_MOVE = [[[0.9, 0.1], [0.2, 0.8]], [[0.5, 0.5], [0.1, 0.9]]], [[[0, 1], [0, 1]], [[-0.3, 0.7], [-0.3, 0.7]]]
+PAID_BY_MOVE = RestlessBandit(MATRICES, BY_MOVE, 0.3, axes="ass")
+
+
+def test_new_rewards_by_the_next_state_are_read_in_their_layout():
+    replaced = PAID_BY_MOVE.replace(rewards=[0, 1]).replace(rewards=BY_MOVE, axes="ass")
+    assert replaced.rewards == pytest.approx(np.array([[0.1, 0.2], [0.8, 0.6]]))
+    assert replaced.fingerprint == PAID_BY_MOVE.fingerprint
+
+
+def test_one_more_action_can_be_made_unavailable():
+    replaced = RESTRICTED.replace(available=[[1, 0], [1, 0], [1, 1]])
+    assert np.array_equal(replaced.rewards, changed(R, (slice(2), 1), -np.inf))
 
 
 @pytest.mark.parametrize(
@@ -39,12 +52,13 @@ COUPLED, RESTRICTED = WeaklyCoupledMDP(P, R, COSTS, [0.4]), RestlessBandit(P, ch
         (lambda: bandit().replace(rewards=R.T), "looks transposed"),
         (lambda: bandit().replace(transitions=P / 2), "sums to 0.5"),
         (lambda: bandit(states=2).replace(transitions=bandit(1, 2).transitions.tolist()), "read in two ways"),
-        (lambda: bandit().replace(rewards=R, axes="ass"), "axes is the layout of new transitions"),
+        (lambda: bandit(states=2).replace(rewards=BY_MOVE), "read in two ways.* Give axes"),
+        (lambda: PAID_BY_MOVE.replace(transitions=MATRICES, axes="ass"), "give rewards too"),
         (lambda: bandit().replace(costs=COSTS), "has no costs. Change its budget_fraction or budget"),
         (lambda: COUPLED.replace(rewards=R, budget=3), "has no budget. Change its budgets_per_arm"),
         (lambda: COUPLED.replace(budget=3), "Change its budgets_per_arm"),
         (lambda: COUPLED.replace(budgets_per_arm=-1), "cannot be negative"),
-        (lambda: RESTRICTED.replace(available=np.ones((3, 2)), rewards=R), "To change available, give transitions"),
+        (lambda: RESTRICTED.replace(available=np.ones((3, 2)), rewards=R), "To make one available, give transitions"),
         (lambda: bandit(constraint="exactly").replace(rewards=RESTRICTED.rewards), "exactly cannot be kept"),
         (lambda: (short := rbjax.load("bernoulli-bandit")).replace(rewards=short.rewards, horizon=20), "horizon of 15"),
         (lambda: bandit().replace(draw_start="maybe"), "draw_start must be true or false"),
