@@ -14,6 +14,7 @@ from tests.support import NO_LOSS_SEEN, tolerating
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = ("estimates", "tuning", "coupled", "laws", "reports")
 
 
 def blocks(page):
@@ -26,12 +27,13 @@ def commands(text):
     ]
 
 
-def with_its_warnings(page):
-    """The tutorial shows one, and explains it."""
-    return pytest.param(page, marks=[tolerating(NO_LOSS_SEEN)] * (page.name == "tutorial.md"), id=page.name)
+def marked(page):
+    """The tutorial shows a warning, and explains it."""
+    marks = [tolerating(NO_LOSS_SEEN)] * (page.name == "tutorial.md") + [pytest.mark.long] * (page.stem in SLOW_PAGES)
+    return pytest.param(page, marks=marks, id=page.name)
 
 
-@pytest.mark.parametrize("page", [with_its_warnings(page) for page in PAGES if blocks(page)])
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page)])
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

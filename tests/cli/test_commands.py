@@ -65,6 +65,7 @@ def test_instances_can_be_written_out_but_not_over(run):
     assert "may hold your edits" in run("instances three-state --out mine.json", 2)
 
 
+@pytest.mark.long
 def test_tune_trace_and_bench(run, tmp_path):
     tuned = run("tune three-state --arms 20 --iterations 2 --out tuned.json --json")
     assert {"reward", "reward_se"} <= set(tuned["before"]) & set(tuned["after"])

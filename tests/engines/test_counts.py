@@ -8,7 +8,7 @@ import pytest
 import rbjax
 from rbjax.policies import Priority
 from tests import slow
-from tests.support import COUNT_POLICIES, UNSETTLED, assert_near, bandit, long, policy_named, tolerating
+from tests.support import COUNT_POLICIES, UNSETTLED, assert_near, bandit, policy_named, tolerating
 
 LONG = {"steps": 300, "burn_in": 60, "replications": 256, "start": "stationary"}
 
@@ -25,7 +25,8 @@ def test_both_engines_match_the_exact_value(name, constraint):
         assert_near(rbjax.simulate(problem, policy_named(name), arms, engine=engine, **LONG).reward, truth)
 
 
-@pytest.mark.parametrize("name", ["lp_index", long("ftva"), "set_expansion"])
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["lp_index", "ftva", "set_expansion"])
 @tolerating(*UNSETTLED)
 def test_engines_agree_on_many_arms_and_approach_the_mean_field(name):
     problem = rbjax.load("three-state")
@@ -60,6 +61,7 @@ def test_large_exact_problems_are_refused():
         rbjax.exact_reward(rbjax.load("three-state"), "ftva", 500)
 
 
+@pytest.mark.long
 def test_published_values():
     options = {"start": "stationary", "replications": 64}
     shortest_first = rbjax.simulate(rbjax.load("flappy-bird"), Priority(order=[3, 2, 1, 0]), 500, **options)

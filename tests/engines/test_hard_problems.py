@@ -84,8 +84,7 @@ def test_a_sliver_of_spending_is_not_mistaken_for_none():
     """Acting once in 1e9 steps would keep every arm in state 1, but there is no budget at all."""
     passive, active = [[1 - 1e-9, 1e-9], [3e-10, 1 - 3e-10]], [[0, 1], [0, 1]]
     problem = RestlessBandit(np.stack([passive, active], axis=1), [[0, 0], [1, 1]], 0, axes="sas")
-    with pytest.raises(rbjax.InputError, match="nearly decomposable"):
-        rbjax.relax(problem)
+    assert rbjax.relax(problem).upper_bound == pytest.approx(10 / 13, rel=1e-6)
 
 
 @tolerating(NO_LOSS_SEEN)

@@ -117,6 +117,7 @@ def test_each_arms_own_start_is_kept():
         assert_near(result.reward, (reward + chain @ reward)[row] / 2)
 
 
+@pytest.mark.long
 @tolerating(*UNSETTLED)
 def test_flappy_bird_as_published():
     """Hong et al.'s blog post, as reproduced independently."""

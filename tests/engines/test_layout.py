@@ -8,7 +8,7 @@ from rbjax import programs
 from rbjax.engines import measures
 from rbjax.engines.worker import Worker
 from rbjax.memo import Memo
-from tests.support import UNSETTLED, bandit, flags, records, run_command, tolerating
+from tests.support import UNSETTLED, bandit, flags, long, records, run_command, tolerating
 
 CASES = {
     "fast path": (bandit(1), "id", 77, "per_arm"),
@@ -19,7 +19,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [long(case) if case in ("counts", "hybrid") else case for case in CASES])
 def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
     usual = records(*CASES[case], count=21, steps=25, burn_in=4)
     assert len(np.unique(usual[:, 0, 0])) > 10
@@ -69,13 +69,14 @@ def traced(monkeypatch):
 SHORT = {"steps": 2, "burn_in": 0, "start": "uniform", "engine": "per_arm", "replications": 400}
 
 
-@pytest.mark.parametrize(("policy", "step"), [("id", "advance_tiles"), ("random_tiebreak", "advance")])
+@pytest.mark.parametrize(("policy", "step"), [("id", "advance_tiles"), long("random_tiebreak", "advance")])
 @tolerating(*UNSETTLED)
 def test_twenty_sizes_share_four_programs(traced, policy, step):
     rbjax.study(bandit(), policy, np.geomspace(130, 1300, 20).astype(int), budget_fractions=[0.3, 0.4], **SHORT)
     assert 1 <= traced.count(step) <= 4
 
 
+@pytest.mark.long
 @tolerating(*UNSETTLED)
 def test_a_hundred_instances_compile_no_more_than_one(traced):
     rbjax.study(bandit(0, 4), "id", 100, **SHORT)

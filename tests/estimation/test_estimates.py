@@ -10,13 +10,14 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests import slow
 from tests.faults.problems import three_needs, three_needs_gap
-from tests.support import UNSETTLED, assert_near, bandit, long, records, run_of, tolerating
+from tests.support import UNSETTLED, assert_near, bandit, records, run_of, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
 RUNS = 1200
 
 
-@pytest.mark.parametrize("problem", [rbjax.load("three-state"), long(bandit(4)), long(bandit(7, constraint="exactly"))])
+@pytest.mark.long
+@pytest.mark.parametrize("problem", [rbjax.load("three-state"), bandit(4), bandit(7, constraint="exactly")])
 def test_intervals_cover_the_exact_gap(problem):
     """Each run takes its own stretch of one long list of replications, through the code that `simulate` runs."""
     bound = rbjax.relax(problem).upper_bound

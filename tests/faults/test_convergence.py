@@ -21,7 +21,8 @@ def test_two_attractors_of_the_conveyor_belt_fail(arms, options):
     assert low < result.upper_bound - 0.01127 < result.upper_bound - 0.0072 < high
 
 
-@pytest.mark.parametrize("replications", [32, long(64)])
+@pytest.mark.long
+@pytest.mark.parametrize("replications", [32, 64])
 def test_an_attractor_that_is_left_in_the_end_is_waited_out(replications):
     """The gap is from very long runs."""
     result = rbjax.simulate(rbjax.load("conveyor-belt"), "random_tiebreak", 100, replications=replications)
@@ -29,6 +30,7 @@ def test_an_attractor_that_is_left_in_the_end_is_waited_out(replications):
     assert_near(result.gap, 0.011277, 1e-6)
 
 
+@pytest.mark.long
 def test_the_exact_gap_of_the_repair_problem():
     assert repair_gap(0.001, 10**5) == pytest.approx(0.00142072, abs=1e-8)
     assert repair_gap(0.001, 10**6) == pytest.approx(0.00030366, abs=1e-8)
@@ -59,7 +61,8 @@ def test_twins_that_take_long_to_meet_are_waited_for():
     assert_near(result.gap, 0.254, 0.0003)
 
 
-@pytest.mark.parametrize("options", [{"burn_in": 2000}, long({"max_work": 1e6, "steps": 500, "burn_in": 50})])
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{"burn_in": 2000}, {"max_work": 1e6, "steps": 500, "burn_in": 50}])
 def test_a_run_that_drifts_reports_a_range_that_holds_the_truth(options):
     with pytest.warns(rbjax.ResultWarning, match="still drifts|depends on the start"):
         result = rbjax.simulate(rbjax.load("no-sync-12"), "ftva", 100, replications=64, **options)
@@ -67,10 +70,9 @@ def test_a_run_that_drifts_reports_a_range_that_holds_the_truth(options):
     assert result.reward_range[0] <= 1 - 0.254 <= result.reward_range[1]
 
 
+@pytest.mark.long
 @tolerating("multichain")
-@pytest.mark.parametrize(
-    ("alpha", "arms", "chances", "from_zero"), [(0.4, 50, [1, 1], 0.2), long(0.25, 80, [1, 1], 0.125)]
-)
+@pytest.mark.parametrize(("alpha", "arms", "chances", "from_zero"), [(0.4, 50, [1, 1], 0.2), (0.25, 80, [1, 1], 0.125)])
 @tolerating(NO_LOSS_SEEN)
 def test_a_users_own_policy_has_no_guarantee(alpha, arms, chances, from_zero):
     problem = rbjax.RestlessBandit.from_matrices(

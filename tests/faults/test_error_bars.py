@@ -51,6 +51,7 @@ def errors_by_replications(run, kind, *options):
     return error(32) / error(256), error(64) / error(256)
 
 
+@pytest.mark.long
 def test_with_many_budgets_the_error_falls_as_the_root_of_the_replications():
     run = run_of(seasons(), "lp_update", 10**8, "counts", steps=13)
     assert errors_by_replications(run, TimedSamples, True) == pytest.approx((math.sqrt(8), 2), rel=0.3)

@@ -179,6 +179,7 @@ def test_a_folder_that_lost_its_manifest_is_recovered(tmp_path):
     assert list(tmp_path.glob("parts/*")) == parts
 
 
+@pytest.mark.long
 def test_a_damaged_compilation_cache_heals(tmp_path):
     def run():
         done = run_command("simulate", "adherence", "--arms=9", "--json", env={"XDG_CACHE_HOME": str(tmp_path)})

@@ -67,8 +67,9 @@ def average_over_steps(problem, arms, start, burn_in, steps):
     return np.mean([law @ np.linalg.matrix_power(chain, burn_in + step) @ reward for step in range(steps)])
 
 
+@pytest.mark.long
 @tolerating(*UNSETTLED, "multichain", "periodic", "too slowly")
-@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [long(3, 12, False), (3, 12, True), long(6, 30, True)])
+@pytest.mark.parametrize(("burn_in", "steps", "absorbing"), [(3, 12, False), (3, 12, True), (6, 30, True)])
 def test_short_runs_on_sparse_problems_are_never_far_off(burn_in, steps, absorbing):
     scores = []
     for seed in range(100):

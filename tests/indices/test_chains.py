@@ -26,6 +26,7 @@ def advantage(P, r, price, discount):
     return np.diff(slow.value_iteration(P, r - [0, price], discount)[1])[:, 0]
 
 
+@pytest.mark.long
 def test_agrees_with_markovianbandit_on_a_thousand_arms():
     rng, broken = np.random.default_rng(0), 0
     for number in range(1000):

@@ -23,6 +23,7 @@ def test_traces_show_why_the_id_policy_wins(traces):
     assert max(each.budget_use.max() for each in traces) <= 0.16 + 1e-12
 
 
+@pytest.mark.long
 def test_a_traces_size_does_not_depend_on_its_steps():
     assert rbjax.trace(bandit(), "id", 2000, steps=5000, frames=7).following_by_id.shape == (7, 500)
 

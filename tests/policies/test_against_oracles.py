@@ -7,7 +7,7 @@ import rbjax
 from rbjax import indices
 from rbjax.policies import Priority
 from tests import oracles
-from tests.support import COUNT_POLICIES, assert_near, bandit
+from tests.support import COUNT_POLICIES, assert_near, bandit, long
 
 LONG = {"steps": 300, "burn_in": 60, "replications": 512, "start": "stationary"}
 CHOSEN_SCORES = np.array([1.0, 1.0, -1.0])
@@ -31,7 +31,9 @@ def oracle(name, problem, arms):
 
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-@pytest.mark.parametrize("name", [name for name in COUNT_POLICIES if name != "random_tiebreak"])
+@pytest.mark.parametrize(
+    "name", [long(name) if "expansion" in name else name for name in COUNT_POLICIES if name != "random_tiebreak"]
+)
 def test_every_way_of_running_a_policy_matches_its_oracle(name, constraint):
     problem, arms = rbjax.load("three-state").replace(constraint=constraint), 5
     if name == "ftva":

@@ -10,7 +10,7 @@ from rbjax.policies import LPUpdate, SetOptimization, TwoSet
 from rbjax.relaxation.local_control import local_control, reach
 from rbjax.relaxation.lookahead import Lookahead
 from tests import plain_programs as plain
-from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, long, records, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, records, tolerating
 
 pytestmark = tolerating(*UNSETTLED, NO_LOSS_SEEN)
 THREE_STATE = rbjax.load("three-state")
@@ -29,11 +29,12 @@ def test_lp_update_has_its_exact_values(lookahead, expected):
     assert earned / rbjax.relax(THREE_STATE).upper_bound == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("problem", "policy", "arms", "published", "its_se"),
     [
         (THREE_STATE, SetOptimization(), 100, 0.9592, 0.0008),
-        long(rbjax.load("conveyor-belt"), SetOptimization(unvisited="uniform"), 100, 0.772, 0.010),
+        (rbjax.load("conveyor-belt"), SetOptimization(unvisited="uniform"), 100, 0.772, 0.010),
         (CONVEYOR, TwoSet(unvisited="uniform"), 1000, 0.998, 0.003),
     ],
 )
@@ -68,6 +69,7 @@ def test_known_bases_give_the_plan_that_a_fresh_solve_gives(problem):
         np.testing.assert_allclose(plan, plain.first_step(problem, each, 4).ravel(), atol=1e-7)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "problem", "version"),
     [("set_optimization", THREE_STATE, plain.SetOptimization), ("two_set", rbjax.load("adherence"), plain.TwoSet)],
@@ -78,7 +80,8 @@ def test_set_policies_agree_with_their_plain_versions(name, problem, version):
     assert_near(rbjax.simulate(problem, name, 100, replications=64, steps=80, burn_in=20).plain_reward, slow)
 
 
-@pytest.mark.parametrize("policy", ["lp_update", long("two_set"), "random_tiebreak"])
+@pytest.mark.long
+@pytest.mark.parametrize("policy", ["lp_update", "two_set", "random_tiebreak"])
 def test_coupled_problems_on_counts_agree_with_single_arms_and_keep_their_budgets(policy):
     options = {"replications": 64, "steps": 60, "burn_in": 20}
     on_counts, on_arms = (

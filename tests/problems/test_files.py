@@ -96,6 +96,7 @@ def test_a_header_that_claims_a_huge_array_is_refused(tmp_path):
         rbjax.load(tmp_path / "p.npz")
 
 
+@pytest.mark.long
 @settings(max_examples=600)
 @given(st.data(), st.sampled_from([rbjax.RestlessBandit(**CLEAN), instances.typed(2, 2, 2, 1)]), JSON_VALUES)
 def test_any_value_gives_a_sound_problem_or_an_input_error(data, problem, value):

@@ -32,6 +32,7 @@ def saved_replications(folder):
     return sum(piece.stop - piece.first for piece in Parts(folder / "parts").pieces())
 
 
+@pytest.mark.long
 def test_workers_and_the_client_may_come_and_go(tmp_path):
     class FromANotebook(rbjax.policies.CountController):
         shift: int

@@ -19,7 +19,7 @@ from rbjax.runtime import placement
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 from rbjax.sampling import discrete
-from tests.support import bandit, long, records, run_of
+from tests.support import bandit, records, run_of
 
 CPU = tuple(jax.local_devices(backend="cpu"))
 H100 = Pool(CPU, Schedule(staged=False, arms_at_once=2**25), threads=3)
@@ -49,7 +49,8 @@ def test_work_that_is_split_between_a_card_and_its_host_gives_the_same_records(m
         assert np.array_equal(got.features, records(*case))
 
 
-@pytest.mark.parametrize("case", [("random_tiebreak", 10**6, "counts"), long(("id", 10**4, "hybrid"))])
+@pytest.mark.long
+@pytest.mark.parametrize("case", [("random_tiebreak", 10**6, "counts"), ("id", 10**4, "hybrid")])
 def test_a_draw_that_straight_line_code_misses_is_made_exactly(case, monkeypatch):
     usual, fallbacks, staged = records(bandit(1), *case, steps=60), [], Worker.staged
     monkeypatch.setattr(discrete, "STRAIGHT_ATTEMPTS", 4)
@@ -75,6 +76,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(error, monkeypatch):
     assert sorted(set(sizes)) == [10, 20, 40]
 
 
+@pytest.mark.long
 def test_a_batch_is_sized_from_its_compiled_program(monkeypatch):
     case, sizes, complete = (bandit(1), "lp_index", 1000, "per_arm"), [], Batch.complete
     usual = records(*case, count=128)

@@ -20,7 +20,7 @@ from rbjax.runtime import runner, signature
 from rbjax.studies import folder as study_folder
 from rbjax.studies import study_file
 from tests.problems.test_files import JSON_VALUES
-from tests.support import bandit, command, flags, long, saving_often, tolerating
+from tests.support import bandit, command, flags, saving_often, tolerating
 
 FIXTURE = Path(__file__).parents[1] / "saved_studies" / "format_1"
 SHORT = {"steps": 30, "burn_in": 10, "start": "stationary"}
@@ -96,13 +96,13 @@ def test_a_full_disk_leaves_the_saved_work(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("kills", [8, long(20)])
-def test_a_study_killed_again_and_again_equals_an_unbroken_one(tmp_path, kills):
+@pytest.mark.long
+def test_a_study_killed_again_and_again_equals_an_unbroken_one(tmp_path):
     options = {"steps": 100, "burn_in": 10, "replications": 6000, "start": "stationary", "engine": "per_arm"}
     line = ["study", "three-state", "--arms=500,2000", f"--out={tmp_path}", *flags(options)]
     context, rng = multiprocessing.get_context("forkserver"), np.random.default_rng(0)
     context.set_forkserver_preload(["cvxpy", "rbjax.studies.study"])
-    for turn in range(kills):
+    for turn in range(20):
         saved, process = len(list(tmp_path.glob("parts/*.npz"))), context.Process(target=saving_often, args=(line,))
         process.start()
         while len(list(tmp_path.glob("parts/*.npz"))) == saved and process.is_alive():

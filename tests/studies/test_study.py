@@ -50,6 +50,7 @@ def test_labels_stay_text(tmp_path):
     assert study.plot().axes[0].get_title() == label
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
 def test_two_attractors_fail_the_check_and_show_both_values():
     problem = rbjax.instances.dirichlet(4, 1785, 0.05, 0.5, "exactly")  # Found by a search over seeds.
