@@ -5,7 +5,6 @@ A restless bandit is the case A = 2, K = 1, in which action 1 costs one unit.
 
 import copy
 import hashlib
-import inspect
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,9 +14,10 @@ from numpy.typing import ArrayLike
 from rbjax.arguments import given
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import layout, names, timing, validation
+from rbjax.problems import names, timing, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
+from rbjax.problems.rebuilding import rebuilt
 from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
 
 CONSTRAINTS = ("at_most", "exactly")
@@ -25,7 +25,6 @@ REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount",
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
-_ARRAYS = ("transitions", "rewards", "costs")
 _SOLUTIONS_KEPT = 16
 _DEFAULT_ARMS = 1000
 
@@ -247,48 +246,11 @@ class Problem:
         return changed
 
     def _rebuilt(self, changes: dict[str, Any]) -> Self:
-        """By way of the constructor."""
-        known = inspect.signature(type(self)).parameters
-        if foreign := [name for name in changes if name not in known]:
-            budgets = " or ".join(name for name in known if name.startswith("budget"))
-            raise InputError(
-                f"{self.name} is a {type(self).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
-            )
-        keys = self.to_dict() | {"available": None if self.available is None else self.as_given(self.available)}
-        keys["rewards"] = self.as_given(self.r)
-        if "transitions" in changes:
-            del keys["axes"]
-        else:
-            keys["transitions"] = layout.laid_out(self.transitions, changes.get("axes"))
-        if "budget" in changes or "budget_fraction" in changes:
-            keys |= {"budget": None, "budget_fraction": None}
-        rebuilt = type(self)(**keys | changes | {"name": self.name})
-        self._require_all_that_it_takes(changes, rebuilt, [name for name in _ARRAYS if name in keys])
-        by_move = (rebuilt if "rewards" in changes else self).has_rewards_by_move
-        return rebuilt._with(
+        changed = rebuilt(self, changes)
+        by_move = (changed if "rewards" in changes else self).has_rewards_by_move
+        return changed._with(
             parameters=self.parameters, longest_horizon=self.longest_horizon, has_rewards_by_move=by_move
         )
-
-    def _require_all_that_it_takes(self, changes: dict[str, Any], rebuilt: "Problem", arrays: list[str]) -> None:
-        """Refuses changes that need what a problem does not keep of its `arrays`."""
-        lacking = [name for name in arrays if name not in changes]
-        if self.has_rewards_by_move and "transitions" in changes and "rewards" in lacking:
-            raise InputError(
-                f"The rewards of {self.name} depend on the next state, and only their means are kept. With new "
-                "transitions, give rewards too."
-            )
-        has_layout = "axes" in changes or "transitions" in changes or self.states != self.actions
-        if rebuilt.has_rewards_by_move and not has_layout:
-            raise InputError(
-                "Rewards by the next state can be read in two ways, as the transitions can. Give axes too."
-            )
-        if lacking and self.available is not None:
-            now = True if rebuilt.available is None else rebuilt.available
-            if (now & ~self.available).any():
-                raise InputError(
-                    f"{self.name} has unavailable actions, and does not know what they would do. To make one "
-                    f"available, give {' and '.join(lacking)} too."
-                )
 
     def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
         raise InputError(

@@ -1,0 +1,54 @@
+"""A problem with some of its arrays changed, made by way of its constructor so that all is checked again."""
+
+import inspect
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rbjax.errors import InputError
+from rbjax.problems import layout
+
+if TYPE_CHECKING:
+    from rbjax.problems.model import Problem
+
+P = TypeVar("P", bound="Problem")
+
+_ARRAYS = ("transitions", "rewards", "costs")
+
+
+def rebuilt(problem: P, changes: dict[str, Any]) -> P:
+    """With these keywords of its class in place of its own."""
+    known = inspect.signature(type(problem)).parameters
+    if foreign := [name for name in changes if name not in known]:
+        budgets = " or ".join(name for name in known if name.startswith("budget"))
+        raise InputError(
+            f"{problem.name} is a {type(problem).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
+        )
+    keys = problem.to_dict() | {"rewards": problem.as_given(problem.r)}
+    keys["available"] = None if problem.available is None else problem.as_given(problem.available)
+    if "transitions" in changes:
+        del keys["axes"]
+    else:
+        keys["transitions"] = layout.laid_out(problem.transitions, changes.get("axes"))
+    if "budget" in changes or "budget_fraction" in changes:
+        keys |= {"budget": None, "budget_fraction": None}
+    changed = type(problem)(**keys | changes | {"name": problem.name})
+    _require_enough(problem, changed, changes, [name for name in _ARRAYS if name in keys and name not in changes])
+    return changed
+
+
+def _require_enough(problem: "Problem", changed: "Problem", changes: dict[str, Any], kept: list[str]) -> None:
+    """Refuses changes that need more than a problem holds of the arrays that are `kept`."""
+    if problem.has_rewards_by_move and "transitions" in changes and "rewards" in kept:
+        raise InputError(
+            f"The rewards of {problem.name} depend on the next state, and only their means are kept. With new "
+            "transitions, give rewards too."
+        )
+    has_layout = "axes" in changes or "transitions" in changes or problem.states != problem.actions
+    if changed.has_rewards_by_move and not has_layout:
+        raise InputError("Rewards by the next state can be read in two ways, as the transitions can. Give axes too.")
+    if kept and problem.available is not None:
+        now = True if changed.available is None else changed.available
+        if (now & ~problem.available).any():
+            raise InputError(
+                f"{problem.name} has unavailable actions, and does not know what they would do. To make one "
+                f"available, give {' and '.join(kept)} too."
+            )
