@@ -4,6 +4,7 @@ A set is z [S], its share of all arms in each state, and m = Σz. A *gauge* G gi
 solve starts afresh, so an answer does not depend on what was solved before it.
 """
 
+import itertools
 import threading
 from typing import Any
 
@@ -13,7 +14,7 @@ from scipy import linalg, sparse
 from rbjax.errors import Failure
 from rbjax.memo import ByContent
 
-_NEARLY_FEASIBLE = 1e-4
+_NUDGES = (0, 1e-6, 1e-5, 1e-4, 1e-3)  # As shares of the arms.
 
 
 def gauge(dynamics: np.ndarray, mu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,19 +39,19 @@ class _Program:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _own=threading.local())
 
-    def solve(self, bounds: np.ndarray) -> np.ndarray | None:
-        """For b = `bounds`. None if it is infeasible."""
-        for rescaling in (True, False):
+    def solve(self, bounds: np.ndarray, nudges: np.ndarray) -> np.ndarray | None:
+        """For b = `bounds`. None if it is infeasible.
+
+        The solver stalls where only one point, or next to none, is feasible. Then b is moved a little by `nudges`.
+        """
+        for nudge, rescaling in itertools.product(_NUDGES, (True, False)):
             # A solver is kept only if it succeeds, so that nothing is left of a failure.
             solver = vars(self._own).pop(f"solver {rescaling}", None) or self._solver(rescaling)
-            solver.update(b=bounds)
+            solver.update(b=bounds + nudge * nudges)
             solution = solver.solve()
             if (status := str(solution.status)).endswith(("Solved", "PrimalInfeasible")):
                 vars(self._own)[f"solver {rescaling}"] = solver
                 return np.array(solution.x) if status.endswith("Solved") else None
-        # It stalls beside the answer when only one point, or next to none, is feasible.
-        if solution.r_prim <= _NEARLY_FEASIBLE:
-            return np.array(solution.x)
         raise Failure(
             f"Clarabel could not solve the cone program that chooses a set of arms (its status was '{status}'). "
             "Use set_expansion or lp_update."
@@ -79,7 +80,8 @@ class LargestSet(ByContent):
 
     def between(self, low: np.ndarray, high: np.ndarray, margin: float) -> np.ndarray:
         """The set, or `low` if there is none."""
-        found = self._program.solve(np.concatenate([high, -low, [-margin], 0 * low]))
+        bounds = np.concatenate([high, -low, [-margin], 0 * low])
+        found = self._program.solve(bounds, nudges=-np.eye(len(bounds))[2 * len(low)])  # To a wider margin.
         return low if found is None else np.clip(found, low, high)
 
 
@@ -106,5 +108,6 @@ class BestFocus(ByContent):
 
     def within(self, shares: np.ndarray) -> np.ndarray:
         """The set, for x = `shares`. The empty one is always feasible."""
-        found = self._program.solve(np.concatenate([shares, self._other_bounds]))
+        bounds = np.concatenate([shares, self._other_bounds])
+        found = self._program.solve(bounds, nudges=np.arange(len(bounds)) < len(shares))  # To room in every state.
         return 0 * shares if found is None else np.clip(found[: len(shares)], 0, shares)
