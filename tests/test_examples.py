@@ -21,6 +21,7 @@ def test_an_example_makes_its_figure_which_the_manual_shows(script, tmp_path, mo
     assert f"figures/{script.stem}.png" in (EXAMPLES.parent / "docs" / "examples.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.long
 def test_the_notebook_runs():
     names = {}
     for cell in json.loads((EXAMPLES / "colab.ipynb").read_bytes())["cells"]:

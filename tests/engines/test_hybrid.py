@@ -41,6 +41,7 @@ def test_agrees_with_per_arm(name):
         assert_same_law(*(totals(run).sum(axis=1) for run in runs))
 
 
+@pytest.mark.long
 def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings, monkeypatch):
     monkeypatch.setattr(counts, "lane_count", lambda *given: 4096)
     problem, count = rbjax.load("three-state"), 10**5

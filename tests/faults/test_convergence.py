@@ -7,7 +7,7 @@ import rbjax
 from rbjax.estimation import memory
 from rbjax.policies import ID
 from tests.faults.problems import repair, repair_gap
-from tests.support import NO_LOSS_SEEN, assert_near, long, tolerating
+from tests.support import NO_LOSS_SEEN, assert_near, tolerating
 
 
 @pytest.mark.parametrize(("arms", "options"), [(1000, {"max_work": 2e9}), (3000, {"steps": 1000, "replications": 32})])
@@ -36,9 +36,10 @@ def test_the_exact_gap_of_the_repair_problem():
     assert repair_gap(0.001, 10**6) == pytest.approx(0.00030366, abs=1e-8)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("rate", "policy", "arms"),
-    [long(0.001, "lp_index", 10**5), (0.001, "lp_index", 10**6), long(0.0001, "lp_index", 10**6), (0.002, "id", 5000)],
+    [(0.001, "lp_index", 10**5), (0.001, "lp_index", 10**6), (0.0001, "lp_index", 10**6), (0.002, "id", 5000)],
 )
 def test_a_backlog_is_given_time_to_build_up(rate, policy, arms):
     result = rbjax.simulate(repair(rate), policy, arms, replications=32)

@@ -6,7 +6,7 @@ import pytest
 import rbjax
 from tests import slow
 from tests.faults.problems import bandit_of, rare_needs, rare_needs_gap
-from tests.support import NO_LOSS_SEEN, UNSETTLED, long, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 
@@ -16,7 +16,8 @@ def test_the_exact_gaps():
     assert rare_needs_gap(0.3, 0.35, 1500) == pytest.approx(4.0597e-8, rel=1e-4)
 
 
-@pytest.mark.parametrize(("need", "alpha", "arms"), [long(0.3, 0.35, 2000), (0.3, 0.35, 1500), (0.05, 0.25, 60)])
+@pytest.mark.long
+@pytest.mark.parametrize(("need", "alpha", "arms"), [(0.3, 0.35, 2000), (0.3, 0.35, 1500), (0.05, 0.25, 60)])
 def test_the_interval_covers_a_gap_that_is_hardly_ever_seen(need, alpha, arms):
     truth, options = rare_needs_gap(need, alpha, arms), {"replications": 64, "start": "stationary"}
     results = [rbjax.simulate(rare_needs(need, alpha), "lp_index", arms, seed=seed, **options) for seed in range(40)]

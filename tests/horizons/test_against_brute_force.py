@@ -104,7 +104,8 @@ def test_passive_and_the_optimum():
         assert rbjax.exact_optimum(each, 4) == pytest.approx(oracles.optimum(each, KINDS, STARTS), abs=1e-12)
 
 
-@pytest.mark.parametrize("draw_start", [False, long(True)])
+@pytest.mark.long
+@pytest.mark.parametrize("draw_start", [False, True])
 def test_kinds_with_three_actions_and_two_budgets(draw_start):
     problem = rbjax.load("typed", types=2, states=2, actions=3, budgets=2, horizon=3, start=[0.6, 0.4])
     problem, kinds = problem.replace(draw_start=draw_start), [0, 0, 1, 1]

@@ -17,6 +17,7 @@ def test_the_bounds_of_the_bernoulli_bandit(horizon, bound):
     assert rbjax.relax(rbjax.load("bernoulli-bandit", horizon=horizon)).upper_bound == pytest.approx(bound, abs=5e-8)
 
 
+@pytest.mark.long
 def test_fluid_priority_on_the_bernoulli_bandit():
     study = rbjax.study(rbjax.load("bernoulli-bandit"), "lp_index", [150, 2400, 38_400], replications=1024)
     for row, published in zip(study.rows, [0.81, 0.34, 0.42], strict=True):

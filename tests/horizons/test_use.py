@@ -9,7 +9,7 @@ import pytest
 
 import rbjax
 from rbjax import cli
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, records, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, records, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 PROBLEM = bandit(7, alpha=0.5).replace(horizon=4, discount=0.9, start=[0.45, 0.3, 0.25])
@@ -54,7 +54,8 @@ def test_refusals(call, message):
         call()
 
 
-@pytest.mark.parametrize(("policy", "engine"), [("id", "hybrid"), long("random_tiebreak", "counts")])
+@pytest.mark.long
+@pytest.mark.parametrize(("policy", "engine"), [("id", "hybrid"), ("random_tiebreak", "counts")])
 def test_the_schedule_changes_nothing(policy, engine):
     on_cpu, on_gpu = (records(PROBLEM, policy, 300, engine, steps=4, schedule=each) for each in ("cpu", "gpu"))
     assert (on_cpu == on_gpu).all() and on_cpu[..., 0].std() > 0

@@ -24,7 +24,7 @@ class NeediestOnHost(Neediest):
     on_host = True
 
 
-@pytest.mark.parametrize("rule", [Neediest(), NeediestOnHost()])
+@pytest.mark.parametrize("rule", [Neediest(), pytest.param(NeediestOnHost(), marks=pytest.mark.long)])
 def test_a_count_rule_is_the_priority_that_it_spells_out(rule):
     exact = rbjax.exact_reward(PROBLEM, SAME, 10)
     assert rbjax.exact_reward(PROBLEM, rule, 10) == pytest.approx(exact, abs=1e-12)

@@ -8,7 +8,7 @@ import pytest
 import rbjax
 from rbjax import cli
 from tests.faults.problems import bandit_of, rare_needs
-from tests.support import assert_near, bandit, long
+from tests.support import assert_near, bandit
 
 # From an independent NumPy simulation of the same limit, with one standard error.
 KNOWN = {
@@ -51,12 +51,14 @@ def test_a_constant_of_zero_is_pursued_no_further_than_rounding_allows():
     assert (found.precision, found.cells) == ("capped", 32)
 
 
-@pytest.mark.parametrize(("seed", "constraint"), [(0, "exactly"), long(1, "at_most")])
+@pytest.mark.long
+@pytest.mark.parametrize(("seed", "constraint"), [(0, "exactly"), (1, "at_most")])
 def test_it_is_what_the_hybrid_engine_tends_to(seed, constraint):
     problem = bandit(seed, 4, alpha=0.25, constraint=constraint)
     assert_near(rbjax.limit(problem).constant, scaled_gap(problem, 10**7, steps=200, replications=64))
 
 
+@pytest.mark.long
 def test_kinds_of_arm_and_several_budgets():
     problem = rbjax.instances.typed(2, 3, 3, 2, budget=0.1)
     assert (rbjax.relax(problem).prices > 0).all()
