@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 _FEWEST_FOR_CONTROLS, _REPLICATIONS_PER_CONTROL = 32, 8
+RARE_EVENT_LEVEL = 1e-7
 _COLLINEAR = 1e-7
 
 
@@ -93,7 +94,8 @@ def regress(values: np.ndarray, controls: np.ndarray) -> Regression:
         centre, spread = controls.mean(axis=0), controls.std(axis=0)
         spread = np.where(spread > 0, spread, 1)
         basis, sizes, axes = np.linalg.svd((controls - centre) / spread, full_matrices=False)
-        kept = sizes > _COLLINEAR * math.sqrt(count)
+        kept = np.flatnonzero(sizes > _COLLINEAR * math.sqrt(count))
+        kept = kept[_near_zero(count * axes[kept] @ (centre / spread) / sizes[kept], count)]
         basis = basis[:, kept]
         influence = influence - basis @ (axes[kept] @ (centre / spread) / sizes[kept])
         weights[: len(spread)] = (centred @ basis / sizes[kept]) @ axes[kept] / spread
@@ -103,6 +105,18 @@ def regress(values: np.ndarray, controls: np.ndarray) -> Regression:
     residuals, leverage = centred - basis @ (basis.T @ centred), 1 / count + (basis**2).sum(axis=1)
     errors = influence * residuals / np.sqrt(np.maximum(1 - leverage, 1 / count))
     return Regression(Estimate(mean, math.hypot(*errors), _effective_dof(errors, dof)), weights)
+
+
+def _near_zero(scores: np.ndarray, count: int) -> np.ndarray:
+    """Which mixes of the controls to use, given their means in standard errors: the most that pass Hotelling's test.
+
+    A mix can be far from zero though no control is, if an event that would balance it was never drawn. Correcting by
+    it would extrapolate far outside the sample.
+    """
+    order, used = np.argsort(np.abs(scores)), np.arange(1, len(scores) + 1)
+    ratios = np.cumsum(scores[order] ** 2) * (count - used) / (used * count)
+    passing = np.flatnonzero(special.fdtrc(used, count - used, ratios) > RARE_EVENT_LEVEL)
+    return np.sort(order[: passing.max(initial=-1) + 1])
 
 
 def _effective_dof(errors: np.ndarray, dof: int) -> int:

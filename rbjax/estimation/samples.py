@@ -10,11 +10,10 @@ import numpy as np
 from rbjax.engines.jobs import Records, Run
 from rbjax.engines.setup import has_closed_classes
 from rbjax.estimation import memory, rare_events
-from rbjax.estimation.estimates import Estimate, Regression, estimate, regress
+from rbjax.estimation.estimates import RARE_EVENT_LEVEL, Estimate, Regression, estimate, regress
 from rbjax.policies.counting.count_rule import CountRule
 
 DRIFT_LEVEL = 5e-4
-_RARE_EVENT_LEVEL = 1e-7
 _FEWEST_FOR_DRIFT = 8
 _ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
 
@@ -37,7 +36,7 @@ class _Control(NamedTuple):
     def offset(self) -> float:
         """Its mean if that is too far from zero for chance: a rare event was never drawn."""
         mean = estimate(self.means, floor=self.rounding)
-        return mean.mean if mean.differs_from_zero(_RARE_EVENT_LEVEL) else 0.0
+        return mean.mean if mean.differs_from_zero(RARE_EVENT_LEVEL) else 0.0
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ SIGMAS = 6
 # What the manual says that a policy needs, and a random problem may lack.
 _NEEDS = {
     "whittle": "has no Whittle index",
-    "two_set": "degenerate|unstable",
+    "two_set": "degenerate|needs a locally stable",
     "set_optimization": "has no norm",
 }
 _ILL_CONDITIONED = "nearly decomposable|six digits"

@@ -22,6 +22,12 @@ def test_shared_objects_and_folders_give_what_fresh_ones_give(seed, calls, tmp_p
     assert check_sequence(seed, calls, tmp_path) > calls / 2
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [625])
+def test_cases_that_were_once_wrong(seed):
+    assert checks.check(Case.drawn(seed))
+
+
 def test_every_built_in_policy_is_drawn():
     assert {Design.drawn(number).policy for number in range(250)} >= rbjax.policies.names.BUILT_IN.keys()
 

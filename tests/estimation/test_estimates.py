@@ -1,8 +1,11 @@
+import math
+
 import numpy as np
 import pytest
 
 import rbjax
 from rbjax.engines.jobs import Job, Records
+from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives import lengths, measuring
 from rbjax.objectives.settings import Settings
@@ -107,3 +110,13 @@ def test_rel_error_lengthens_replications_whose_burn_in_would_be_half_the_work()
     result = rbjax.simulate(rbjax.load("flappy-bird"), "id", 50, rel_error=0.002)
     assert result.precision == "reached"
     assert result.steps > 3 * result.burn_in > 900
+
+
+@pytest.mark.parametrize(("count", "offset"), [(512, 1e-3), (64, -0.2)])
+def test_a_mix_of_controls_that_is_far_from_zero_is_not_used(count, offset):
+    """The two controls differ by a constant that only an event which was never drawn would balance."""
+    common, slight, noise = np.random.default_rng(count).normal(size=(3, count))
+    controls = np.c_[common, common + offset * (1 + slight / 1000)]
+    found = estimate(5 + common + slight + noise, controls)
+    assert found.se < 2 / math.sqrt(count)
+    assert_near(found, 5)
