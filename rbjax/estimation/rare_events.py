@@ -14,7 +14,6 @@ import numpy as np
 from scipy import special
 
 from rbjax.engines.jobs import Run
-from rbjax.engines.measures import PoissonSolution
 from rbjax.engines.setup import Setup, same_from_any_start, values
 from rbjax.estimation.margins import bends, margins
 from rbjax.policies.lp_update import PlanningRule
@@ -26,6 +25,7 @@ from rbjax.relaxation.passes import Passes, by_place
 _UNSEEN_EVENTS = 2
 _STEPS_LOOKED_AT = 8  # Of a timed problem.
 _MOST_STEPS, _ENTRIES_LOOKED_AT = 128, 2**17  # For its bends, which differ more from step to step.
+_LONGEST_WAY = 1000  # Steps from the start, past which only the stationary law counts.
 _SEVERE = 32  # Times the usual size of a payoff. The chance of a larger loss is estimated, not assumed.
 
 
@@ -34,14 +34,13 @@ class _Hazards(NamedTuple):
 
     `overruling` is the mean loss when an arm is forced to act against the single-arm policy, and `severe` [M, S, A]
     holds those losses that are larger. `usual_jumps` [1 + K] is what an ordinary transition does to each control.
-    Severe transitions are grouped by their chance: each group has the largest `jumps` and the total `rates`.
+    If it `has_larger_jumps`, their chances are estimated.
     """
 
     overruling: float
     severe: np.ndarray
     usual_jumps: np.ndarray
-    jumps: np.ndarray
-    rates: np.ndarray
+    has_larger_jumps: bool
 
 
 class _Crossings(NamedTuple):
@@ -115,7 +114,7 @@ def _allowance_at(run: Run, step: int, unseen: float, weights: np.ndarray) -> fl
         unseen * overruled * hazards.overruling * (not _chooses_whom_to_overrule(run.setup)),
         unseen * max(hazards.usual_jumps[0], np.abs(weights) @ hazards.usual_jumps),
         overruled * (hazards.severe * np.minimum(unseen, severe_rates)).max(),
-        (hazards.jumps * np.minimum(unseen, hazards.rates)).max(initial=0),
+        _larger_jumps(run, step, unseen) if hazards.has_larger_jumps else 0,
     )
     return float(max(errors))
 
@@ -136,11 +135,11 @@ def _hazards(setup: Setup, step: int) -> _Hazards:
     spans = np.ptp(solution.values, axis=1).max(axis=0)
     # Among many kinds, the one with the widest span makes few of the transitions.
     ordinary_spans = np.sqrt(problem.fractions @ np.ptp(banded.values[..., : len(spans)], axis=1) ** 2)
-    jumps, rates = _transition_groups(problem, solution, frequencies) if spans[0] > limits[0] else np.zeros((2, 0))
+    has_larger_jumps = spans[0] > limits[0] or np.count_nonzero(banded.payoff_of == 0) > 1
     severe = np.where(losses > limits[0], losses, 0)
     shares = solution.stationary[..., None] * (losses > severe)
     usual = (shares * losses).sum() / (shares.sum() or 1)
-    return _Hazards(usual, severe, np.minimum(ordinary_spans, limits), jumps, rates)
+    return _Hazards(usual, severe, np.minimum(ordinary_spans, limits), has_larger_jumps)
 
 
 def _usual_size(payoff: np.ndarray, frequencies: np.ndarray) -> float:
@@ -149,10 +148,24 @@ def _usual_size(payoff: np.ndarray, frequencies: np.ndarray) -> float:
     return float(max((frequencies * sizes).sum() / frequencies.sum(), sizes[sizes > 0].min() if sizes.any() else 0))
 
 
-def _transition_groups(
-    problem: Problem, solution: PoissonSolution, frequencies: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The largest jump in value and the total rate, of the transitions whose rates share a binary exponent."""
+def _shares_on_the_way(run: Run) -> np.ndarray:
+    """[M, S]: the largest share in each state over the first measured steps, of arms that are never overruled."""
+    setup = run.setup
+    moves, shares = under(setup.policy_at(0), setup.problem.P), setup.start.shares(setup.problem, run.arms)
+    largest = shares
+    for step in range(1, run.burn_in + min(run.steps, _MOST_STEPS)):
+        shares = (shares[:, None] @ moves)[:, 0]
+        largest = np.maximum(largest, shares) if step > run.burn_in else shares
+    return largest
+
+
+def _larger_jumps(run: Run, step: int, unseen: float) -> float:
+    """The allowance for them. Transitions whose rates share a binary exponent count as one, with the largest jump."""
+    setup, problem = run.setup, run.setup.problem
+    solution = setup.derived(values).at(step).folded()
+    remembers_start = not (problem.is_timed or setup.start.is_stationary) and run.burn_in <= _LONGEST_WAY
+    shares = np.maximum(solution.stationary, _shares_on_the_way(run)) if remembers_start else solution.stationary
+    frequencies = shares[..., None] * setup.policy_at(step)
     kind, state, action = np.nonzero(frequencies)
     worth = solution.values[..., 0]
     rates = (problem.fractions[kind] * frequencies[kind, state, action])[:, None] * problem.P[kind, state, action]
@@ -160,7 +173,7 @@ def _transition_groups(
     groups = np.maximum(-np.frexp(rates[rates > 0])[1], 0)
     largest = np.zeros(groups.max() + 1)
     np.maximum.at(largest, groups, jumps[rates > 0])
-    return largest, np.bincount(groups, rates[rates > 0])
+    return float((largest * np.minimum(unseen, np.bincount(groups, rates[rates > 0]))).max())
 
 
 def _severe_overruling_chances(run: Run, step: int, severe: np.ndarray) -> np.ndarray:

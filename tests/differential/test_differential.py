@@ -23,7 +23,7 @@ def test_shared_objects_and_folders_give_what_fresh_ones_give(seed, calls, tmp_p
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", [625])
+@pytest.mark.parametrize("seed", [625, 1864])
 def test_cases_that_were_once_wrong(seed):
     assert checks.check(Case.drawn(seed))
 

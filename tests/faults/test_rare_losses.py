@@ -79,3 +79,13 @@ def test_short_runs_on_sparse_problems_are_never_far_off(burn_in, steps, absorbi
         scores.append(abs(reward.mean - average_over_steps(problem, 2, start, burn_in, steps)) / reward.se)
     assert max(scores) < 5.5
     assert np.mean(np.array(scores) < 2) > 0.85
+
+
+@tolerating(*UNSETTLED)
+@pytest.mark.parametrize(("prize", "staying"), [(1e6, 0.1), (1e9, 0.05)])
+def test_a_short_run_allows_for_the_few_arms_that_lag_behind(prize, staying):
+    """All arms but one in 10⁴ or so reach the prize in time, and then the control matches the reward exactly."""
+    problem = bandit_of([[[staying, 1 - staying]] * 2, [[0, 1]] * 2], [[0.5, 0], [prize, 0]], 0.5)
+    lagging = np.mean(staying ** np.arange(4))
+    reward = rbjax.simulate(problem, "passive", 3, start=0, burn_in=0, steps=4, replications=512).reward
+    assert reward.ci[0] <= 0.5 * lagging + prize * (1 - lagging) <= reward.ci[1]
