@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from rbjax import instances as instances
     from rbjax import plots as plots
     from rbjax import policies as policies
-    from rbjax.engines.per_arm.actor import Actor as Actor
-    from rbjax.engines.per_arm.agent import Agent as Agent
-    from rbjax.engines.per_arm.environment import Environment as Environment
+    from rbjax.acting.actor import Actor as Actor
+    from rbjax.acting.agent import Agent as Agent
+    from rbjax.acting.environment import Environment as Environment
+    from rbjax.engines.observers import Move as Move
+    from rbjax.engines.observers import Observer as Observer
     from rbjax.errors import Impossible as Impossible
     from rbjax.errors import InputError as InputError
     from rbjax.errors import OutOfMemory as OutOfMemory
@@ -55,9 +57,10 @@ if TYPE_CHECKING:
 else:
     _MODULES = ["indices", "instances", "plots", "policies"]
     _HOMES = {
-        "engines.per_arm.actor": ["Actor"],
-        "engines.per_arm.agent": ["Agent"],
-        "engines.per_arm.environment": ["Environment"],
+        "acting.actor": ["Actor"],
+        "acting.agent": ["Agent"],
+        "acting.environment": ["Environment"],
+        "engines.observers": ["Move", "Observer"],
         "errors": ["Impossible", "InputError", "OutOfMemory", "ResultWarning"],
         "estimation.estimates": ["Estimate"],
         "files": ["load", "save", "sweep"],

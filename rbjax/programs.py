@@ -1,6 +1,7 @@
 """The compiled programs that this process holds."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,20 @@ PROGRAMS = Memo(capacity=96)
 
 
 class Code(NamedTuple):
-    """The controller in a program. Two may share a program just when their `key`s are equal."""
+    """The controller or observer in a program. Two may share a program just when their `key`s are equal."""
 
     key: Hashable = None
     calls_host: bool = False
 
 
 NO_CONTROLLER = Code()
+
+
+@dataclass(frozen=True)
+class Unkeyed:
+    """Takes a `value` into a program as a static argument, but not into its key. All are equal."""
+
+    value: Any = field(compare=False, repr=False)
 
 
 def shapes_of(arguments: Any) -> tuple[Any, ...]:

@@ -98,9 +98,11 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, *, any_size: bool = False) -> dict[str, np.ndarray]:
+    """Even a file of `any_size` may not unpack to much more than it takes on disk."""
     with _reading(path, "a NumPy .npz file of plain arrays"), zipfile.ZipFile(path) as archive:
-        _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_UNPACKED_BYTES)
+        limit = MAX_UNPACKED_BYTES + any_size * path.stat().st_size
+        _check_size(path, sum(member.file_size for member in archive.infolist()), limit)
         arrays = {}
         for name in archive.namelist():
             with archive.open(name) as member:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbjax import storage
+from rbjax.acting.resumable import ResumableAgent
 from rbjax.cli import memory_file, roster
 from rbjax.cli.memory_file import START_AGAIN, Saved
 from rbjax.cli.output import Unwritable, tell
 from rbjax.cli.roster import Lineup, Member
-from rbjax.engines.per_arm.resumable import ResumableAgent
 from rbjax.errors import Failure, InputError, ResultWarning, seed_number
 from rbjax.policies.interface import Policy
 from rbjax.policies.names import BUILT_IN, LabelledPolicy, label_of, options_of

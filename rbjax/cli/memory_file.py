@@ -13,8 +13,8 @@ import numpy as np
 
 import rbjax
 from rbjax import storage
+from rbjax.acting.resumable import Checkpoint
 from rbjax.cli.roster import Member
-from rbjax.engines.per_arm.resumable import Checkpoint
 from rbjax.errors import InputError
 
 _KIND, _FORMAT = "rbjax act memory", 1

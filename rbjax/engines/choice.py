@@ -5,24 +5,16 @@ from collections.abc import Hashable, Sequence
 
 from rbjax.engines.counts.engine import CountsEngine
 from rbjax.engines.distinct.engine import DistinctEngine
-from rbjax.engines.hybrid.general import GeneralHybridEngine
-from rbjax.engines.hybrid.identical import HybridEngine
+from rbjax.engines.hybrid.engine import HybridEngine
 from rbjax.engines.id_kernel.engine import IdKernelEngine
-from rbjax.engines.interface import Engine, Plan
+from rbjax.engines.interface import Engine, Recipe
 from rbjax.engines.jobs import Job, Run
 from rbjax.engines.per_arm.engine import PerArmEngine
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
+from rbjax.schedule import Schedule
 
-ENGINES: tuple[Engine, ...] = (
-    IdKernelEngine(),
-    DistinctEngine(),
-    PerArmEngine(),
-    CountsEngine(),
-    HybridEngine(),
-    GeneralHybridEngine(),
-)
+ENGINES: tuple[Engine, ...] = (IdKernelEngine(), DistinctEngine(), PerArmEngine(), CountsEngine(), HybridEngine())
 AUTO = "auto"
 NAMES = (AUTO, *dict.fromkeys(engine.name for engine in ENGINES))
 
@@ -44,7 +36,8 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
 
 def family_of(run: Run, schedule: Schedule) -> Hashable:
     """Equal for runs that can share a batch."""
-    return run.engine, run.engine.kinship(run, schedule), run.burn_in, run.steps, run.frames
+    observed = (run.setup, run.arms) if run.setup.observers else None
+    return run.engine, run.engine.batch_key(run, schedule), run.burn_in, run.windows, run.weights, run.wanted, observed
 
 
 def families(jobs: Sequence[Job], schedule: Schedule) -> list[list[Job]]:
@@ -55,7 +48,7 @@ def families(jobs: Sequence[Job], schedule: Schedule) -> list[list[Job]]:
     return list(found.values())
 
 
-def plan(jobs: Sequence[Job], schedule: Schedule) -> list[Plan]:
+def recipes(jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
     """Batches that cover the jobs. Each family's first comes early, so that their programs compile side by side."""
-    by_family = [family[0].run.engine.plan(family, schedule) for family in families(jobs, schedule)]
-    return [plans[0] for plans in by_family] + [plan for plans in by_family for plan in plans[1:]]
+    by_family = [family[0].run.engine.recipes(family, schedule) for family in families(jobs, schedule)]
+    return [own[0] for own in by_family] + [recipe for own in by_family for recipe in own[1:]]

@@ -1,5 +1,6 @@
 """What is asked of an engine, and what it hands back."""
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,17 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rbjax.engines import measures
 from rbjax.engines.setup import Setup
 
 if TYPE_CHECKING:
     from rbjax.engines.interface import Engine
-
-_MIN_STEPS_FOR_WINDOWS = 8
-_MIN_STEPS_FOR_SHORT_WINDOWS = 64
-_DETAILED_REPLICATIONS = 256
-_TYPE_ENTRIES = 2**20
-_STEP_ENTRIES = 2**22
+    from rbjax.engines.outputs import Output
 
 
 class Phase(NamedTuple):
@@ -27,11 +22,14 @@ class Phase(NamedTuple):
     steps: Any
     measuring: Any
 
-    def chunks(self, longest: int) -> Iterator["Phase"]:
-        """The parts that one call of a program can take."""
-        longest = max(1, min(longest, measures.LONGEST_CHUNK))
-        for done in range(0, self.steps, longest):
-            yield self._replace(clock=self.clock + done, steps=min(longest, self.steps - done))
+    @property
+    def step(self) -> Any:
+        """The number of its first step, by which tables are looked up."""
+        return self.clock - 1
+
+    def first(self, steps: int) -> "Phase":
+        """At most so many of its steps."""
+        return self._replace(steps=min(steps, self.steps))
 
     def after(self, steps: int) -> "Phase":
         """What is left after its first steps."""
@@ -42,11 +40,24 @@ class Phase(NamedTuple):
         return Phase(np.int32(self.clock), np.int32(self.steps), np.bool_(self.measuring))
 
 
+START = Phase(0, 1, measuring=False)
+
+
+class Wanted(NamedTuple):
+    """An `output`, whose record has this `name`, and is kept for so many of the first `replications`."""
+
+    name: str
+    output: "type[Output]"
+    replications: int = sys.maxsize
+
+
 @dataclass(frozen=True)
 class Run:
-    """The full definition of a replication, apart from its number.
+    """The full definition of a replication, apart from its number. An objective makes it.
 
-    A trace has `frames`, the lengths of the stretches of steps that it shows.
+    After the `burn_in` come the `windows`, of these lengths, in which each step has one of the `weights`. The last
+    weight holds from then on. If the objective `averages`, it divides by the steps. Each window's totals are recorded,
+    and so is all that is `wanted`.
     """
 
     setup: Setup
@@ -54,47 +65,47 @@ class Run:
     engine: "Engine"
     seed: int
     burn_in: int
-    steps: int
-    frames: tuple[int, ...] = ()
+    windows: tuple[int, ...]
+    weights: tuple[float, ...] = (1.0,)
+    averages: bool = False
+    wanted: tuple[Wanted, ...] = ()
+
+    @property
+    def steps(self) -> int:
+        """Those that are measured."""
+        return sum(self.windows)
+
+    @property
+    def steps_averaged(self) -> int:
+        """By how many steps its totals are divided."""
+        return self.steps if self.averages else 1
+
+    def phases(self) -> Iterator[Phase]:
+        """One for each window."""
+        for clock, steps in zip(
+            itertools.accumulate(self.windows, initial=1 + self.burn_in), self.windows, strict=False
+        ):
+            yield Phase(clock, steps, measuring=True)
+
+    @property
+    def has_like_steps(self) -> bool:
+        """Whether all steps have the same tables and weight."""
+        return self.setup.table_steps == len(self.weights) == 1
 
     @property
     def is_stepwise(self) -> bool:
-        """Whether the host looks at a batch after each step or frame. Such batches are large, to make up for it."""
-        return self.setup.problem.is_timed or bool(self.frames)
+        """Whether each step needs a slot of its own in the tallies."""
+        return not self.has_like_steps or any(each.output.is_stepwise for each in self.wanted)
+
+    @property
+    def has_short_calls(self) -> bool:
+        """Whether the host looks at a batch every few steps. Such batches are large, to make up for it."""
+        return self.is_stepwise or any(each.output.reads_states for each in self.wanted)
 
     @property
     def work(self) -> int:
         """Of one replication, in arm-steps of the ID kernel."""
         return self.setup.derived(self.engine.work_per_step, self.arms) * (self.burn_in + self.steps)
-
-    @property
-    def windows(self) -> list[int]:
-        """The measured steps in a first quarter and the rest, whose difference shows drift."""
-        early = self.steps // 4
-        return [early, self.steps - early] if self.steps >= _MIN_STEPS_FOR_WINDOWS else [self.steps]
-
-    @property
-    def short_windows(self) -> list[list[int]]:
-        """The `windows` cut into eight in all, of about equal length. Their correlations show slow relaxation."""
-        if self.steps < _MIN_STEPS_FOR_SHORT_WINDOWS:
-            return [[steps] for steps in self.windows]
-        cuts = (np.arange(parts + 1) * steps // parts for steps, parts in zip(self.windows, (2, 6), strict=True))
-        return [np.diff(edges).tolist() for edges in cuts]
-
-    @property
-    def detailed_replications(self) -> int:
-        """How many replications keep their short windows. The first few are enough for the check."""
-        if self.frames:
-            return sys.maxsize
-        if self.is_stepwise:
-            return max(_DETAILED_REPLICATIONS, _STEP_ENTRIES // self.steps)
-        return _DETAILED_REPLICATIONS if self.steps >= _MIN_STEPS_FOR_SHORT_WINDOWS else 0
-
-    @property
-    def replications_by_type(self) -> int:
-        """How many replications keep their reward by type: with many types, memory allows only the first."""
-        problem = self.setup.problem
-        return max(16, _TYPE_ENTRIES // problem.types) if problem.population and not self.frames else 0
 
 
 @dataclass(frozen=True)
@@ -111,34 +122,25 @@ class Job:
         return len(self.replications) * self.run.work
 
 
-class Records(NamedTuple):
-    """Totals over arms and steps: `features` [R, windows, F], and two details that only the first replications keep.
+class Records(dict[str, np.ndarray]):
+    """Arrays by name, each with a first axis of replications. Some are kept for only the first of those.
 
-    Those are `by_type` [R or fewer, M] of reward, and the features in `short_windows` [R or fewer, 8, F]. `extras`
-    [R, X] are the `Totals` of that name.
-
-    A timed run has one window, in which each step has its weight, and its `short_windows` [R or fewer, T, 1] are each
-    step's reward. Those of a trace [R, frames, 1 + K + S] are the payoffs, and the arms in each state as the frame
-    begins.
+    Every run has the fields of `tallies.Totals`, as [R, windows, any].
     """
 
-    features: np.ndarray
-    by_type: np.ndarray
-    short_windows: np.ndarray
-    extras: np.ndarray
+    @property
+    def replications(self) -> int:
+        """How many there are."""
+        return len(self["payoffs"])
 
     @classmethod
     def joined(cls, parts: Sequence["Records"]) -> "Records":
         """The records of consecutive stretches of replications, as one."""
-
-        def join(arrays: Sequence[np.ndarray]) -> np.ndarray:
-            return np.concatenate([array for array in arrays if len(array)] or arrays[:1])
-
-        return cls(*map(join, zip(*parts, strict=True)))
+        return cls({name: np.concatenate([part[name] for part in parts if name in part]) for name in parts[0]})
 
     def between(self, start: int, stop: int) -> "Records":
         """Those of some of the replications."""
-        return Records(*(array[start:stop] for array in self))
+        return Records({name: array[start:stop] for name, array in self.items()})
 
 
 def replications_in(jobs: Sequence[Job]) -> int:

@@ -1,21 +1,42 @@
 """A setup: all that runs with different N and seeds have in common, and the tables that are made from it."""
 
-from collections.abc import Callable, Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from rbjax.engines import measures
+from rbjax.engines.poisson import PoissonSolution
+from rbjax.engines.tallies import PayoffTables
 from rbjax.engines.timed_values import TimedValues
 from rbjax.memo import Memo
 from rbjax.policies.interface import Controller
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
 from rbjax.relaxation.solution import Relaxation, start_matters
 
+if TYPE_CHECKING:
+    from rbjax.engines.observers import Observer, Recordable
+
 T = TypeVar("T")
-Values = measures.PoissonSolution | TimedValues
+Values = PoissonSolution | TimedValues
+
+
+class Goal(ABC):
+    """All that engines ask of an objective."""
+
+    @abstractmethod
+    def solve_values(self, setup: "Setup") -> Values:
+        """The values under the setup's single-arm policy, from which the control variates are made."""
+
+    @abstractmethod
+    def planned_path(self, setup: "Setup") -> np.ndarray:
+        """[steps, M, S]: the law of an arm that is never overruled, up to the last step or until it has settled.
+
+        It has no steps unless the LP plans for the setup's start.
+        """
 
 
 def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
@@ -26,18 +47,18 @@ def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """A problem with its `relaxation`, a controller and a start.
+    """A problem with its `relaxation` and its `objective`, a controller, a start, and what the user is `recording`.
 
-    `solve_values` comes from the objective, and gives the values from which the control variates are made. `label` is
-    the policy's name in the study. `origin` is the setup from which this one differs only in its start, if any.
+    `label` is the policy's name in the study. `origin` is the setup from which this one differs only in its start.
     """
 
     problem: Problem
     relaxation: Relaxation
     controller: Controller
     start: Start
-    solve_values: Callable[["Setup"], Values]
+    objective: Goal
     label: str = ""
+    recording: Mapping[str, "Recordable"] = field(default_factory=dict)
     origin: "Setup | None" = None
     _tables: Memo = field(default_factory=Memo, init=False, repr=False)
 
@@ -51,25 +72,40 @@ class Setup:
         return self.origin if self.origin is not None and getattr(make, "ignores_start", False) else self
 
     def starting(self, start: Start) -> "Setup":
-        """The same from another start."""
-        return replace(self, start=start, origin=self)
+        """The same from another start, where nothing is recorded."""
+        return replace(self, start=start, recording={}, origin=self)
 
     @property
-    def single_arm_policy(self) -> np.ndarray:
-        """[M, S, A], or [T, M, S, A] if the problem is timed: the controller's, or else the LP's."""
-        followed, problem = self.controller.followed(), self.problem
-        if followed is None:
-            return self.relaxation.single_arm_policy.reshape((-1,) * problem.is_timed + problem.r.shape)
-        return np.broadcast_to(followed, (problem.steps, *problem.r.shape)) if problem.is_timed else followed
+    def traits(self) -> Traits:
+        """The controller's."""
+        return self.controller.engine_traits
+
+    @property
+    def observers(self) -> dict[str, "Observer"]:
+        """What is recorded of single arms."""
+        return {name: each for name, each in self.recording.items() if not isinstance(each, type)}
+
+    @property
+    def table_steps(self) -> int:
+        """T, the length of the tables' first axis. The last step's hold from then on, so in the long run it is 1."""
+        return self.relaxation.y.size // self.problem.r.size
+
+    @property
+    def policy_by_step(self) -> np.ndarray:
+        """[T, M, S, A]: the controller's single-arm policy, or else the LP's."""
+        shape, followed = (self.table_steps, *self.problem.r.shape), self.controller.followed()
+        return (
+            self.relaxation.single_arm_policy.reshape(shape) if followed is None else np.broadcast_to(followed, shape)
+        )
 
     def policy_at(self, step: int) -> np.ndarray:
-        """[M, S, A]: that policy at one step. The last one goes on past the end."""
-        policy = self.single_arm_policy
-        return policy[min(step, len(policy) - 1)] if self.problem.is_timed else policy
+        """[M, S, A]: that policy at one step."""
+        return self.policy_by_step[min(step, self.table_steps - 1)]
 
-    def features(self, step: int = 0) -> measures.Features:
-        """The integer tables of all that engines add up at a step. In the long run, step 0 stands for all."""
-        return self.derived(_features, step)
+    @property
+    def payoff_tables(self) -> PayoffTables:
+        """The integer tables of all that engines add up."""
+        return self.derived(payoff_tables)
 
 
 @same_from_any_start
@@ -81,9 +117,10 @@ def has_closed_classes(setup: Setup) -> bool:
 @same_from_any_start
 def values(setup: Setup) -> Values:
     """The values of the reward and the costs under the single-arm policy."""
-    return setup.solve_values(setup)
+    return setup.objective.solve_values(setup)
 
 
 @same_from_any_start
-def _features(setup: Setup, step: int) -> measures.Features:
-    return setup.derived(values).features(step)
+def payoff_tables(setup: Setup) -> PayoffTables:
+    """Of those values."""
+    return setup.derived(values).tables()

@@ -8,7 +8,8 @@ the reward into the bound less the reduced costs, to which only the arms that le
 
 import numpy as np
 
-from rbjax.engines.measures import Features, PoissonSolution, banded_payoffs, fold, integer_tables, unit_for
+from rbjax.engines.poisson import PoissonSolution, banded_payoffs
+from rbjax.engines.tallies import PayoffTables, counted, fold, unit_for
 from rbjax.problems.model import Problem
 from rbjax.relaxation.passes import Passes, by_action
 
@@ -16,15 +17,15 @@ _ROUNDING = 1e-12
 
 
 class TimedValues:
-    """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each band of each payoff."""
+    """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each band of each payoff.
+
+    `shares` [T, M·S] is the law of an arm that follows it.
+    """
 
     def __init__(self, problem: Problem, policy: np.ndarray, prices: np.ndarray) -> None:
         self._problem, self._passes, policy = problem, Passes(problem), by_action(policy)
         self._payoffs, self._payoff_of = banded_payoffs(problem)
-        payoffs = self._payoffs.reshape(problem.r.size, -1)
-        self._unit = unit_for(payoffs)
-        self._tables = integer_tables(payoffs, self._unit)
-        self._shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
+        self.shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
         self._values = np.zeros((problem.steps + 1, self._passes.places, len(self._payoff_of)))
         self._rates = np.pad(prices, [(0, 0), (1, 0)], constant_values=1)[:, self._payoff_of]
         by_band = by_action(np.moveaxis(self._payoffs, -1, 0))
@@ -59,11 +60,16 @@ class TimedValues:
     def at(self, step: int) -> PoissonSolution:
         """One step, as if the next step's values and this step's shares held for ever."""
         values, shape = self._passes.discount * self._values[step + 1], self._problem.P.shape[:2]
-        drift, shares = self._drift(step, values).reshape(self._payoffs.shape), self._shares[step].reshape(shape)
+        drift, shares = self._drift(step, values).reshape(self._payoffs.shape), self.shares[step].reshape(shape)
         return PoissonSolution(self._payoffs, values.reshape(*shape, -1), drift, self._payoff_of, shares)
 
-    def features(self, step: int) -> Features:
-        """The integer tables of one step. The first half of them, the payoffs', is the same at every step."""
-        drift = self._drift(step, self._values[step]).reshape(self._problem.r.size, -1)
-        unit, no_ends = unit_for(drift), np.zeros((self._passes.places + 1, 0), np.int64)
-        return Features(self._tables + integer_tables(drift, unit), no_ends, np.r_[self._unit, unit], self._payoff_of)
+    def tables(self) -> PayoffTables:
+        """With every step, and no end terms."""
+        steps, rows, count = self._problem.steps, self._problem.r.size, len(self._payoff_of)
+        drifts, units = np.empty((steps, rows + 1, count), np.int64), np.empty((steps, count))
+        for step in range(steps):
+            drift = self._drift(step, self._values[step]).reshape(rows, count)
+            units[step] = unit_for(drift)
+            drifts[step] = counted(drift, units[step])
+        no_ends = np.zeros((self._passes.places + 1, 0), np.int64)
+        return PayoffTables.of(self._payoffs.reshape(rows, count), self._payoff_of, drifts, units, no_ends)

@@ -10,10 +10,9 @@ import jax
 
 from rbjax import programs, startup
 from rbjax.callbacks import own_cpu
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.setup import Setup
 from rbjax.programs import NO_CONTROLLER, Code
-from rbjax.sampling.fusion import staging
+from rbjax.schedule import CpuSchedule, GpuSchedule, Schedule, using
 
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
 # over threads that are already busy.
@@ -61,26 +60,26 @@ class Worker:
     def on_first_device(cls) -> "Worker":
         """For work on one replication."""
         device = startup.local_devices()[0]
-        return cls(device, Schedule(staged=device.platform == "cpu"))
+        return cls(device, CpuSchedule() if device.platform == "cpu" else GpuSchedule())
 
-    def staged(self) -> "Worker":
-        """The same device with the CPU's schedule, whose loops run for as long as it takes."""
-        return replace(self, schedule=Schedule(staged=True))
+    def using(self, schedule: Schedule) -> "Worker":
+        """The same device with another schedule."""
+        return replace(self, schedule=schedule)
 
-    def on_host(self) -> "Worker":
-        """The CPU beside this card, for a part of the batch's work."""
-        return replace(self.staged(), device=self.host_device, most_bytes=None)
+    def on_cpu(self, device: Any) -> "Worker":
+        """A CPU beside this device, for a part of the batch's work."""
+        return replace(self, schedule=CpuSchedule(), device=device, most_bytes=None)
 
     def call(
         self, function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER, **static: Hashable
     ) -> Any:
-        """Runs `function`, compiled. If it calls a controller, `code` is that one's `program_key`."""
+        """Runs `function`, compiled. If it calls a controller or an observer, `code` is that one's `program_key`."""
         if self.stop.is_set():
             raise Stopped
         if code.calls_host and self.device is not own_cpu():
-            apart = replace(self.staged(), device=own_cpu(), most_bytes=None)
+            apart = self.on_cpu(own_cpu())
             return apart.call(function, *apart.put(arguments), code=code, **static)
-        key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.schedule.staged)
+        key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.schedule.program_key)
         program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
         if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
             raise TooLarge(1 << (needed // self.most_bytes).bit_length())
@@ -96,7 +95,7 @@ class Worker:
     def lowered(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The same, traced but not yet compiled."""
         named = update_wrapper(partial(function, **static), function, updated=())
-        with staging(self.schedule.staged):
+        with using(self.schedule):
             return programs.traced(named, *arguments).lower()
 
     def _stalled(self, seconds: float) -> None:

@@ -16,8 +16,6 @@ from scipy import special
 from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup, same_from_any_start, values
 from rbjax.estimation.margins import bends, margins
-from rbjax.policies.lp_update import PlanningRule
-from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import under
 from rbjax.relaxation.passes import Passes, by_place
@@ -79,7 +77,7 @@ def _chooses_whom_to_overrule(setup: Setup) -> bool:
 def _crossings(setup: Setup, arms: int) -> _Crossings:
     """The chance is known only for a policy that keeps to a timed problem's LP, and so lies at known depths."""
     problem, solution = setup.problem, setup.relaxation
-    keeps_to_the_lp = problem.is_timed and isinstance(setup.controller, PlannedPriority | PlanningRule)
+    keeps_to_the_lp = problem.is_timed and setup.traits.keeps_to_the_lp
     y, prices = solution.y.reshape(-1, *problem.r.shape), solution.prices.reshape(-1, len(problem.c))
     weights = _weighted_steps(problem, np.clip(_ENTRIES_LOOKED_AT // problem.r.size, _STEPS_LOOKED_AT, _MOST_STEPS))
     found = [np.zeros((2, 0))]
@@ -139,7 +137,7 @@ def _hazards(setup: Setup, step: int) -> _Hazards:
     severe = np.where(losses > limits[0], losses, 0)
     shares = solution.stationary[..., None] * (losses > severe)
     usual = (shares * losses).sum() / (shares.sum() or 1)
-    return _Hazards(usual, severe, np.minimum(ordinary_spans, limits), has_larger_jumps)
+    return _Hazards(usual, severe, np.minimum(ordinary_spans, limits), bool(has_larger_jumps))
 
 
 def _usual_size(payoff: np.ndarray, frequencies: np.ndarray) -> float:

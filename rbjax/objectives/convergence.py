@@ -11,7 +11,6 @@ from rbjax.estimation.samples import Samples
 from rbjax.objectives.interface import Verdict
 from rbjax.objectives.lengths import default_burn_in, diagnostics, longest_useful_burn_in
 from rbjax.objectives.other_starts import ByStart
-from rbjax.policies.id import IdRule
 
 
 class Strictness(NamedTuple):
@@ -58,13 +57,13 @@ def symptoms(samples: Samples, gap: Estimate, strictness: Strictness) -> Symptom
 
 def has_guarantee(run: Run) -> bool:
     """Whether a theorem says that the start does not matter: for the ID policy, with the LP's own π."""
-    setup, controller = run.setup, run.setup.controller
-    if setup.problem.is_timed or type(controller) is not IdRule or controller.shuffle != (setup.problem.types > 1):
+    setup, traits, policy = run.setup, run.setup.traits, run.setup.policy_at(0)
+    if setup.problem.is_timed or not traits.has_fixed_order or traits.shuffles != (setup.problem.types > 1):
         return False
     if setup.derived(diagnostics).warning or not limits(setup.problem, run.arms).all():
         return False
-    y = setup.relaxation.y.reshape(controller.policy.shape)
-    return bool(np.abs(y.sum(axis=-1, keepdims=True) * controller.policy - y).max() <= _SAME_POLICY)
+    y = setup.relaxation.y.reshape(policy.shape)
+    return bool(np.abs(y.sum(axis=-1, keepdims=True) * policy - y).max() <= _SAME_POLICY)
 
 
 def judge(
@@ -99,7 +98,7 @@ def _settling_warning(samples: Samples, found: Symptoms, blames_start: bool) -> 
     after = f"after a burn-in of {samples.run.burn_in:,} steps"
     remedy = "Set a longer burn_in and more steps, or leave both out and raise max_work."
     if found.drifts:
-        early, late = samples.window_rewards
+        early, late = samples.early_and_late
         return (
             f"The reward still drifts {after}: {early:.6g} in the first quarter of the measured steps, and {late:.6g} "
             f"in the rest. The long-run reward need not lie between them. {remedy}"

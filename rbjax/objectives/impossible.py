@@ -15,7 +15,7 @@ from scipy import linalg
 from rbjax.engines.setup import Setup, same_from_any_start, values
 from rbjax.errors import Impossible
 from rbjax.estimation.samples import Samples
-from rbjax.estimation.totals import TimedSamples
+from rbjax.estimation.totals import TimedSamples, timed_values
 from rbjax.objectives.bounds import bounding_problem
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.solution import relax, values_at_prices
@@ -36,8 +36,8 @@ def require_possible(samples: Samples, bound: float) -> None:
 
 def _broken_budget(samples: Samples) -> str | None:
     problem, arms = samples.run.setup.problem, samples.run.arms
-    budgets, columns = problem.budgets(arms) / arms, slice(1, 1 + len(problem.c))
-    spent, rounding = (each[..., columns] / samples.total_weight for each in (samples.means, samples.resolution))
+    budgets = problem.budgets(arms) / arms
+    spent, rounding = (each[..., 1:] / samples.total_weight for each in samples.payoffs)
     excess = np.abs(spent - budgets) if problem.spends_exactly else spent - budgets
     is_kept = excess <= rounding + _BUDGET_ROUNDING * budgets
     if is_kept.all():
@@ -51,10 +51,10 @@ def _broken_budget(samples: Samples) -> str | None:
 
 def _above_the_bound(samples: Samples, bound: float) -> str | None:
     size = abs(bound) + samples.total_weight * samples.run.setup.problem.reward_size
-    ceiling = bound + _LP_ACCURACY * size + samples.resolution[0]
+    ceiling = bound + _LP_ACCURACY * size + samples.payoffs.resolution[0]
     if isinstance(samples, TimedSamples):
         reward = samples.reward_without_luck
-        is_possible = reward <= ceiling or reward <= ceiling + samples.timed_values.most_gained()
+        is_possible = reward <= ceiling or reward <= ceiling + timed_values(samples.run.setup).most_gained()
     else:
         reward = min(samples.rewards.mean(), samples.reward.mean)
         is_possible = reward <= ceiling or reward <= ceiling + _head_start(samples)
@@ -77,10 +77,9 @@ def _head_start(samples: Samples) -> float:
 
 def _beyond_luck(samples: Samples) -> str | None:
     """Such arms did not start or move as the problem says, whichever way the reward is off."""
-    setup, control = samples.run.setup, samples.means.shape[1] // 2
-    spans, largest = setup.derived(_value_spans)
-    limit = _most_luck(samples, spans) + _VALUE_ROUNDING * samples.total_weight * largest + samples.resolution[control]
-    if abs(luck := -samples.means[:, control].mean()) <= limit:
+    (spans, largest), (means, resolution) = samples.run.setup.derived(_value_spans), samples.martingales
+    limit = _most_luck(samples, spans) + _VALUE_ROUNDING * samples.total_weight * largest + resolution[0]
+    if abs(luck := -means[:, 0].mean()) <= limit:
         return None
     return f"the arms' starts and moves changed its reward by {luck:.3g}, where chance allows at most {limit:.3g}"
 

@@ -1,12 +1,15 @@
 """What an objective owes: the bound, the control variates, the steps that count, and the checks on a result."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Generator
+from abc import abstractmethod
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from rbjax.engines.jobs import Job, Records, Run
-from rbjax.engines.setup import Setup, Values
+from rbjax.engines.jobs import Job, Records, Run, Wanted
+from rbjax.engines.observers import Recordable
+from rbjax.engines.observing import wanted_by_the_user
+from rbjax.engines.outputs import RewardByType
+from rbjax.engines.setup import Goal, Setup
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.settings import Settings
@@ -16,6 +19,8 @@ from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import Relaxation, relax, started
 
 T = TypeVar("T")
+
+_FEWEST_BY_TYPE, _ENTRIES_BY_TYPE = 16, 2**20
 
 # A generator that yields the jobs that it needs, is sent their records, and returns its result. So many cells can
 # share batches, and a resumed study takes the same decisions as an unbroken one.
@@ -45,7 +50,7 @@ class Measurement:
     warnings: list[str]
 
 
-class Objective(ABC):
+class Objective(Goal):
     """What is being maximised. To add one, subclass this and return it from `choice.objective_of`."""
 
     @abstractmethod
@@ -53,18 +58,30 @@ class Objective(ABC):
         """The LP that bounds the reward of N arms from the setup's start."""
 
     @abstractmethod
-    def solve_values(self, setup: Setup) -> Values:
-        """The values under the setup's single-arm policy, from which the control variates are made."""
-
-    @abstractmethod
     def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
-        """The run to try first. It says which steps count."""
+        """The run to try first: its burn-in, its windows, their steps' weights, and what else is to be recorded."""
 
     @abstractmethod
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         """Asks for replications until the result can be trusted or the work runs out, and judges it."""
 
-    def setup(self, problem: Problem, policy: LabelledPolicy, arms: int, start: object) -> Setup:
+    def setup(
+        self,
+        problem: Problem,
+        policy: LabelledPolicy,
+        arms: int,
+        start: object,
+        recording: Mapping[str, Recordable] | None = None,
+    ) -> Setup:
         """Builds the policy for N arms of the problem. `start` is as the user gave it."""
         problem, parsed = started(problem, arms, start)
-        return Setup(problem, relax(problem), build(policy.policy, problem), parsed, self.solve_values, policy.label)
+        return Setup(
+            problem, relax(problem), build(policy.policy, problem), parsed, self, policy.label, recording or {}
+        )
+
+
+def always_wanted(setup: Setup) -> tuple[Wanted, ...]:
+    """The user's records, and the reward by type. With many types, only the first replications can keep that."""
+    types = setup.problem.types
+    by_type = Wanted("reward_by_type", RewardByType, max(_FEWEST_BY_TYPE, _ENTRIES_BY_TYPE // types))
+    return (by_type,) * (types > 1) + wanted_by_the_user(setup)

@@ -13,7 +13,7 @@ from rbjax.engines.setup import Setup
 from rbjax.estimation.estimates import critical
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.interface import Asking
-from rbjax.objectives.lengths import default_burn_in, lengthened
+from rbjax.objectives.lengths import averaging, default_burn_in, lengthened
 from rbjax.problems.start import spread_states
 from rbjax.relaxation.solution import start_of
 
@@ -91,7 +91,7 @@ def _runs(main: Run) -> list[Run]:
         return []
     burn_in, steps = max(burn_in, main.burn_in), min(main.steps, max(256, main.steps // 4))
     engine = choice.AUTO if main.engine.obstacle(setups[0], main.arms) else main.engine.name
-    return [Run(setup, main.arms, choice.pick(engine, setup, main.arms), main.seed, burn_in, steps) for setup in setups]
+    return [averaging(setup, main.arms, engine, main.seed, burn_in, steps) for setup in setups]
 
 
 def _starting(setup: Setup, name: str | int) -> Setup:
@@ -103,9 +103,9 @@ def _spreads(main: Samples) -> list[_Spread]:
 
     If the replications split between attractors, the first is huge and would hide any difference between starts.
     """
-    run, windows = main.run, main.short_window_means[..., 0]
+    run, windows = main.run, main.window_rewards
     spreads = [_Spread(main.rewards.var(ddof=1) * run.steps, main.plain_reward.dof)]
-    if run.detailed_replications and run.steps >= (default_burn_in(run.setup, run.arms) or math.inf):
+    if len(run.windows) > 2 and run.steps >= (default_burn_in(run.setup, run.arms) or math.inf):
         within = windows.var(axis=1, ddof=1).mean() * run.steps / windows.shape[1]
         spreads.append(_Spread(_CORRELATED_WINDOWS * within, main.plain_reward.dof))
     return spreads

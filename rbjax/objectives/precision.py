@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rbjax.engines.jobs import Run
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
+from rbjax.objectives.lengths import windows
 from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
 
 _DEFAULT_WORK = 8e9
@@ -68,7 +69,7 @@ def _longer(effort: Effort, needed: float) -> Effort | None:
     run, count, _ = effort
     # Most of the way, since the variance is known only roughly.
     times = min(int(0.7 * needed / _LONG_REPLICATIONS), MAX_STEPS // run.steps)
-    longer = replace(run, steps=max(times, 1) * run.steps)
+    longer = replace(run, windows=windows(max(times, 1) * run.steps))
     if times < 2 or needed / times * longer.work > _WORTH_STARTING_AGAIN * (needed - count) * run.work:
         return None
     return Effort(longer, _LONG_REPLICATIONS)

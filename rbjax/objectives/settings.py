@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 from rbjax.engines import choice
-from rbjax.engines.schedule import SCHEDULES
+from rbjax.engines.observers import Recordable, recording
 from rbjax.errors import InputError, choose, real_number, seed_number, whole_number
+from rbjax.schedule import SCHEDULES
 
 MAX_STEPS = 10**9
 MAX_REPLICATIONS = 10**7
@@ -30,6 +31,7 @@ _CHECKS: dict[str, Any] = {
     "max_work": partial(real_number, "max_work", least=0, most=1e30, ends="()"),
     "control_variates": _flag,
     "schedule": partial(choose, "schedule", valid=SCHEDULES),
+    "record": recording,
 }
 
 
@@ -47,6 +49,7 @@ class Settings:
     max_work: float | None = None
     control_variates: bool = True
     schedule: str | None = None
+    record: dict[str, Recordable] = dataclasses.field(default_factory=dict)
 
     @property
     def most_for_precision(self) -> float:

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, Run
+from rbjax.engines.jobs import Job, Run, Wanted
+from rbjax.engines.outputs import RewardByStep
 from rbjax.engines.setup import Setup
 from rbjax.engines.timed_values import TimedValues
 from rbjax.errors import InputError
-from rbjax.estimation.totals import TimedSamples
+from rbjax.estimation.totals import TimedSamples, timed_values
 from rbjax.objectives import precision
 from rbjax.objectives.impossible import require_possible
-from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict
+from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict, always_wanted
 from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
 from rbjax.relaxation.solution import Relaxation
@@ -18,6 +21,7 @@ from rbjax.relaxation.solution import Relaxation
 NOT_APPLICABLE = "not_applicable"
 _DEFAULT_STEPS = 2**20  # Over all replications: about as many as a default run of the long-run average has.
 _PILOT = 1024
+_FEWEST_BY_STEP, _ENTRIES_BY_STEP = 256, 2**22  # The first replications keep each step's reward.
 
 
 class Total(Objective):
@@ -27,7 +31,10 @@ class Total(Objective):
         return setup.relaxation
 
     def solve_values(self, setup: Setup) -> TimedValues:
-        return TimedValues(setup.problem, setup.single_arm_policy, setup.relaxation.prices)
+        return TimedValues(setup.problem, setup.policy_by_step, setup.relaxation.prices)
+
+    def planned_path(self, setup: Setup) -> np.ndarray:
+        return timed_values(setup).shares.reshape(-1, *setup.start.distribution.shape)
 
     def first_run(self, setup: Setup, arms: int, settings: Settings) -> Run:
         problem = setup.problem
@@ -36,7 +43,13 @@ class Total(Objective):
                 f"{problem.name} has a horizon or a discount, which decides the steps that count. Leave out steps and "
                 "burn_in. To count another number of steps, give horizon."
             )
-        return Run(setup, arms, choice.pick(settings.engine, setup, arms), settings.seed, 0, problem.steps)
+        engine, weights = (
+            choice.pick(settings.engine, setup, arms),
+            problem.weights.tolist() if problem.discount else [1.0],
+        )
+        by_step = Wanted("reward_by_step", RewardByStep, max(_FEWEST_BY_STEP, _ENTRIES_BY_STEP // problem.steps))
+        wanted = (by_step, *always_wanted(setup))
+        return Run(setup, arms, engine, settings.seed, 0, (problem.steps,), tuple(weights), wanted=wanted)
 
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         settings, most = replace(settings, steps=run.steps), 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1

@@ -13,6 +13,7 @@ from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_bandit
 
 
@@ -35,7 +36,6 @@ class RoundRobin(Policy):
 class _TakingTurns(Controller):
     """Its memory is the ID of the next arm to serve."""
 
-    saved_as = "RoundRobin"
     feasible_by_construction = True
 
     def premises(self) -> Premise:
@@ -59,8 +59,6 @@ class _TakingTurns(Controller):
 
 class _TakingTurnsWhereAble(_TakingTurns):
     """Slower, since it must count the arms that can act."""
-
-    saved_as = "RoundRobinWhereAble"
 
     def premises(self) -> Premise:
         return Premise.UNIT_COST
@@ -91,9 +89,11 @@ class Passive(Policy):
 
 
 class _Resting(LaneRule):
-    saved_as = "Passive"
     feasible_by_construction = True
-    deals_arms = False
+
+    @property
+    def engine_traits(self) -> Traits:
+        return Traits(count_rule=self)
 
     def premises(self) -> Premise:
         return Premise.SLACK

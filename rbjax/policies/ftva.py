@@ -66,8 +66,6 @@ class TwinRule(RankedRule):
     where `can_act` [S] is false.
     """
 
-    saved_as = "TwinRule"
-
     mu: np.ndarray
     twin_chances: np.ndarray = field(metadata=FROM_THE_PROBLEM)
     twin_moves: np.ndarray

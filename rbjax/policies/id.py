@@ -23,6 +23,7 @@ from rbjax.policies.interface import Controller
 from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import Following, action_table, ideal_actions, on_average
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
 from rbjax.sampling.fusion import lookup, stage
@@ -101,9 +102,11 @@ class _Order(NamedTuple):
 class IdRule(_PrefixRule):
     """Serves the arms in one order, which it draws at the start if it is to `shuffle`."""
 
-    saved_as = "IdRule"
-
     shuffle: bool = field(metadata={"static": True})
+
+    @property
+    def engine_traits(self) -> Traits:
+        return Traits(has_fixed_order=True, shuffles=self.shuffle)
 
     def init(self, states: jax.Array, step: Step) -> Any:
         if not self.shuffle:
@@ -168,8 +171,6 @@ class _Halving(NamedTuple):
 
 class RandomOrderRule(_PrefixRule, CountRule):
     """Serves the arms in a new random order at each step, under any costs."""
-
-    saved_as = "RandomOrderRule"
 
     @classmethod
     def of(cls, policy: np.ndarray) -> "RandomOrderRule":

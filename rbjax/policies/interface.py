@@ -16,7 +16,9 @@ import numpy as np
 from rbjax.errors import InputError, users_code
 from rbjax.policies.premises import Outline, Premise, misfit
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
+from rbjax.programs import Unkeyed
 
 # Marks a built-in controller's field that a saved study need not check, and whose last bits differ between machines.
 FROM_THE_PROBLEM = {"from_the_problem": True}
@@ -84,28 +86,21 @@ def changed(controller: F, **values: Any) -> F:
     return other
 
 
-@dataclass(frozen=True)
-class _Unseen:
-    """Carries a blueprint through `jax.tree.map` and the like. All are equal, so other problems can share a program."""
-
-    blueprint: Blueprint | None = field(compare=False, repr=False)
-
-
-def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, _Unseen]]:
-    """Its traced fields, and its static ones.
+def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, Unkeyed]]:
+    """Its traced fields, and its static ones. Controllers for other problems share programs, whatever their blueprints.
 
     They are looked up at each use, since a class that arrives at a cluster's worker gets its fields after it is made.
     """
     static = {each.name: bool(each.metadata.get("static")) for each in fields(controller)}
     traced = [(jax.tree_util.GetAttrKey(name), getattr(controller, name)) for name in static if not static[name]]
     fixed = tuple((name, getattr(controller, name)) for name in static if static[name])
-    return traced, (fixed, _Unseen(blueprint_of(controller)))
+    return traced, (fixed, Unkeyed(blueprint_of(controller)))
 
 
-def _unflattened(cls: type, static: tuple[Any, _Unseen], traced: Iterable[Any]) -> Any:
+def _unflattened(cls: type, static: tuple[Any, Unkeyed], traced: Iterable[Any]) -> Any:
     names, (fixed, unseen) = [each.name for each in fields(cls) if not each.metadata.get("static")], static
     controller = cls(**dict(zip(names, traced, strict=True)), **dict(fixed))
-    vars(controller)["_blueprint"] = unseen.blueprint
+    vars(controller)["_blueprint"] = unseen.value
     return controller
 
 
@@ -168,10 +163,11 @@ class Controller(Frozen):
 
     # Engines check every step of a controller against the budgets, unless it cannot overspend.
     feasible_by_construction: ClassVar[bool] = False
-    # What one step costs beyond the arms and the draws, such as a program that it solves, in arm-steps.
-    work: ClassVar[int] = 0
-    # Whether a built-in controller calls Python from compiled code. For a user's, tracing tells.
-    calls_host: ClassVar[bool] = False
+
+    @property
+    def engine_traits(self) -> Traits:
+        """What engines and estimates may take for granted of it. By default that is nothing."""
+        return Traits()
 
     @property
     def display_name(self) -> str:
@@ -187,10 +183,7 @@ class Controller(Frozen):
         """Each arm's action, and the new memory."""
 
     def followed(self) -> np.ndarray | None:
-        """The single-arm policy [M, S, A] that the arms try to follow, if there is one.
-
-        A timed problem's is by step.
-        """
+        """The single-arm policy that the arms try to follow, if any: [M, S, A], or [T, M, S, A] by step."""
         return None
 
     def places(self, memory: Any, step: Step) -> jax.Array:
@@ -210,12 +203,9 @@ class Controller(Frozen):
         return None
 
 
-def built_in_key(controller: Controller) -> str | None:
-    """The name under which a built-in controller's work is saved. A user's has none, even if it is a subclass.
-
-    Each built-in class states it as `saved_as`. It never changes, whatever becomes of the class's own name.
-    """
-    return vars(type(controller)).get("saved_as")
+def is_built_in(controller: Controller) -> bool:
+    """Whether all its code is rbjax's own, so that its class says what it computes."""
+    return type(controller).__module__.startswith("rbjax.") and not controller.engine_traits.runs_users_code
 
 
 def is_random_key(value: object) -> bool:

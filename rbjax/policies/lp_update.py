@@ -19,6 +19,7 @@ from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.relaxation.fluid import fine_reward
 from rbjax.relaxation.lookahead import FEASIBLE, Lookahead, ingredients, work_of_a_plan
@@ -125,17 +126,14 @@ class _TimedPlanner(ByContent):
 class PlanningRule(LaneRule):
     """Plays the first step of the `planner`'s plan, in whole arms."""
 
-    saved_as = "LPUpdate"
-    calls_host = True
-
     planner: _Planner | _TimedPlanner = field(metadata={"static": True})
     lookahead: int = field(metadata={"static": True})
     with_bias: bool = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
 
     @property
-    def work(self) -> int:  # type: ignore[override]
-        return self.planner.work
+    def engine_traits(self) -> Traits:
+        return super().engine_traits._replace(keeps_to_the_lp=True, calls_host=True, work_of_a_step=self.planner.work)
 
     def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
         budgets = crowd.limits[: len(self.terms.budgets_per_arm)]

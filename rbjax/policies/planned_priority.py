@@ -16,6 +16,7 @@ from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Priorities, Traits
 from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
 from rbjax.relaxation.timed import advantages
@@ -44,9 +45,7 @@ class Ranking(NamedTuple):
 class PlannedPriority(LaneRule):
     """Fills the budget by each step's ranking. Classes with equal claims are served in the order of their numbers."""
 
-    saved_as = "PlannedPriority"
     feasible_by_construction = True
-    deals_arms = False
 
     rankings: Ranking
 
@@ -54,6 +53,14 @@ class PlannedPriority(LaneRule):
     def of(cls, problem: Problem) -> "PlannedPriority":
         """From the problem's LP."""
         return cls(_rankings(problem), terms=Terms.of(problem))
+
+    @property
+    def engine_traits(self) -> Traits:
+        has_quotas = self.rankings.split.shape[1] > 0
+        return Traits(count_rule=self, keeps_to_the_lp=True, priorities=None if has_quotas else self._priorities)
+
+    def _priorities(self) -> Priorities:
+        return Priorities(self.rankings.order, self.rankings.wanted, np.zeros(self.rankings.order.shape[1] - 1, bool))
 
     def premises(self) -> Premise:
         return Premise.ALL & ~Premise.SLACK

@@ -18,6 +18,7 @@ from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Priorities, Traits
 from rbjax.problems import names, validation
 from rbjax.problems.model import Problem, require_bandit
 from rbjax.problems.timing import checked_discount
@@ -31,14 +32,20 @@ _ROUNDING = 1e-11
 class PriorityRule(RankedRule):
     """A ranked rule whose wishes only say which states may be activated, so it follows no single-arm policy."""
 
-    saved_as = "PriorityRule"
+    @property
+    def engine_traits(self) -> Traits:
+        return Traits(count_rule=self, priorities=self._priorities)
+
+    def _priorities(self) -> Priorities:
+        order, wanted = np.argsort(-self.merit, kind="stable"), np.count_nonzero(self.policy[..., 1])
+        return Priorities(order[None], np.array([wanted]), np.diff(self.merit[order]) == 0)
 
     def followed(self) -> None:
         return None
 
     def asks(self, askers: jax.Array, step: Step) -> jax.Array:
         # Each wish is certain, so any word draws it.
-        return lookup(alias.draw(self.table, jnp.arange(len(self.table)), jnp.uint32(0)) > 0, askers)
+        return lookup(alias.draw(self.table[0], jnp.arange(len(self.merit)), jnp.uint32(0)) > 0, askers)
 
 
 class Scoring(Policy):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.counting.rounding import largest_remainder
@@ -22,7 +21,8 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import anywhere, is_staging, stage
+from rbjax.sampling.fusion import anywhere, stage
+from rbjax.schedule import schedule_in_use
 
 _TOLERANCE = 1e-6  # In arms: a slack of exactly zero must not depend on rounding.
 
@@ -83,7 +83,6 @@ class _Sizes(NamedTuple):
 class FocusRule(RankedRule):
     """Protects the arms of a focus set, whose shares by state must stay near `mu`."""
 
-    saved_as = "FocusRule"
     retags = True
 
     mu: np.ndarray
@@ -120,10 +119,9 @@ class FocusRule(RankedRule):
         grow = fits(inside, inside, inside.sum())
         low, high = stage((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
         sizes = _Sizes(low.sum(), high.sum())
-        if is_staging():
-            size = lax.while_loop(lambda sizes: anywhere(sizes.fits < sizes.largest), bisect, sizes).fits
-        else:
-            size = lax.fori_loop(0, most_halvings, lambda _, sizes: bisect(sizes), sizes).fits
+        size = schedule_in_use().repeat(lambda each: anywhere(each.fits < each.largest), bisect, sizes, most_halvings)[
+            0
+        ]
         nearest = jnp.clip(size * self.mu, low, high)
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)

@@ -19,6 +19,7 @@ from rbjax.policies.interface import Controller
 from rbjax.policies.set_expansion import FocusRule
 from rbjax.policies.single_arm import Following
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.chains import under
 from rbjax.relaxation.cones import BestFocus, gauge
@@ -59,11 +60,11 @@ class SetOptimization(Following):
 class BestFocusRule(FocusRule):
     """Solves the `program` on the host."""
 
-    saved_as = "SetOptimization"
-    work = 10**5
-    calls_host = True
-
     program: BestFocus = field(metadata={"static": True})
+
+    @property
+    def engine_traits(self) -> Traits:
+        return super().engine_traits._replace(calls_host=True, work_of_a_step=10**5)
 
     def focus(self, inside: jax.Array, everyone: jax.Array, arms: jax.Array, most_halvings: int = 0) -> jax.Array:
         program = self.program

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -15,6 +14,7 @@ from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
 from rbjax.relaxation.unvisited import RULES
 from rbjax.sampling import alias
+from rbjax.sampling.fusion import at_step
 
 _SOLVER_NOISE = 1e-7  # By which a probability that a solver found may lie outside [0, 1].
 
@@ -65,13 +65,11 @@ def on_average(policy: np.ndarray) -> np.ndarray:
 
 
 def action_table(policy: np.ndarray) -> np.ndarray:
-    """The alias table of a single-arm policy: [M·S, columns], after any axis of steps."""
+    """The alias table of a single-arm policy: [T or 1, M·S, columns]."""
     table = alias.alias_table(policy)
-    return table.reshape(*policy.shape[:-3], -1, table.shape[1])
+    return table.reshape(len(policy) if varies_by_step(policy) else 1, -1, table.shape[1])
 
 
 def ideal_actions(table: np.ndarray, flat_states: jax.Array, step: Step) -> jax.Array:
     """Draws from an `action_table`. Every policy uses the same words for this."""
-    if table.ndim == 3:
-        flat_states += jnp.clip(step.time, 0, len(table) - 1) * table.shape[1]
-    return alias.draw_each(table.reshape(-1, table.shape[-1]), flat_states, step.stream(0), step.clock)
+    return alias.draw_each(*at_step(table, step.time, flat_states), step.stream(0), step.clock)

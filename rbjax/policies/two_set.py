@@ -22,6 +22,7 @@ from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
 from rbjax.policies.single_arm import ideal_actions
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_long_run
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.cones import LargestSet
@@ -103,10 +104,7 @@ class TwoSetRule(LaneRule):
     The second set holds the share `beta` of the other arms. Wishes are granted in the `order` of service.
     """
 
-    saved_as = "TwoSet"
     retags = True
-    work = 10**4
-    calls_host = True
 
     policy: np.ndarray
     table: np.ndarray
@@ -117,6 +115,10 @@ class TwoSetRule(LaneRule):
     order: np.ndarray = field(metadata=FROM_THE_PROBLEM)
     program: LargestSet = field(metadata={"static": True})
     unit_cost: bool = field(metadata={"static": True})
+
+    @property
+    def engine_traits(self) -> Traits:
+        return super().engine_traits._replace(calls_host=True, work_of_a_step=10**4)
 
     @property
     def tags(self) -> int:

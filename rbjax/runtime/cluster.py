@@ -14,13 +14,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from rbjax.engines.jobs import Job, packed
-from rbjax.engines.schedule import SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 from rbjax.errors import Failure, InputError
 from rbjax.runtime import remote
 from rbjax.runtime.admission import AGAIN, RECIPES, Admission, timeout_setting
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, WorkQueue
 from rbjax.runtime.shipping import Shipper
+from rbjax.schedule import SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 
 _SECONDS_PER_SHARE = 4.0
 _SHARES_PER_THREAD = 8  # At least, so that the last ones leave few threads idle.

@@ -1,5 +1,6 @@
 """The devices of this machine, and how many batches they run at once."""
 
+import contextlib
 import functools
 import math
 import os
@@ -10,11 +11,11 @@ from typing import Any
 import jax
 
 from rbjax import startup
-from rbjax.engines.schedule import ARMS_IN_CACHE, Schedule
 from rbjax.runtime import cards
+from rbjax.schedule import ARMS_IN_CACHE, CpuSchedule, GpuSchedule, Schedule
 
 CGROUP = Path("/sys/fs/cgroup")
-_MEMORY_WHERE_UNKNOWN = 2**30
+_MEMORY_WHERE_UNKNOWN, _MEMORY_OF_A_LAPTOP = 2**30, 2**33
 _BYTES_PER_ARM = 128  # A first guess. A batch whose compiled program needs more than its share is cut down.
 _FULL_CARD = 2**25
 # One runs while the others prepare their batches on the host, or compile.
@@ -34,17 +35,17 @@ class Pool:
     batch_bytes: int | None = None
 
     @classmethod
-    def staged(cls, devices: tuple[Any, ...]) -> "Pool":
+    def of_cores(cls, devices: tuple[Any, ...]) -> "Pool":
         """With the schedule for a CPU: a thread for each core."""
         threads = max(usable_cores() if devices[0].platform == "cpu" else 1, len(devices))
-        return cls(devices, Schedule(staged=True, processors=threads), threads)
+        return cls(devices, CpuSchedule(processors=threads), threads)
 
     @classmethod
-    def fused(cls, devices: tuple[Any, ...]) -> "Pool":
+    def of_cards(cls, devices: tuple[Any, ...]) -> "Pool":
         """With the schedule for a GPU: batches as large as memory allows."""
         batch_bytes = min(map(_free_memory, devices)) // _THREADS_PER_CARD
         arms = min(_FULL_CARD, 1 << max(batch_bytes // _BYTES_PER_ARM, ARMS_IN_CACHE).bit_length() - 1)
-        schedule = Schedule(staged=False, arms_at_once=arms, processors=len(devices))
+        schedule = GpuSchedule(arms_at_once=arms, processors=len(devices))
         is_card = devices[0].platform != "cpu"
         return cls(devices, schedule, _THREADS_PER_CARD * len(devices), batch_bytes if is_card else None)
 
@@ -61,8 +62,8 @@ class Hardware:
         """This machine's. Naming a `schedule` puts all work on JAX's default devices, with that schedule."""
         devices = startup.local_devices(_unused_card_warning)
         if schedule is None and devices[0].platform != "cpu":
-            return cls(Pool.fused(devices), _host())
-        return cls(Pool.fused(devices) if schedule == "gpu" else Pool.staged(devices))
+            return cls(Pool.of_cards(devices), _host())
+        return cls(Pool.of_cards(devices) if schedule == "gpu" else Pool.of_cores(devices))
 
 
 def usable_cores() -> int:
@@ -79,9 +80,20 @@ def usable_cores() -> int:
     return cores
 
 
+def usable_memory() -> int:
+    """In bytes: this machine's, or less if its container has a smaller limit."""
+    sizes = [
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _MEMORY_OF_A_LAPTOP
+    ]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            sizes.append(int((CGROUP / name).read_text()))
+    return min(sizes)
+
+
 def _host() -> Pool | None:
     try:
-        return Pool.staged(tuple(jax.local_devices(backend="cpu")))
+        return Pool.of_cores(tuple(jax.local_devices(backend="cpu")))
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out.
         return None
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 
-from rbjax.engines import choice
-from rbjax.engines.interface import Plan
+from rbjax.engines import choice, driver
+from rbjax.engines.interface import Recipe
 from rbjax.engines.jobs import Job, Records, Run, packed, replications_in
-from rbjax.engines.schedule import ARMS_IN_CACHE, Schedule
 from rbjax.engines.worker import TooLarge, Worker
 from rbjax.errors import Failure, OutOfMemory
 from rbjax.runtime.devices import Pool
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, Seconds, WorkQueue, results
+from rbjax.schedule import ARMS_IN_CACHE, Schedule
 
 _QUEUED_PER_THREAD = 4
 
@@ -45,9 +45,9 @@ def executing(
 
 
 class _Queued(NamedTuple):
-    """A plan, with the schedule for which it was made."""
+    """A recipe, with the schedule for which it was made."""
 
-    plan: Plan
+    recipe: Recipe
     schedule: Schedule
 
 
@@ -56,11 +56,11 @@ class _SharedFailure(Exception):
 
 
 class _Threads(WorkQueue[_Queued]):
-    """The threads of one pool, each of which keeps to one device, and the plans that wait for them."""
+    """The threads of one pool, each of which keeps to one device, and the recipes that wait for them."""
 
     def __init__(self, pool: Pool, jobs: Sequence[Job], progress: Progress, host: Pool | None) -> None:
         self._pool, self._progress, self._host = pool, progress, None if host in (None, pool) else host
-        super().__init__(_Queued(plan, pool.schedule) for plan in choice.plan(jobs, pool.schedule))
+        super().__init__(_Queued(recipe, pool.schedule) for recipe in choice.recipes(jobs, pool.schedule))
         self._devices, self._own = itertools.cycle(pool.devices), threading.local()
         self._stop, self._failures = threading.Event(), dict[Run, Failure]()
         # For each family, the least size of batch that has been found not to fit.
@@ -92,19 +92,19 @@ class _Threads(WorkQueue[_Queued]):
         self._own.device = next(self._devices)
 
     def _run(self, queued: _Queued) -> list[Finished]:
-        plan, began = queued.plan, time.perf_counter()
+        recipe, began = queued.recipe, time.perf_counter()
         worker = self._worker(queued)
         outcomes, compiling = self._outcomes(queued, worker), worker.compiling.seconds
         busy, device = time.perf_counter() - began - compiling, worker.device.device_kind
-        shares = [job.work / plan.work for job in plan.jobs]
+        shares = [job.work / recipe.work for job in recipe.jobs]
         return [
             Finished(job, outcome, device, self._pool.threads, Seconds(busy * share, compiling * share))
-            for job, outcome, share in zip(plan.jobs, outcomes, shares, strict=True)
+            for job, outcome, share in zip(recipe.jobs, outcomes, shares, strict=True)
         ]
 
     def _worker(self, queued: _Queued) -> Worker:
-        run = queued.plan.jobs[0].run
-        per_step = queued.plan.work / (run.burn_in + run.steps)
+        run = queued.recipe.jobs[0].run
+        per_step = queued.recipe.work / (run.burn_in + run.steps)
         # A single replication may take all the memory there is.
         most_bytes = self._pool.batch_bytes if _can_cut_down(queued) else None
         host: Any = self._host and self._host.devices[0]
@@ -114,7 +114,7 @@ class _Threads(WorkQueue[_Queued]):
 
     def _outcomes(self, queued: _Queued, worker: Worker) -> Sequence[Records | Failure]:
         """Once a run has failed, its other batches are not tried."""
-        jobs = queued.plan.jobs
+        jobs = queued.recipe.jobs
         if not all(job.run in self._failures for job in jobs):
             try:
                 return self._complete(queued, worker)
@@ -125,13 +125,13 @@ class _Threads(WorkQueue[_Queued]):
         return [self._failures[job.run] for job in jobs]
 
     def _complete(self, queued: _Queued, worker: Worker) -> list[Records]:
-        plan, run = queued.plan, queued.plan.jobs[0].run
-        family, size = choice.family_of(run, self._pool.schedule), replications_in(plan.jobs)
+        recipe, run = queued.recipe, queued.recipe.jobs[0].run
+        family, size = choice.family_of(run, self._pool.schedule), replications_in(recipe.jobs)
         if size >= self._too_large.get(family, size + 1) and size > 1:
             raise TooLarge(2)
         try:
             with jax.enable_x64(True):
-                return plan.make(plan.jobs, worker).complete()
+                return driver.complete(recipe.make(recipe.jobs, worker))
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -144,20 +144,20 @@ class _Threads(WorkQueue[_Queued]):
 
 
 def _by_run(queued: _Queued) -> list[_Queued]:
-    plan = queued.plan
+    recipe = queued.recipe
     return [
-        queued._replace(plan=plan._replace(jobs=[job for job in plan.jobs if job.run == run]))
-        for run in dict.fromkeys(job.run for job in plan.jobs)
+        queued._replace(recipe=recipe._replace(jobs=[job for job in recipe.jobs if job.run == run]))
+        for run in dict.fromkeys(job.run for job in recipe.jobs)
     ]
 
 
 def _can_cut_down(queued: _Queued) -> bool:
-    return replications_in(queued.plan.jobs) > 1 or queued.schedule.arms_at_once > ARMS_IN_CACHE
+    return replications_in(queued.recipe.jobs) > 1 or queued.schedule.arms_at_once > ARMS_IN_CACHE
 
 
 def _cut_down(queued: _Queued, factor: int) -> list[_Queued]:
     """The same jobs, in batches that are smaller by that factor."""
     arms = max(queued.schedule.arms_at_once // factor, ARMS_IN_CACHE)
-    schedule, jobs = replace(queued.schedule, arms_at_once=arms, processors=1), queued.plan.jobs
+    schedule, jobs = replace(queued.schedule, arms_at_once=arms, processors=1), queued.recipe.jobs
     parts = packed(jobs, -(-replications_in(jobs) // factor))
-    return [_Queued(plan, schedule) for part in parts for plan in choice.plan(part, schedule)]
+    return [_Queued(recipe, schedule) for part in parts for recipe in choice.recipes(part, schedule)]

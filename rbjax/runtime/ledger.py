@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbjax import __version__
 from rbjax.engines.jobs import Records
+from rbjax.engines.tallies import Totals
 
 
 class Piece(NamedTuple):
@@ -24,7 +25,7 @@ class Piece(NamedTuple):
     @property
     def stop(self) -> int:
         """The number after that of its last replication."""
-        return self.first + len(self.records.features)
+        return self.first + self.records.replications
 
     def between(self, first: int, stop: int) -> "Piece":
         """The part that lies between these replication numbers."""
@@ -89,7 +90,7 @@ def to_arrays(pieces: Iterable[Piece]) -> dict[str, np.ndarray]:
             stretches.append([piece])
     arrays: dict[str, np.ndarray] = {}
     for stretch in stretches:
-        fields = Records.joined([piece.records for piece in stretch])._asdict()
+        fields = dict[str, Any](Records.joined([piece.records for piece in stretch]))
         fields["seconds"] = np.float64(sum(piece.seconds for piece in stretch))
         fields["device"], fields["version"] = np.str_(stretch[0].device), np.str_(__version__)
         arrays |= {f"{stretch[0].signature}.{stretch[0].first}.{name}": array for name, array in fields.items()}
@@ -101,14 +102,15 @@ def from_arrays(arrays: Mapping[str, np.ndarray]) -> list[Piece]:
 
     Raises KeyError, TypeError or ValueError if `to_arrays` did not make them.
     """
-    pieces = []
-    for stem in dict.fromkeys(name.rpartition(".")[0] for name in arrays):
-        signature, first = stem.split(".")
-        if str(arrays.get(f"{stem}.version")) != __version__:
+    by_piece, pieces = defaultdict[tuple[str, str], Records](Records), []
+    for name, array in arrays.items():
+        signature, first, field = name.split(".", 2)
+        by_piece[signature, first][field] = array
+    for (signature, first), records in by_piece.items():
+        if str(records.pop("version", None)) != __version__:
             continue
-        records = Records(*(arrays[f"{stem}.{name}"] for name in Records._fields))
-        if [part.ndim for part in records] != [3, 2, 3, 2] or any(part.dtype != float for part in records):
-            raise ValueError(f"{stem} does not hold records")
-        seconds, device = float(arrays[f"{stem}.seconds"]), str(arrays[f"{stem}.device"])
+        seconds, device = float(records.pop("seconds")), str(records.pop("device"))
+        if any(records[name].ndim != 3 or records[name].dtype != float for name in Totals._fields):
+            raise ValueError(f"{signature} has no records")
         pieces.append(Piece(signature, int(first), records, seconds, device))
     return pieces

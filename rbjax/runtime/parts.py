@@ -25,7 +25,7 @@ class Parts:
         """All that has been saved."""
         for path in self._paths():
             try:
-                yield from ledger.from_arrays(storage.read_arrays(path))
+                yield from ledger.from_arrays(storage.read_arrays(path, any_size=True))
             except (KeyError, TypeError, ValueError):
                 raise InputError(f"{path} is damaged. Delete it, and its replications will be run again.") from None
 

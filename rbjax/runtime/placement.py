@@ -13,8 +13,8 @@ from rbjax.callbacks import own_cpu
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, replications_in
 from rbjax.engines.per_arm.engine import code_of
-from rbjax.engines.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 from rbjax.runtime.devices import Hardware, Pool
+from rbjax.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 
 _COMPILE_SECONDS = 6.0
 
@@ -31,9 +31,10 @@ class Placement:
 
     def split(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
         """The jobs for each pool. Those whose controller calls the host have one of their own, never a card's."""
-        calling = [job for job in jobs if code_of(job.run).program_key.calls_host]
-        placed = self._by_speed([job for job in jobs if not code_of(job.run).program_key.calls_host])
-        return placed | ({_pool_for_calls(self._hardware): calling} if calling else {})
+        calling, others = list[Job](), list[Job]()
+        for job in jobs:
+            (calling if code_of(job.run).program_key.calls_host else others).append(job)
+        return self._by_speed(others) | ({_pool_for_calls(self._hardware): calling} if calling else {})
 
     def _by_speed(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
         cards, host = self._hardware.main, self._hardware.host
@@ -50,8 +51,8 @@ class Placement:
 
 def _pool_for_calls(hardware: Hardware) -> Pool:
     cores = hardware.host or hardware.main
-    is_of_cores = cores.schedule.staged and cores.devices[0].platform == "cpu"
-    return replace(cores, devices=(own_cpu(),)) if is_of_cores else Pool.staged((own_cpu(),))
+    is_of_cores = not cores.schedule.fuses and cores.devices[0].platform == "cpu"
+    return replace(cores, devices=(own_cpu(),)) if is_of_cores else Pool.of_cores((own_cpu(),))
 
 
 def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:

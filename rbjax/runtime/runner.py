@@ -10,10 +10,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from rbjax.engines.jobs import Job, Records, Run
-from rbjax.errors import Failure
+from rbjax.engines.observing import bytes_recorded
+from rbjax.errors import Failure, InputError
 from rbjax.objectives.interface import Asking
 from rbjax.runtime.cluster import Cluster
-from rbjax.runtime.devices import Hardware
+from rbjax.runtime.devices import Hardware, usable_memory
 from rbjax.runtime.execution import executing
 from rbjax.runtime.ledger import Ledger, Piece
 from rbjax.runtime.parts import Parts
@@ -24,6 +25,16 @@ from rbjax.runtime.signature import is_opaque, signature, with_replay
 T = TypeVar("T")
 
 _REPLAYED = 4
+_COPIES_OF_RECORDS = 4  # That are held at once, as they are joined and saved.
+
+
+def require_room(recorded: int) -> None:
+    """Refuses records of so many bytes if they would not fit in memory."""
+    if recorded > (room := usable_memory() // _COPIES_OF_RECORDS):
+        raise InputError(
+            f"What record asks for would take at least {recorded / 1e9:.3g} GB, and this machine has room for "
+            f"{room / 1e9:.3g} GB. Give fewer replications, arms or rows, or an Observer that keeps only a summary."
+        )
 
 
 class _Request(NamedTuple):
@@ -63,6 +74,7 @@ class Runner:
         saved = list(parts.pieces()) if parts else []
         self._ledger, self._saved = Ledger(saved), Ledger(saved)
         self._cluster, self._names = cluster, dict[Run, str]()
+        self._recorded = dict[str, int]()  # The bytes of users' records, by signature.
         self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
     def drive(self, tasks: Sequence[Task[T]]) -> None:
@@ -104,7 +116,12 @@ class Runner:
         return requests
 
     def _request(self, job: Job) -> _Request:
-        return _Request(self._name(job.run), job.run, job.replications.stop, job.foreseen)
+        run, name, count = job.run, self._name(job.run), job.replications.stop
+        if run.setup.recording:
+            size = count * bytes_recorded(run.setup.recording, run.setup.problem, run.arms, run.steps)
+            require_room(sum((self._recorded | {name: size}).values()))
+            self._recorded[name] = size
+        return _Request(name, run, count, job.foreseen)
 
     def _name(self, run: Run) -> str:
         """The run's signature. If its controller is opaque, saved work is reused only where a replay agrees with it."""
@@ -122,7 +139,7 @@ class Runner:
         for piece in pieces:
             if isinstance(piece.outcome, Failure):
                 raise piece.outcome
-            totals.append(piece.outcome.features)
+            totals.append(piece.outcome["payoffs"])
         return np.concatenate(totals)
 
     def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:

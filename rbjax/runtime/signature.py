@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from rbjax.engines.jobs import Run
+from rbjax.engines.observing import code_of_observer
 from rbjax.engines.per_arm.engine import code_of
 from rbjax.engines.setup import Setup, same_from_any_start
-from rbjax.policies.interface import FROM_THE_PROBLEM, blueprint_of, built_in_key, is_random_key
+from rbjax.policies.interface import FROM_THE_PROBLEM, blueprint_of, is_built_in, is_random_key
 from rbjax.runtime.contents import digest_of
 from rbjax.sampling.streams import GENERATOR
 
@@ -22,16 +23,20 @@ STREAMS_VERSION = 2
 
 def signature(run: Run) -> str:
     """A hash of all that is known to decide a run's replications. If the run `is_opaque`, that is not all."""
-    problem, controller, start = identity(run.setup)
-    if not built_in_key(run.setup.controller):
-        controller += code_of(run).digest
-    parts = (GENERATOR, STREAMS_VERSION, (problem, controller, start), run.arms, run.engine.name, run.seed)
-    return hashlib.sha256(repr((*parts, run.burn_in, run.steps)).encode()).hexdigest()[:32]
+    code = (code_of(run).digest, *(_observer(run, label) for label in run.setup.observers))
+    phases, wanted = (run.burn_in, run.windows, run.weights, run.averages), run.wanted
+    parts = (GENERATOR, STREAMS_VERSION, identity(run.setup), code, run.arms, run.engine.name, run.seed, phases, wanted)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _observer(run: Run, label: str) -> str:
+    code = run.setup.derived(code_of_observer, label, run.arms)
+    return code.digest + (run.setup.derived(_reachable, label) if code.opaque else "")
 
 
 def is_opaque(run: Run) -> bool:
     """Whether the run's controller calls out to code that cannot be traced, as through `jax.pure_callback`."""
-    return not built_in_key(run.setup.controller) and code_of(run).opaque
+    return code_of(run).opaque
 
 
 def with_replay(name: str, setup: Setup, replayed: np.ndarray) -> str:
@@ -40,9 +45,9 @@ def with_replay(name: str, setup: Setup, replayed: np.ndarray) -> str:
 
 
 @same_from_any_start
-def _reachable(setup: Setup) -> str:
-    """If that cannot be told, the controller is taken for one that was never seen before."""
-    return digest_of(setup.controller) or uuid.uuid4().hex
+def _reachable(setup: Setup, observer: str | None = None) -> str:
+    """From the controller, or else from that observer. If that cannot be told, it is taken for a new one."""
+    return digest_of(setup.observers[observer] if observer else setup.controller) or uuid.uuid4().hex
 
 
 def identity(setup: Setup) -> tuple[str, str, str]:
@@ -68,7 +73,7 @@ def _start(setup: Setup) -> str:
 @same_from_any_start
 def _controller(setup: Setup) -> str:
     controller = setup.controller
-    if key := built_in_key(controller):
+    if is_built_in(controller):
         static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
         checked = [
             each.name
@@ -79,9 +84,9 @@ def _controller(setup: Setup) -> str:
         # The other fields follow from the model that it was built on, which need not be the problem.
         blueprint = blueprint_of(controller)
         model = blueprint.fingerprint if blueprint and blueprint.fingerprint != setup.problem.fingerprint else ""
-        return _digest(map(_rounded, numbers), f"{key}{static}{model}")
+        return _digest(map(_rounded, numbers), f"{static}{model}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
-    return _digest([*arrays, _rounded(setup.single_arm_policy)], type(controller).__name__)
+    return _digest([*arrays, _rounded(setup.policy_by_step)], type(controller).__name__)
 
 
 def _rounded(values: Any) -> np.ndarray:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.sampling import streams
-from rbjax.sampling.fusion import Table, is_staging, lookup, stage
+from rbjax.sampling.fusion import Table, lookup, stage
+from rbjax.schedule import schedule_in_use
 
 _ENTRIES_AT_ONCE = 2**17
 
@@ -46,7 +47,7 @@ def outcome(entry: jax.Array, words: jax.Array, columns: int) -> jax.Array:
 def draw_each(table: Table, rows: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
     """An outcome (uint32) from each of `rows` [count], with the words of the stream `key` at a step."""
     words = streams.words(key, len(rows), step)
-    return draw(table, rows, words, words if is_staging() else streams.words(key, len(rows), step, copy=1))
+    return draw(table, rows, words, streams.words(key, len(rows), step, copy=1) if schedule_in_use().fuses else words)
 
 
 def _entries(rows: np.ndarray, columns: int) -> np.ndarray:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import anywhere, is_staging, stage
+from rbjax.sampling.fusion import anywhere, stage
 from rbjax.sampling.streams import threefry
+from rbjax.schedule import schedule_in_use
 
 MASK_SIZE = 32
 SPARE_FLIPS = 16
@@ -150,7 +151,7 @@ def choose(
     selection = _Selection(jnp.zeros_like(candidates), candidates, count.astype(jnp.int32), size(candidates))
     selection, _ = lax.scan(lambda so_far, mask: (so_far.split(mask), None), selection, jnp.stack(preferences))
     lottery = _Lottery(selection, jnp.uint32(0))
-    if not is_staging():
+    if schedule_in_use().fuses:
         # A GPU waits for the host at each turn of the loop below, so it first takes more flips than are likely needed.
         flips = (MASK_SIZE * len(candidates)).bit_length() + SPARE_FLIPS
         lottery = lax.fori_loop(0, flips, lambda _, so_far: flip(so_far), lottery)

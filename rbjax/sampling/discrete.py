@@ -4,9 +4,9 @@ Both laws are odds^k / Π (offset ± k)!, so one sampler serves them: inversion 
 and elsewhere the ratio of uniforms with Stadlober's table-mountain hat (J. Comput. Appl. Math. 31, 1990).
 Factorials enter only as ratios, in a form that does not cancel.
 
-Under a staged schedule, each method goes on for as long as it takes. Otherwise the code is straight-line, so that a GPU
+On a CPU's schedule, each method goes on for as long as it takes. Otherwise the code is straight-line, so that a GPU
 never waits for the host: it makes a fixed number of attempts side by side, and gives the very same draws. If all of a
-draw's attempts fail, which happens less than once in 10⁸, the draw is NaN, and the caller must redo its work staged.
+draw's attempts fail, which happens less than once in 10⁸, the draw is NaN, and the caller must redo it on a CPU's.
 """
 
 import math
@@ -18,8 +18,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import is_staging, stage
+from rbjax.sampling.fusion import stage
 from rbjax.sampling.streams import word_pairs
+from rbjax.schedule import schedule_in_use
 
 _SMALL_MEAN = 12
 _LONGEST_INVERSION = 80  # Past this, less than 1e-35 of the mass is left.
@@ -105,7 +106,7 @@ def _sample(source: Source, law: _Law) -> jax.Array:
         return [(word.astype(jnp.float64) + 0.5) * 2.0**-32 for word in pair]
 
     small, large = (law.mean > 0) & (law.mean < _SMALL_MEAN), law.mean >= _SMALL_MEAN
-    if not is_staging():
+    if schedule_in_use().fuses:
         return jnp.where(large, _first_accepted(law, uniforms), _invert(law, small, *uniforms(0)))
     drawn = lax.cond(small.any(), lambda: _invert(law, small, *uniforms(0)), lambda: jnp.zeros_like(law.top))
     return lax.cond(large.any(), lambda: _reject(law, jnp.where(large, -1, drawn), uniforms), lambda: drawn)
@@ -139,10 +140,7 @@ def _invert(law: _Law, wanted: jax.Array, coarse: jax.Array, fine: jax.Array) ->
     mass = jnp.exp(law.log_zero())
     left = jnp.where(wanted, coarse + (fine - 0.5) * 2.0**-32 - mass, -1)
     walk = _Inversion(jnp.float64(0), jnp.zeros_like(mass), mass, left)
-    if is_staging():
-        walk = lax.while_loop(is_open, advance, walk)
-    else:
-        walk = lax.fori_loop(0, _LONGEST_INVERSION, lambda _, walk: advance(walk), walk, unroll=_UNROLLED)
+    walk = schedule_in_use().repeat(is_open, advance, walk, _LONGEST_INVERSION, _UNROLLED)
     return jnp.minimum(walk.drawn, law.top)
 
 

@@ -1,42 +1,20 @@
-"""Where one compiled loop ends and the next begins.
+"""Lookups in tables, and hints to XLA on what to fuse."""
 
-XLA fuses all it can. That suits a GPU. On a CPU a table lookup stops the whole fused loop from
-vectorising, and a fused value is computed again for each use, so there the steps are cut into stages.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rbjax.schedule import schedule_in_use
+
 T = TypeVar("T")
 Table = jax.Array | np.ndarray  # Made on the host, and traced once it is passed to a program.
 
-_staged = ContextVar("staged", default=False)
-
-
-@contextmanager
-def staging(enabled: bool) -> Iterator[None]:
-    """Turns `stage` on or off for the code that is traced inside."""
-    token = _staged.set(enabled)
-    try:
-        yield
-    finally:
-        _staged.reset(token)
-
-
-def is_staging() -> bool:
-    """Whether the code that is being traced is for a staged schedule."""
-    return _staged.get()
-
 
 def stage(values: T) -> T:
-    """The same values, written to memory first if staging is on."""
-    return jax.lax.optimization_barrier(values) if is_staging() else values
+    """The same values, written to memory first if the schedule says so."""
+    return schedule_in_use().stored(values)
 
 
 def disguised(values: jax.Array, mask: jax.Array | int) -> jax.Array:
@@ -65,3 +43,13 @@ def _anywhere_batched(size: int, batched: list[bool], flags: jax.Array) -> tuple
 def lookup(table: Table, index: jax.Array) -> jax.Array:
     """`table[index]` for indices that are known to be in range."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def at_step(table: Table, step: Any, rows: jax.Array) -> tuple[Table, jax.Array]:
+    """A `table` [steps, rows, columns] with its steps laid end to end, and where these `rows` of a step lie in that.
+
+    The last step's rows hold from then on.
+    """
+    if len(table) > 1:
+        rows = rows.astype(jnp.int32) + jnp.clip(step, 0, len(table) - 1).astype(jnp.int32) * table.shape[1]
+    return table.reshape(-1, table.shape[-1]), rows

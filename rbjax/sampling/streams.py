@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import disguised, is_staging, stage
+from rbjax.sampling.fusion import disguised, stage
+from rbjax.schedule import schedule_in_use
 
 GENERATOR = "threefry2x32-13"
 POLICY_STREAMS = 8
@@ -62,7 +63,7 @@ def subkey(key: Any, number: Any) -> Any:
 def word_pairs(key: jax.Array, counters: jax.Array, step: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Two words for each of `counters` at a step."""
     pair = threefry(key, counters.astype(jnp.uint32), step.astype(jnp.uint32))
-    if not is_staging():
+    if schedule_in_use().fuses:
         return pair
     # XLA would run the generator once for each output, so both words leave as the bits of one complex
     # number. A 64-bit integer would halve the vector width.
@@ -76,7 +77,7 @@ def words(key: jax.Array, count: int, step: jax.Array, copy: int = 0) -> jax.Arr
     Where the code is fused, each `copy` is the same words from a generator of its own: see `fusion.disguised`.
     """
     half = (count + 1) // 2
-    if is_staging():
+    if not schedule_in_use().fuses:
         first, second = word_pairs(key, jnp.arange(half, dtype=jnp.uint32), step)
         return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
     # Each word runs the generator for itself, so that none needs to reach memory.

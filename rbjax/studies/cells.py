@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbjax.arguments import given, labelled, listed
+from rbjax.engines.observers import Recordable
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 from rbjax.estimation import rows
@@ -56,10 +57,10 @@ class Cell:
         """That of its row."""
         return self.instance.title, self.policy_label, self.arms
 
-    def setup(self, start: object) -> Setup:
+    def setup(self, start: object, recording: Mapping[str, Recordable] | None = None) -> Setup:
         """Builds the policy."""
         policy = LabelledPolicy(self.policy_label, self.policy)
-        return objective_of(self.problem).setup(self.problem, policy, self.arms, start)
+        return objective_of(self.problem).setup(self.problem, policy, self.arms, start, recording)
 
     def columns(self) -> dict[str, Any]:
         """Those of its row that describe the instance: its parameters and its budget."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rbjax.engines import choice
+from rbjax.engines.counts import model
 from rbjax.engines.counts.engine import CountsEngine
 from rbjax.engines.jobs import Run
 from rbjax.errors import Failure
@@ -62,7 +63,7 @@ def _planned(curve: Curve, settings: Settings) -> Group:
     affordable = int(max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * sum(works)) / each)
     count, most = min(usual, max(FEWEST, affordable // FEWEST * FEWEST)), max(_ALWAYS_AFFORDABLE, *works)
     cells = [replace(cell, arms=arms) for arms in FAR_ARMS if arms > cell.arms and count * each <= most]
-    own = replace(settings, replications=count, engine=_COUNTS.name, rel_error=None, max_work=most)
+    own = replace(settings, replications=count, engine=_COUNTS.name, rel_error=None, max_work=most, record={})
     return Group.of(cells, own)
 
 
@@ -71,4 +72,4 @@ def _can_go_far(run: Run, work: float, settings: Settings) -> bool:
     # A user's Python need not be able to bear a billion arms.
     if settings.engine not in (choice.AUTO, _COUNTS.name) or is_opaque(run):
         return False
-    return not _COUNTS.obstacle(run.setup, laws.FARTHEST) and (run.engine.name == _COUNTS.name or work >= LEAST_WORK)
+    return not model.obstacle(run.setup) and (run.engine.name == _COUNTS.name or work >= LEAST_WORK)

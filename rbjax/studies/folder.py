@@ -28,8 +28,8 @@ _MANIFEST, _RESULTS, _PARTS, _EARLIER = "manifest.json", "results.npz", "parts",
 class Folder:
     """A study's folder that this process is writing. `seconds` is the time spent on its results so far."""
 
-    def __init__(self, path: Path, require_lock: Callable[[], None]) -> None:
-        self.path, self.parts, self._earlier = path, Parts(path / _PARTS, require_lock), _read_results(path)
+    def __init__(self, path: Path, require_lock: Callable[[], None], earlier: Study) -> None:
+        self.path, self.parts, self._earlier = path, Parts(path / _PARTS, require_lock), earlier
         self.seconds, self._require_lock = 0.0, require_lock
 
     def save(self, study: Study) -> None:
@@ -71,17 +71,17 @@ def writing(
     """
     folder = Path(out).expanduser()
     with locked(folder) as require_lock:
-        _claim(folder, problems, variants)
-        opened = Folder(folder, require_lock)
+        opened = Folder(folder, require_lock, _claim(folder, problems, variants))
         try:
             yield opened
         finally:
             opened.parts.flush()
 
 
-def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> None:
+def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> Study:
+    """Returns the results that it holds."""
     held, known = _problems_held(folder), {problem.fingerprint for problem in (*problems.values(), *variants)}
-    release = release_of(_read_results(folder))
+    release = release_of(earlier := _read_results(folder))
     # Another release may build a problem with other last digits. Its results are kept, so its label is enough.
     is_of_another_release = release not in (None, __version__)
     for label, fingerprint in held.items():
@@ -96,6 +96,7 @@ def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Pro
     fingerprints = {label: problem.fingerprint for label, problem in problems.items()}
     manifest = {"format": FORMAT, "version": __version__, "problems": fingerprints}
     storage.write_text(folder / _MANIFEST, storage.to_json(manifest))
+    return earlier
 
 
 def _keep_copy(folder: Path, copy: Path) -> None:
@@ -168,7 +169,7 @@ def _read_results(folder: Path) -> Study:
         return Study([], [], [], {})
     remedy = "Delete that file and run the study again: its replications are kept apart, and will be reused."
     try:
-        arrays = storage.read_arrays(path)
+        arrays = storage.read_arrays(path, any_size=True)
         record = json.loads(arrays.pop("record").tobytes())
         if record["format"] != FORMAT:
             raise ValueError("another format")

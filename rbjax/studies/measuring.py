@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,17 +11,19 @@ import numpy as np
 
 from rbjax import storage
 from rbjax.engines.jobs import Run
+from rbjax.engines.observing import RECORDED, bytes_recorded
 from rbjax.engines.setup import Setup
 from rbjax.errors import Failure, ResultWarning
 from rbjax.estimation.samples import Samples
 from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives.choice import objective_of
 from rbjax.objectives.interface import Measurement
+from rbjax.objectives.precision import FEWEST
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
 from rbjax.relaxation.solution import Relaxation, relax, started
 from rbjax.relaxation.timed import rewards_by_step
-from rbjax.runtime.runner import Runner, Task
+from rbjax.runtime.runner import Runner, Task, require_room
 from rbjax.studies.cells import Cell
 from rbjax.studies.result import Result, environment
 
@@ -52,7 +55,7 @@ class Group:
     @classmethod
     def of(cls, cells: list[Cell], settings: Settings) -> "Group":
         """For cells of one policy."""
-        group, setups = cls(), _Setups(settings.start)
+        group, setups = cls(), _Setups(settings)
         for cell in cells:
             objective = objective_of(cell.problem)
             try:
@@ -97,15 +100,15 @@ class Group:
 class _Setups:
     """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
 
-    def __init__(self, start: object) -> None:
-        self._start, self._made = start, dict[tuple[str, int], Setup]()
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._made = settings, dict[tuple[str, int], Setup]()
 
     def of(self, cell: Cell) -> Setup:
         """Made now, or for an earlier cell."""
         own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
         key = (cell.instance.title, cell.arms * own_lp)
         if key not in self._made or self._made[key].start.states is not None:
-            self._made[key] = cell.setup(self._start)
+            self._made[key] = cell.setup(self._settings.start, self._settings.record)
         return self._made[key]
 
 
@@ -139,6 +142,9 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         run_seconds=task.run_seconds,
         warnings=list(measured.warnings),
         rewards=samples.rewards.copy(),
+        recorded={
+            name.removeprefix(RECORDED): each for name, each in samples.records.items() if name.startswith(RECORDED)
+        },
         **_over_time(samples),
     )
 
@@ -153,6 +159,13 @@ def _over_time(samples: Samples) -> dict[str, Any]:
     return by_step | {"horizon": problem.horizon, "discount": problem.discount}
 
 
+def require_room_to_record(cells: list[Cell], settings: Settings) -> None:
+    """Refuses at once what could not fit even with the fewest replications, and any observer that does not work."""
+    sizes = Counter((cell.problem, cell.arms) for cell in cells)
+    each = sum(count * bytes_recorded(settings.record, *key, settings.steps or 1) for key, count in sizes.items())
+    require_room(each * (settings.replications or FEWEST))
+
+
 def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:
     """All that it takes to get the same numbers again, as plain values."""
     problems = {cell.instance.title: cell.problem for cell in cells}
@@ -160,7 +173,7 @@ def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:
     record = {
         "problems": {label: problem.summary() for label, problem in problems.items()},
         "policies": {label: {"policy": names.label_of(one)} | names.options_of(one) for label, one in policies.items()},
-        "settings": vars(settings),
+        "settings": vars(settings) | {"record": list(settings.record)},
     }
     return storage.plain(record) | environment()
 

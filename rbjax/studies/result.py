@@ -53,6 +53,7 @@ class Result:
         reward_by_step: With either: each step's own reward, with no discount.
         reward_by_step_se: Its standard error.
         lp_reward_by_step: What the LP's solution earns at each step. Only its total is a bound.
+        recorded: What `record` asked for, by name. Each array has a first axis of replications.
         provenance: What it takes to get the same numbers again.
 
     Example:
@@ -94,6 +95,7 @@ class Result:
     reward_by_step_se: np.ndarray | None = None
     lp_reward_by_step: np.ndarray | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
+    recorded: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def replications(self) -> int:
@@ -115,7 +117,9 @@ class Result:
                 row |= {name: [use.mean for use in value], f"{name}_se": [use.se for use in value]}
             elif name == "reward_range":
                 row |= dict(zip(("reward_min", "reward_max"), value or (np.nan, np.nan), strict=True))
-            elif name not in ("rewards", "provenance") and (name not in _TIMED or self.reward_by_step is not None):
+            elif name not in ("rewards", "recorded", "provenance") and (
+                name not in _TIMED or self.reward_by_step is not None
+            ):
                 row[name] = value.tolist() if isinstance(value, np.ndarray) else value
         low, high = self.gap.ci
         return row | {"gap_low": low, "gap_high": high, "ratio": self.ratio, "replications": self.replications}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rbjax.arguments import names_its_options
+from rbjax.engines.observers import RecordLike
 from rbjax.errors import Failure
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, one_policy
@@ -39,6 +40,7 @@ def simulate(
     rel_error: float | None = None,
     max_work: float | None = None,
     control_variates: bool = True,
+    record: RecordLike | None = None,
     schedule: str | None = None,
     scheduler: Any = None,
     progress: bool | None = None,
@@ -65,6 +67,8 @@ def simulate(
         rel_error: Works on until the gap's 95% interval is within this share of the gap.
         max_work: The cap on that work and on lengthened runs, in arm-steps. By default it is 10¹¹ and 3·10¹⁰.
         control_variates: Whether to cut the variance with terms of known mean.
+        record: What else to keep of each replication: `actions_by_arm`, `reward_by_arm`, `reward_by_step` or an
+            `Observer`. Give one, a list, or a dict with labels.
         schedule: `cpu` or `gpu`: how batches are laid out. It changes no result.
         scheduler: A Dask client or a scheduler's address, whose workers then do the simulating. It changes no result.
         progress: Whether to show progress. By default it is shown: as a bar on a terminal, or else as occasional lines.
@@ -79,13 +83,14 @@ def simulate(
     """
     settings = Settings.checked(
         steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
-        rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
+        rel_error=rel_error, max_work=max_work, control_variates=control_variates, record=record, schedule=schedule,
     )  # fmt: skip
     problem = require_problem(problem).replace(
         budget_fraction=budget_fraction, budget=budget, constraint=constraint, horizon=horizon, discount=discount
     )
     arms = problem.arms_or_default(arms, start)
     cell = Cell(Instance(problem.name, problem, {}), *one_policy(policy, unvisited), arms)
+    measuring.require_room_to_record([cell], settings)
     with connected(scheduler, settings.schedule) as cluster, progress_bar(progress) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, cluster=cluster)
         outcome = measuring.Group.of([cell], settings).measure(runner)[cell]

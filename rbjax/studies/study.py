@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rbjax import storage
 from rbjax.arguments import names_its_options
+from rbjax.engines.observers import RecordLike
 from rbjax.errors import Failure
 from rbjax.estimation import fits
 from rbjax.estimation.estimates import estimate
@@ -53,6 +55,7 @@ def study(
     rel_error: float | None = None,
     max_work: float | None = None,
     control_variates: bool = True,
+    record: RecordLike | None = None,
     schedule: str | None = None,
     scheduler: Any = None,
     out: storage.PathLike | None = None,
@@ -80,6 +83,7 @@ def study(
         rel_error: As in `simulate`.
         max_work: As in `simulate`, for each row.
         control_variates: As in `simulate`.
+        record: As in `simulate`.
         schedule: As in `simulate`.
         scheduler: As in `simulate`.
         out: A folder for the tables and the figure. Work is saved there as it goes, and the same call carries on.
@@ -96,7 +100,7 @@ def study(
     """
     settings = Settings.checked(
         steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
-        rel_error=rel_error, max_work=max_work, control_variates=control_variates, schedule=schedule,
+        rel_error=rel_error, max_work=max_work, control_variates=control_variates, record=record, schedule=schedule,
     )  # fmt: skip
     given, min_arms = (
         instances_of(problems, constraint=constraint, horizon=horizon, discount=discount),
@@ -106,6 +110,7 @@ def study(
         with_budgets(given, budget_fractions, budgets), labelled_policies(policies, unvisited=unvisited), arms, start
     )
     require_one_meaning(settings.start, cells)
+    measuring.require_room_to_record(cells, settings)
     with contextlib.ExitStack() as stack:
         cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
         if out is not None:
@@ -125,7 +130,7 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     past: dict[Cell, dict[str, Any]] = {}
     if saved:
-        saved.save(Study(*_rows(cells, outcomes, past), [], provenance))
+        saved.save(_so_far(cells, outcomes, past, provenance))
     for group in _joined(Group.of(each, settings) for each in _by_policy(cells)):
         first, *others = dict.fromkeys(cell.policy_label for cell in group.cells)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
@@ -137,8 +142,8 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
             cell: each._replace(run=None) if isinstance(each, Measured) else each for cell, each in measured.items()
         }
         if saved and len(outcomes) < len(cells):
-            saved.save(Study(*_rows(cells, outcomes, past), [], provenance))
-    return Study(*_rows(cells, outcomes, past), _differences(cells, outcomes), provenance)
+            saved.save(_so_far(cells, outcomes, past, provenance))
+    return replace(_so_far(cells, outcomes, past, provenance), pairs=_differences(cells, outcomes))
 
 
 def _joined(groups: Iterable[Group]) -> Iterator[Group]:
@@ -168,21 +173,25 @@ def _by_policy(cells: list[Cell]) -> Iterator[list[Cell]]:
             yield [cell for cell in cells if cell.policy_label == policy and cell.instance.title in chosen]
 
 
-def _rows(
-    cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure], past: Mapping[Cell, dict[str, Any]]
-) -> tuple[list[dict[str, Any]], list[np.ndarray]]:
-    """Each cell's row, with the columns on what lies `past` its curve, and its replications' rewards."""
-    rows, rewards = [], []
+def _so_far(
+    cells: list[Cell],
+    outcomes: Mapping[Cell, Measured | Failure],
+    past: Mapping[Cell, dict[str, Any]],
+    provenance: dict[str, Any],
+) -> Study:
+    """Each cell's row, with the columns on what lies `past` its curve, and what is kept of its replications."""
+    rows, rewards, recorded = [], [], []
     for cell in cells:
         outcome, labels = outcomes.get(cell), (cell.instance.label, cell.policy_label, cell.arms)
-        if isinstance(outcome, Measured):
-            rows.append(empty_row(*labels, "ok") | cell.columns() | outcome.result.row())
+        result = outcome.result if isinstance(outcome, Measured) else None
+        if result:
+            row = empty_row(*labels, "ok")
         else:
             row = empty_row(*labels, "unfinished") if outcome is None else empty_row(*labels, "error", str(outcome))
-            rows.append(row | cell.columns())
-        rows[-1] |= past.get(cell, {})
-        rewards.append(outcome.result.rewards if isinstance(outcome, Measured) else np.empty(0))
-    return rows, rewards
+        rows.append(row | cell.columns() | (result.row() if result else {}) | past.get(cell, {}))
+        rewards.append(result.rewards if result else np.empty(0))
+        recorded.append(result.recorded if result else {})
+    return Study(rows, rewards, [], provenance, recorded)
 
 
 def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import html
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +46,7 @@ class Study:
         rewards: For each row, the plain mean reward of each replication.
         pairs: The rows of `differences`.
         provenance: What it takes to get the same numbers again.
+        recorded: For each row, what `record` asked for, by name.
 
     Example:
         >>> study = rbjax.study(rbjax.load("three-state"), "id", [100, 1000], replications=64)
@@ -57,6 +58,7 @@ class Study:
     rewards: list[np.ndarray]
     pairs: list[dict[str, Any]]
     provenance: dict[str, Any]
+    recorded: list[dict[str, np.ndarray]] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
@@ -180,17 +182,23 @@ class Study:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The part of a saved study that is arrays."""
-        return {"rewards": np.concatenate([[], *self.rewards])}
+        recorded = {f"{row}.{name}": array for row, each in enumerate(self.recorded) for name, array in each.items()}
+        return {"rewards": np.concatenate([[], *self.rewards])} | recorded
 
     @classmethod
     def from_saved(cls, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Study":
         """Undoes `to_record` and `arrays`. Raises KeyError, TypeError or ValueError on anything else."""
         rows = [_restored(row, _LABELS | (_MEASURED if row["status"] == "ok" else {})) for row in record["rows"]]
-        counts, rewards = [row["replications"] or 0 for row in rows], arrays["rewards"]
+        counts, rewards = [row["replications"] or 0 for row in rows], arrays.pop("rewards")
         if rewards.shape != (sum(counts),) or rewards.dtype != float or min(counts, default=0) < 0:
             raise ValueError("the replications do not match the rows")
         pairs = [_restored(pair, _PAIR) for pair in record["differences"]]
-        return cls(rows, np.split(rewards, np.cumsum(counts, dtype=int))[:-1], pairs, dict(record["provenance"]))
+        recorded = [dict[str, np.ndarray]() for _ in rows]
+        for name, array in arrays.items():
+            row, label = name.split(".", 1)
+            recorded[int(row)][label] = array
+        by_row = np.split(rewards, np.cumsum(counts, dtype=int))[:-1]
+        return cls(rows, by_row, pairs, dict(record["provenance"]), recorded)
 
 
 def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:

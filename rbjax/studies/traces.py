@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, Run
+from rbjax.engines.jobs import Job, Run, Wanted
+from rbjax.engines.outputs import Histograms
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.watching import Sights, watch
 from rbjax.engines.setup import Setup
@@ -148,7 +149,8 @@ def trace(
     if (settings.replications or 1) == 1:
         curves = curves_alone(setup, whole_number("arms", count, 1, dynamics.MAX_ARMS), settings.seed, lengths)
     else:
-        run = Run(setup, count, choice.pick(settings.engine, setup, count), settings.seed, 0, steps, lengths)
+        wanted = (Wanted("histograms", Histograms),)
+        run = Run(setup, count, choice.pick(settings.engine, setup, count), settings.seed, 0, lengths, wanted=wanted)
         curves = _replicated(Job(run, range(settings.replications or 1)), scheduler, progress)
     bound = objective_of(problem).bound(setup, count)
     planned = np.full(len(lengths), bound.upper_bound)
@@ -184,20 +186,19 @@ def curves_alone(setup: Setup, arms: int, seed: int, lengths: tuple[int, ...]) -
 
 def _replicated(job: Job, scheduler: Any, progress: bool | None) -> dict[str, Any]:
     run, count, payoffs = job.run, len(job.replications), 1 + len(job.run.setup.problem.c)
-    if (entries := count * len(run.frames) * (payoffs + run.setup.problem.states)) > MAX_ENTRIES:
+    if (entries := count * len(run.windows) * (payoffs + run.setup.problem.states)) > MAX_ENTRIES:
         raise InputError(
             f"This trace would hold {entries:,} numbers, and the limit is {MAX_ENTRIES:,}. "
             "Use fewer frames or replications."
         )
     with connected(scheduler, None) as cluster, progress_bar(progress) as bar:
         [records] = Runner(Hardware.local(), bar, cluster=cluster).fetch([job])
-    seen = records.short_windows / run.arms
-    means = seen[..., :payoffs] / np.array(run.frames)[:, None]
+    means = records["payoffs"] / run.arms / np.array(run.windows)[:, None]
     curves: dict[str, Any] = {"replications": count, "engine": run.engine.name}
     for name, values in {
         "reward": means[..., 0],
         "budget_use": means[..., 1:],
-        "histogram": seen[..., payoffs:],
+        "histogram": records["histograms"] / run.arms,
     }.items():
         low, high = np.quantile(values, [0.025, 0.975], axis=0)
         curves |= {name: values.mean(axis=0), f"{name}_band": Band(low, high, values.std(axis=0, ddof=1) / count**0.5)}

@@ -106,9 +106,9 @@ def tune(
     search = _Search(objective_of(problem).first_run(setup, arms, Settings(engine="per_arm")), seed)
     with progress_bar(progress) as bar:
         found = search.climb(iterations, real_number("learning_rate", learning_rate, 0, 1), bar)
-    gain = estimate(np.subtract(*search.rewards([found, setup.single_arm_policy], _VALIDATION)))
+    gain = estimate(np.subtract(*search.rewards([found, setup.policy_at(0)], _VALIDATION)))
     improved = gain.mean > 0 and gain.differs_from_zero(_SIGNIFICANCE)
-    best = ID(single_arm_policy=setup.problem.as_given(found if improved else setup.single_arm_policy))
+    best = ID(single_arm_policy=setup.problem.as_given(found if improved else setup.policy_at(0)))
     before = simulate(problem, first, arms, seed=seed, progress=progress)
     after = simulate(problem, best, arms, seed=seed, progress=progress) if improved else before
     return Tuning(best, improved, before, after)
@@ -129,7 +129,7 @@ class _Search:
         """The policy that Adam reaches from the run's own."""
         import optax
 
-        policy, scale = self._run.setup.single_arm_policy, self._run.setup.problem.reward_size or 1
+        policy, scale = self._run.setup.policy_at(0), self._run.setup.problem.reward_size or 1
         optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, iterations))
         moments, places = optimiser.init(_single(policy)), [place for place in np.ndindex(policy.shape) if place[-1]]
         progress.expect(iterations)

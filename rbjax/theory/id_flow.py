@@ -5,28 +5,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 from rbjax.policies.counting.count_rule import limits_per_arm, real_costs
-from rbjax.policies.id import IdRule
-from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem
 
 _MOST_ENTRIES = 10**8
 _ROUNDING = 1e-12
 
 
-def id_flow(
-    problem: Problem, rule: IdRule, start: np.ndarray, cells: int, following: list[np.ndarray]
-) -> Iterator[np.ndarray]:
+def id_flow(setup: Setup, start: np.ndarray, cells: int, following: list[np.ndarray]) -> Iterator[np.ndarray]:
     """The share of arms by kind, state and action [M, S, A] at each step, from `start` [M, S].
 
     At each step it adds to `following` the share of each cell that takes its ideal action.
     """
+    problem = setup.problem
     if cells * problem.r.size > _MOST_ENTRIES:
         raise InputError(f"The ID policy's mean field of {problem.name} has over {_MOST_ENTRIES:,} entries. Use trace.")
     costs, limits = real_costs(problem).reshape(*problem.r.shape, -1), limits_per_arm(problem)
-    shares = _kinds_by_cell(problem, rule.shuffle, cells)[..., None] * start[:, None]
-    for policy in rule.policy if varies_by_step(rule.policy) else itertools.repeat(rule.policy):
+    shares = _kinds_by_cell(problem, setup.controller.engine_traits.shuffles, cells)[..., None] * start[:, None]
+    for policy in map(setup.policy_at, itertools.count()):
         wished = shares[..., None] * policy[:, None]
         granted, refusal = _granted(np.einsum("mgsa,msal->gl", wished, costs, optimize=True), limits, problem.unit_cost)
         acting = wished * granted[:, None, None]

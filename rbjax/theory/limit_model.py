@@ -51,7 +51,7 @@ def model(setup: Setup, limits: Limits, cells: int) -> Model:
     spreads, is_single = _spreads(setup, limits.loads), len(set(limits.refusals)) == len(limits.refusals)
     controls = Controls(spreads, np.array(_KNOTS if is_single else _FEWER_KNOTS))
     tables = Model(_bulk(setup, limits), _tail(setup, limits, spreads, cells), controls)
-    kind = np.float64 if setup.features().is_banded else np.float32
+    kind = np.float64 if setup.payoff_tables.is_banded else np.float32
     return jax.tree.map(lambda array: array.astype(kind) if array.dtype == float else array, tables)
 
 
@@ -75,7 +75,7 @@ def _spreads(setup: Setup, loads: np.ndarray) -> np.ndarray:
 
 
 def _bulk(setup: Setup, limits: Limits) -> Bulk:
-    problem, policy = setup.problem, setup.single_arm_policy
+    problem, policy = setup.problem, setup.policy_at(0)
     kinds, y = np.arange(problem.types)[:, None], _frequencies(setup).reshape(problem.types, -1)
     # Each kind's codes that are ever used come first, and the rest are dropped as far as all kinds allow.
     codes = np.argsort(y == 0, axis=1, kind="stable")[:, : np.count_nonzero(y, axis=1).max()]
@@ -96,7 +96,7 @@ def _root(covariances: np.ndarray) -> np.ndarray:
 
 
 def _tail(setup: Setup, limits: Limits, spreads: np.ndarray, cells: int) -> Tail:
-    problem, policy, solution = setup.problem, setup.single_arm_policy, setup.derived(values).at(0).folded()
+    problem, policy, solution = setup.problem, setup.policy_at(0), setup.derived(values).at(0).folded()
     shares, mu = problem.fractions[:, None, None, None], _frequencies(setup).sum(axis=-1)
     # The reward plus Ph − h has the same long-run mean, and charges a refusal its whole cost at once.
     drift = solution.drift @ np.r_[1, -setup.relaxation.prices]

@@ -10,7 +10,6 @@ from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
 from rbjax.errors import whole_number
 from rbjax.objectives.choice import setup_for
-from rbjax.policies.id import IdRule
 from rbjax.policies.names import PolicyLike
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem, require_problem
@@ -79,9 +78,9 @@ def mean_field(
     )
     shares = setup.start.shares(setup.problem, arms)
     following: list[np.ndarray] = []
-    if type(setup.controller) is IdRule:
+    if setup.controller.engine_traits.has_fixed_order:
         steps = whole_number("steps, for the ID policy,", steps, 1, MAX_ENTRIES // _CELLS)
-        flow = id_flow(setup.problem, setup.controller, shares, _CELLS, following)
+        flow = id_flow(setup, shares, _CELLS, following)
     else:
         flow = (visits[..., 0] for visits in flows(setup, shares[..., None]))
     seen = [

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.per_arm.tracing import traced_code
+from rbjax.engines.tracing import traced_code
 from rbjax.policies import Controller, CountController
 from rbjax.runtime.contents import digest_of
 from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, saved_replications, tolerating

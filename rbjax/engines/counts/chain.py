@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from rbjax.engines import tallies
 from rbjax.engines.counts import model
 from rbjax.engines.jobs import Phase
 from rbjax.engines.setup import Setup
-from rbjax.engines.stepping import for_steps
 from rbjax.policies.counting.count_rule import CountRule, Crowd
 from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.sampling import discrete
 from rbjax.sampling.fusion import lookup
 from rbjax.sampling.multinomial import Splits
+from rbjax.schedule import schedule_in_use
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +29,8 @@ from rbjax.sampling.multinomial import Splits
 class Chain:
     """A rule with its `tables`, and its matrices as `splits`: the moves, then the start, then the wishing.
 
-    If the wishes vary by step, `wish_chances` [T, rounds, places] take the place of the wishing's own.
+    If the wishes vary by step, `wish_chances` [T, rounds, places] take the place of the wishing's own. For loops of
+    fixed length, the splits' bounds must be `known_bounds`.
     """
 
     rule: CountRule
@@ -39,6 +41,7 @@ class Chain:
     kind_states: int = field(metadata={"static": True})
     groups: int = field(metadata={"static": True})
     actions: int = field(metadata={"static": True})
+    known_bounds: tuple[int, ...] | None = field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, setup: Setup, rule: CountRule, *, obedient: bool) -> "Chain":
@@ -68,22 +71,13 @@ class Lanes(NamedTuple):
     first: Any
 
 
-class Advanced(NamedTuple):
-    """The counts by group, the rule's `memory`, its first `fault`, and the `visits` of this call."""
+class Counted(NamedTuple):
+    """The counts by group, the rule's `memory`, its first `fault`, and this call's `visits` [slots, M·S·A, lanes]."""
 
     groups: Any
     memory: Any
     fault: Fault
     visits: Any = None
-
-
-class Fixed(NamedTuple):
-    """What a program for a GPU must know, so that all its loops have known lengths: its `length`, and the splits'
-    `bounds`.
-    """
-
-    length: int
-    bounds: tuple[int, ...]
 
 
 class _Passage(NamedTuple):
@@ -93,13 +87,11 @@ class _Passage(NamedTuple):
     counts: jax.Array
 
 
-def begin(chain: Chain, lanes: Lanes, *, fixed: Fixed | None) -> jax.Array:
+def begin(chain: Chain, lanes: Lanes) -> jax.Array:
     """The counts by group after the step at clock 0."""
-    if fixed:
-        return _straight_through(
-            [len(fixed.bounds) - 3], lanes.first, chain.at(jnp.int32(0)), lanes, jnp.int32(0), fixed.bounds
-        )
-    return evolve(lanes.first[:0], chain, lanes, jnp.int32(0), None)
+    if chain.known_bounds:
+        return _straight_through([len(chain.splits.last) - 2], lanes.first, chain.at(jnp.int32(0)), lanes, jnp.int32(0))
+    return evolve(lanes.first[:0], chain, lanes, jnp.int32(0))
 
 
 def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
@@ -107,11 +99,11 @@ def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
     return chain.rule.first_memory(groups, lanes.crowd._replace(clock=jnp.int32(0)))
 
 
-def advance(start: Advanced, chain: Chain, lanes: Lanes, phase: Phase, *, fixed: Fixed | None) -> Advanced:
-    """Runs the steps of `phase`. The visits are to each kind, state and action."""
+def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: int) -> Counted:
+    """Runs the steps of `phase`."""
     rule = chain.rule
 
-    def step(index: jax.Array, done: Advanced) -> Advanced:
+    def step(index: jax.Array, done: Counted) -> Counted:
         crowd, fault = lanes.crowd._replace(clock=phase.clock + index), done.fault
         allocation, memory = rule.allocate_groups(chain.tables, done.memory, done.groups, crowd)
         rows = allocation.draw(discrete.Source(lanes.tie_keys, crowd.clock))
@@ -122,18 +114,18 @@ def advance(start: Advanced, chain: Chain, lanes: Lanes, phase: Phase, *, fixed:
                 fault.unless_earlier(Fault(kind, crowd.clock - 1)),
                 jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None]),
             )
-        return Advanced(evolve(rows, chain, lanes, crowd.clock, fixed), memory, fault, done.visits + rows)
+        return Counted(evolve(rows, chain, lanes, crowd.clock), memory, fault, tallies.added(done.visits, index, rows))
 
-    no_visits = jnp.zeros((chain.groups, chain.actions, start.groups.shape[1]))
-    done = for_steps(phase.steps, fixed and fixed.length, step, start._replace(visits=no_visits))
-    return done._replace(visits=rule.visits(done.visits, chain.kind_states))
+    no_visits = jnp.zeros((slots, chain.groups, chain.actions, start.groups.shape[1]))
+    done = schedule_in_use().for_steps(phase.steps, step, start._replace(visits=no_visits))
+    return done._replace(visits=jax.vmap(lambda rows: rule.visits(rows, chain.kind_states))(done.visits))
 
 
-def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, fixed: Fixed | None) -> jax.Array:
-    """The next counts by group, from the counts by row. Unless the program is `fixed`, clock 0 draws from the start."""
+def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax.Array:
+    """The next counts by group, from the counts by row. Unless the bounds are known, clock 0 draws from the start."""
     rows, chain = rows.reshape(rows.size // rows.shape[-1], rows.shape[-1]), chain.at(clock)
-    if fixed:
-        return _straight_through(range(len(fixed.bounds) - 3), rows, chain, lanes, clock, fixed.bounds)
+    if chain.known_bounds:
+        return _straight_through(range(len(chain.splits.last) - 2), rows, chain, lanes, clock)
     wishing = len(chain.splits.last) - 1
     start = wishing - 1
 
@@ -153,16 +145,16 @@ def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, fixed:
 
 
 def _straight_through(
-    matrices: Iterable[int], counts: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array, bounds: tuple[int, ...]
+    matrices: Iterable[int], counts: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array
 ) -> jax.Array:
     """Sends the counts through these matrices and then the wishing, in loops of known length."""
-    splits, counts = chain.splits._replace(bounds=bounds), _padded(counts, chain)
+    splits, counts = chain.splits._replace(bounds=chain.known_bounds), _padded(counts, chain)
     for matrix in matrices:
         counts = splits.apply(matrix, counts, lanes.split_keys, clock)
     if chain.rule.retags:
         # A draw that was missed must not be lost from sight.
         counts = _retagged(counts, chain, lanes) + 0 * counts
-    return splits.apply(len(bounds) - 2, counts, lanes.split_keys, clock)[: chain.groups]
+    return splits.apply(len(splits.last) - 1, counts, lanes.split_keys, clock)[: chain.groups]
 
 
 def _retagged(counts: jax.Array, chain: Chain, lanes: Lanes) -> jax.Array:

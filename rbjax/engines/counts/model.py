@@ -21,14 +21,14 @@ MAX_DRAWS = MAX_ROWS // 4
 @same_from_any_start
 def draws_per_step(setup: Setup) -> int:
     """Roughly: the binomial draws, and one more for each class."""
-    problem, rule = setup.problem, setup.controller
-    assert isinstance(rule, CountRule)
+    problem, rule = setup.problem, setup.traits.count_rule
+    assert rule
     return rule.draws(int(np.count_nonzero(problem.P)) - problem.r.size) + rule.tags * problem.types * problem.states
 
 
 def obstacle(setup: Setup) -> str | None:
     """Why the counts cannot be simulated, if they cannot."""
-    if not isinstance(setup.controller, CountRule):
+    if not setup.traits.count_rule:
         return "takes only policies that ignore the arms' identities (not id, round_robin or a Controller)."
     draws = setup.derived(draws_per_step)
     return f"would need {draws:,} terms a step, and its limit is {MAX_DRAWS:,}." if draws > MAX_DRAWS else None
@@ -38,8 +38,8 @@ def count_rule(setup: Setup, user: str) -> CountRule:
     """The setup's controller, or an error that begins with `user` if it cannot run on counts."""
     if reason := obstacle(setup):
         raise InputError(f"{user} {reason} Use simulate instead.")
-    assert isinstance(setup.controller, CountRule)
-    return setup.controller
+    assert setup.traits.count_rule
+    return setup.traits.count_rule
 
 
 def first_counts(job: Job) -> np.ndarray:

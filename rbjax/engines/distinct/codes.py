@@ -53,18 +53,18 @@ class Coding:
         rows = (codes >> self.state_bits) * layer + arms * self.states + (codes & ((1 << self.state_bits) - 1))
         return jnp.minimum(rows, self.actions * layer)
 
-    def laid_out(self, table: np.ndarray, usual: np.ndarray, padding: np.ndarray | int = 0) -> np.ndarray:
-        """A `table` whose rows are by arm, state and action, in the order of `rows`. All other rows are `padding`."""
-        result = np.full((self.actions * self.width * self.states + 1, table.shape[1]), padding, table.dtype)
-        places = np.arange(self.arms * self.states)
-        for offset, layer in enumerate(np.split(result[:-1], self.actions)):
-            actions = (usual.ravel() + offset) % self.actions
-            table.take(places * self.actions + actions, axis=0, out=layer[: len(places)], mode="clip")
-        return result
+    def sources(self, usual: np.ndarray) -> np.ndarray:
+        """For each of the `rows`: its number by arm, state and action, given the `usual` actions. Padding has −1."""
+        sources = np.full(self.actions * self.width * self.states + 1, -1, np.int32)
+        for offset, layer in enumerate(np.split(sources[:-1], self.actions)):
+            layer[: usual.size] = np.arange(usual.size) * self.actions + (usual.ravel() + offset) % self.actions
+        return sources
 
     def by_state(self, table: np.ndarray) -> np.ndarray:
-        """A `table` [N, S] in the form that `of_states` takes."""
-        return np.pad(table, [(0, self.width - self.arms), (0, 0)]).T.copy()
+        """A `table` [..., N, S] as [..., S, width], the form that `of_states` takes."""
+        return (
+            np.pad(table, [(0, 0)] * (table.ndim - 2) + [(0, self.width - self.arms), (0, 0)]).swapaxes(-1, -2).copy()
+        )
 
 
 def of_states(table: Table, states: jax.Array) -> jax.Array:
@@ -73,6 +73,11 @@ def of_states(table: Table, states: jax.Array) -> jax.Array:
         arms = jnp.arange(len(states), dtype=jnp.int32)[:, None]
         return stage(lookup(table.ravel(), states.astype(jnp.int32) * len(states) + arms))
     return chosen([entries[:, None] for entries in table], states)
+
+
+def of_step(table: Table, clock: jax.Array) -> Table:
+    """Its entry for the step at that clock."""
+    return table[0] if len(table) == 1 else stage(lookup(table, jnp.minimum(clock, len(table)) - 1))
 
 
 def chosen(options: Sequence[jax.Array], numbers: jax.Array) -> jax.Array:

@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.distinct.codes import GROUP, Block, Coding, in_blocks, of_states, sums_over_arms
+from rbjax.engines.distinct.codes import GROUP, Block, Coding, in_blocks, of_states, of_step, sums_over_arms
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import loop
 from rbjax.engines.per_arm.loop import Model
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
-from rbjax.policies.id import IdRule, shuffling_words
+from rbjax.policies.id import shuffling_words
+from rbjax.policies.single_arm import action_table
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stage
 
 
 class Order(NamedTuple):
@@ -38,12 +39,15 @@ class _Refusing(NamedTuple):
 
 
 class Prefix(NamedTuple):
-    """The `usual` actions [S, width] and the `costs`. The arms `drawing` are those that have more than one ideal action
-    in some state, and `table` is the alias table of those arms alone.
+    """The `usual` actions [S, width] and the `costs`. If some step's likeliest actions are others, `offsets`
+    [T, S, width] leads to them.
+
+    The arms `drawing` have more than one ideal action somewhere, and `table` is the action table of those alone.
     """
 
     coding: Coding
     usual: Any
+    offsets: Any
     costs: Any
     drawing: Any
     table: Any
@@ -51,25 +55,28 @@ class Prefix(NamedTuple):
     @staticmethod
     def usual_actions(setup: Setup) -> np.ndarray:
         """[N, S]: the likeliest ideal actions."""
-        return setup.single_arm_policy.argmax(axis=-1)
+        return setup.policy_by_step.sum(axis=0).argmax(axis=-1)
 
     @classmethod
-    def of(cls, setup: Setup, coding: Coding) -> "Prefix":
-        """For a setup whose controller is an `IdRule`."""
-        rule, usual = setup.controller, cls.usual_actions(setup)
-        assert isinstance(rule, IdRule)
-        drawing = np.flatnonzero((np.count_nonzero(rule.policy, axis=-1) > 1).any(axis=1)).astype(np.int32)
-        table = rule.table.reshape(coding.arms, coding.states, -1)[drawing].reshape(-1, rule.table.shape[1])
-        costs = coding.laid_out(cost_table(setup.problem, coding.width), usual)
-        return cls(coding, coding.by_state(usual.astype(coding.nothing.dtype)), costs, drawing, table)
+    def of(cls, setup: Setup, coding: Coding, usual: np.ndarray) -> "Prefix":
+        """For a controller with a fixed order."""
+        policy, kind = setup.policy_by_step, coding.nothing.dtype
+        drawing = np.flatnonzero((np.count_nonzero(policy, axis=-1) > 1).any(axis=(0, 2))).astype(np.int32)
+        table = action_table(policy[:, drawing]) if len(drawing) else None
+        offsets = coding.by_state(((policy.argmax(axis=-1) - usual) % coding.actions).astype(kind))
+        costs = np.pad(cost_table(setup.problem, coding.width), [(0, 1), (0, 0)])[coding.sources(usual)]
+        return cls(
+            coding, coding.by_state(usual.astype(kind)), offsets if offsets.any() else None, costs, drawing, table
+        )
 
     def first_memory(self, model: Model, worker: Worker) -> Order:
         """Each lane's order. It is sorted on the host, which does that many times faster than XLA."""
-        assert isinstance(model.controller, IdRule)
         numbers = np.arange(self.coding.width, dtype=np.min_scalar_type(self.coding.width))
         arms = np.broadcast_to(numbers, (len(model.steps.arms), len(numbers)))
-        if model.controller.shuffle:
-            arms = np.sort(np.asarray(worker.call(_words_and_numbers, model))).astype(numbers.dtype)
+        if model.controller.engine_traits.shuffles:
+            arms = np.sort(np.asarray(worker.call(_words_and_numbers, model._replace(controller=None)))).astype(
+                arms.dtype
+            )
         places = np.empty(arms.shape, arms.dtype)
         for lane, order in zip(places, arms, strict=True):
             lane[order] = numbers
@@ -89,13 +96,16 @@ class Prefix(NamedTuple):
         return jnp.where(actions < usual, self.coding.actions - usual, -usual) + actions
 
     def _ideal_codes(self, model: Model, states: jax.Array, clock: jax.Array) -> jax.Array:
-        codes = self.coding.codes(states, 0)
+        codes = self.coding.codes(
+            states, 0 if self.offsets is None else of_states(of_step(self.offsets, clock), states)
+        )
         if not len(self.drawing):
             return codes
         held, arms = stage(lookup(states, self.drawing).astype(jnp.int32)), self.drawing[:, None]
         key = jax.vmap(lambda step: step.stream(0), out_axes=1)(model.steps)
         rows = jnp.arange(len(held), dtype=jnp.int32)[:, None] * self.coding.states + held
-        actions = alias.draw(self.table, rows, stage(streams.words_at(key, self.coding.width, arms, clock)))
+        words = stage(streams.words_at(key, self.coding.width, arms, clock))
+        actions = alias.draw(*at_step(self.table, clock - 1, rows), words)
         usual = lookup(self.usual.ravel(), held * self.coding.width + arms)
         drawn = self.coding.codes(held, self._offsets(actions.astype(usual.dtype), usual))
         return codes.at[self.drawing].set(stage(drawn), unique_indices=True, mode="promise_in_bounds")

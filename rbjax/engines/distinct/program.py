@@ -1,74 +1,82 @@
 """The compiled program: some steps of all the arms in all the lanes."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from rbjax.engines import measures
+from rbjax.engines import tallies
 from rbjax.engines.distinct.codes import MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.ranking import Ranking
+from rbjax.engines.interface import STEPS_APART
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm.loop import Model
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stage
 from rbjax.sampling.streams import Purpose
 
-# The steps of a *round* are measured together, so that the tables of the features pass through the cache only once.
-ROUND = 8
+# So many steps are measured together, so that the tables of the payoffs pass through the cache only once.
+STEPS_TOGETHER = STEPS_APART
 
 Rule = Prefix | Ranking
 
 
 class Tables(NamedTuple):
-    """In the order of `Coding.rows`: the alias table of `moves`, the `features`, and their `ends` at offset 0."""
+    """In the order of `Coding.rows`: the alias table of `moves`, the `payoffs`' parts, and their `ends` at offset 0.
+
+    For observers there are the rows' `sources` too.
+    """
 
     moves: Any
-    features: tuple[Any, ...]
+    payoffs: tuple[Any, ...]
     ends: Any
+    sources: Any
 
 
 class Progress(NamedTuple):
-    """The `states` [width, lanes], the `totals` [lanes, columns, 2] as limbs, and the first feature that each arm
-    `earned` [width, lanes].
+    """The `states` [width, lanes], the `tally` as limbs, what each arm `earned` [width, lanes], and the `history`
+    [steps, width, lanes] of the last few codes.
     """
 
     states: Any
-    totals: Any
+    tally: Any
     earned: Any
-
-
-class _Round(NamedTuple):
-    """The `states` now, and the `history` [ROUND, width, lanes] of codes."""
-
-    states: jax.Array
-    history: jax.Array
+    history: Any
 
 
 def advance(
-    states: jax.Array, earned: jax.Array, rule: Rule, memory: Any, model: Model, tables: Tables, phase: Phase
+    start: Progress, rule: Rule, memory: Any, model: Model, tables: Tables, weights: Any, phase: Phase, *, slots: int
 ) -> Progress:
-    """Runs the steps of `phase`. The totals are of those steps alone, and end with the end terms."""
+    """Runs the steps of `phase`. The tally is of those alone. For observers, the history is returned as rows."""
     coding, key = rule.coding, model.steps.keys[:, :, Purpose.MOVES].T
+    blank = jnp.full((STEPS_TOGETHER, *start.states.shape), coding.nothing)
 
-    def one_round(number: jax.Array, before: Progress) -> Progress:
-        def one_step(index: jax.Array, so_far: _Round) -> _Round:
-            clock = phase.clock + number * ROUND + index
+    def some_steps(number: jax.Array, before: Progress) -> Progress:
+        def one_step(index: jax.Array, so_far: Progress) -> Progress:
+            clock = phase.clock + number * STEPS_TOGETHER + index
             codes = stage(rule.choose(model, memory, so_far.states, clock))
             history = lax.dynamic_update_index_in_dim(so_far.history, codes, index, 0, allow_negative_indices=False)
-            return _Round(_moved(coding, tables.moves, so_far.states, codes, key, clock), history)
+            return Progress(_moved(coding, tables.moves, so_far.states, codes, key, clock), None, None, history)
 
-        steps = jnp.minimum(phase.steps - number * ROUND, ROUND)
-        blank = _Round(before.states, jnp.full((ROUND, *states.shape), coding.nothing))
-        done = lax.fori_loop(jnp.int32(0), steps, one_step, blank)
-        after = before._replace(states=done.states)
-        return lax.cond(phase.measuring, lambda: _measured(coding, tables.features, done.history, after), lambda: after)
+        steps = jnp.minimum(phase.steps - number * STEPS_TOGETHER, STEPS_TOGETHER)
+        done = lax.fori_loop(jnp.int32(0), steps, one_step, Progress(before.states, None, None, blank))
+        sums = (before.tally, before.earned)
+        measured = partial(_measured, coding, tables.payoffs, done.history, phase, weights, *sums)
+        history = None if before.history is None else done.history
+        tally, earned = lax.cond(phase.measuring, measured, lambda: sums)
+        return Progress(done.states, tally, earned, history)
 
-    no_totals = jnp.zeros((states.shape[1], sum(table.shape[1] for table in tables.features), 2), jnp.int64)
-    last = lax.fori_loop(jnp.int32(0), -(-phase.steps // ROUND), one_round, Progress(states, no_totals, earned))
-    return last._replace(totals=jnp.hstack([last.totals, _end_terms(coding, tables.ends, states, last.states)]))
+    no_tally = jnp.zeros((slots, start.states.shape[1], sum(part.shape[-1] for part in tables.payoffs), 2), jnp.int64)
+    first = start._replace(tally=no_tally, history=None if tables.sources is None else blank)
+    last = lax.fori_loop(jnp.int32(0), -(-phase.steps // STEPS_TOGETHER), some_steps, first)
+    ends = tallies.in_first_slot(_end_terms(coding, tables.ends, start.states, last.states), slots)
+    if last.history is not None:
+        rows = lookup(tables.sources, coding.rows(last.history, jnp.arange(coding.width, dtype=jnp.int32)[:, None]))
+        last = last._replace(history=stage(rows).swapaxes(1, 2))
+    return last._replace(tally=jnp.concatenate([last.tally, ends], axis=2))
 
 
 def _moved(
@@ -95,17 +103,24 @@ def _drawn(coding: Coding, moves: Any, block: Block, codes: jax.Array, words: ja
     return alias.outcome(chosen(options, codes * jnp.uint32(columns) + (words & (columns - 1))), words, columns)
 
 
-def _measured(coding: Coding, features: tuple[Any, ...], history: jax.Array, progress: Progress) -> Progress:
-    """With the features of a round added."""
+def _measured(
+    coding: Coding, payoffs: tuple[Any, ...], history: jax.Array, phase: Phase, weights: Any, tally: Any, earned: Any
+) -> tuple[jax.Array, jax.Array]:
+    """The `tally` and what each arm `earned`, with the steps of the `history` added."""
+    steps = phase.step + jnp.arange(STEPS_TOGETHER, dtype=jnp.int32)[:, None, None]
 
-    def add(block: Block, so_far: Progress) -> Progress:
+    def add(block: Block, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         rows = block.own_rows(coding, history)
-        by_arm = [stage(lookup(table, rows).sum(axis=0)) for table in features]
-        totals = so_far.totals + measures.limbs(jnp.hstack([stage(sums.sum(axis=0)) for sums in by_arm]))
-        earned = block.into(so_far.earned, block.of(so_far.earned) + by_arm[0][..., 0])
-        return Progress(so_far.states, totals, earned)
+        if len(tally) == 1:
+            by_arm = [stage(lookup(*at_step(part, steps, rows)).sum(axis=0)) for part in payoffs]
+            by_slot, rewards = [stage(each.sum(axis=0))[None] for each in by_arm], by_arm[0][..., 0]
+        else:
+            by_slot = [stage(lookup(*at_step(part, steps, rows)).sum(axis=1)) for part in payoffs]
+            by_step = lookup(payoffs[0][0], rows)[..., 0]
+            rewards = tallies.weighted(by_step, None if weights is None else weights[:, None, None]).sum(axis=0)
+        return sums[0] + tallies.limbs(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
 
-    return in_blocks(coding.width, history.shape[-1] * ROUND // 2, add, progress)
+    return in_blocks(coding.width, history.shape[-1] * STEPS_TOGETHER // 2, add, (tally, earned))
 
 
 def _end_terms(coding: Coding, ends: Any, first: jax.Array, last: jax.Array) -> jax.Array:
@@ -113,7 +128,7 @@ def _end_terms(coding: Coding, ends: Any, first: jax.Array, last: jax.Array) -> 
 
     def add(block: Block, total: jax.Array) -> jax.Array:
         before, after = (sums_over_arms(ends, block.own_rows(coding, coding.codes(each, 0))) for each in (first, last))
-        return total + measures.limbs((before - after).sum(axis=0))
+        return total + tallies.limbs((before - after).sum(axis=0))
 
     width, lanes = first.shape
     return in_blocks(width, lanes, add, jnp.zeros((lanes, ends.shape[1], 2), jnp.int64))

@@ -12,19 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.distinct.codes import Coding, of_states
+from rbjax.engines.distinct.codes import Coding, of_states, of_step
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import Model
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
-from rbjax.policies.priority import PriorityRule
 from rbjax.sampling.fusion import lookup, stage
 
 _BRANCHES = 8
 
 
 class Ranking(NamedTuple):
-    """Each state has a `rank` [S, width], and each rank a `place` in an array of that shape.
+    """At each step, each state has a `rank` [T, S, width], and each rank a `place` in one step's array of those.
 
     So many ranks are `willing` to be active. `is_tied` marks those whose merit equals that of the rank before, and is
     None if there are none.
@@ -42,21 +41,18 @@ class Ranking(NamedTuple):
         return np.zeros(setup.problem.r.shape[:2], int)
 
     @classmethod
-    def of(cls, setup: Setup, coding: Coding) -> "Ranking":
-        """For a setup whose controller is a `PriorityRule`."""
-        rule = setup.controller
-        assert isinstance(rule, PriorityRule)
-        order = np.argsort(-rule.merit, kind="stable")
-        rank = np.empty(len(order), np.int32)
-        rank[order] = np.arange(len(order))
+    def of(cls, setup: Setup, coding: Coding, usual: np.ndarray) -> "Ranking":
+        """For a controller with priorities."""
+        assert setup.traits.priorities
+        order, wanted, is_tied = setup.traits.priorities()
+        rank, count = np.empty(order.shape, np.int32), order.shape[1]
+        np.put_along_axis(rank, order, np.arange(count), axis=1)
         arm, state = np.divmod(order, coding.states)
         # The tree's last branch is filled up, with ranks that the way down never reaches.
-        place = np.pad(state * coding.width + arm, (0, -len(order) % _BRANCHES)).astype(np.int32)
-        is_forced = setup.problem.constraint == "exactly"
-        willing = np.int32(len(order) if is_forced else np.count_nonzero(rule.policy[..., 1]))
-        is_tied = np.pad(np.diff(rule.merit[order]) == 0, 1)
-        by_state = coding.by_state(rank.reshape(coding.arms, -1))
-        return cls(coding, by_state, place, willing, is_tied if is_tied.any() else None)
+        place = np.pad(state * coding.width + arm, [(0, 0), (0, -count % _BRANCHES)]).astype(np.int32)
+        willing = np.where(setup.problem.constraint == "exactly", count, wanted).astype(np.int32)
+        by_state = coding.by_state(rank.reshape(len(rank), coding.arms, -1))
+        return cls(coding, by_state, place, willing, np.pad(is_tied, 1) if is_tied.any() else None)
 
     def first_memory(self, model: Model, worker: Worker) -> tuple[()]:
         """It needs none."""
@@ -65,11 +61,12 @@ class Ranking(NamedTuple):
     def choose(self, model: Model, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
         budget = model.steps.limits[:, 0].astype(jnp.int32)
-        cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states), self.willing)
-        cut = stage(jnp.minimum(cut, self.willing))
+        rank, place, willing = (of_step(table, clock) for table in (self.rank, self.place, self.willing))
+        cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states, place), willing)
+        cut = stage(jnp.minimum(cut, willing))
 
         def by_rank() -> jax.Array:
-            return self.coding.codes(states, of_states(self.rank, states) < cut)
+            return self.coding.codes(states, of_states(rank, states) < cut)
 
         def by_the_rule() -> jax.Array:
             actions = loop.in_each_lane(
@@ -82,14 +79,14 @@ class Ranking(NamedTuple):
 
         return by_rank() if self.is_tied is None else lax.cond(lookup(self.is_tied, cut).any(), by_the_rule, by_rank)
 
-    def _rank_after(self, count: jax.Array, states: jax.Array) -> jax.Array:
+    def _rank_after(self, count: jax.Array, states: jax.Array, place: Any) -> jax.Array:
         """[lanes]: the rank of the arm that has `count` others before it, if there is one."""
         each_state = jnp.arange(self.coding.states, dtype=states.dtype)[:, None]
         held = stage((states.ravel() == each_state).astype(jnp.uint8)).reshape(-1, len(count))
         way = _Way(jnp.zeros_like(count), count)
-        for level in reversed(_levels_above(held, self.place)):
+        for level in reversed(_levels_above(held, place)):
             way = way.down(_of_each_lane(level, way.branches(len(level))))
-        return way.down(_of_each_lane(held, lookup(self.place, way.branches(len(self.place))))).node
+        return way.down(_of_each_lane(held, lookup(place, way.branches(len(place))))).node
 
 
 def _levels_above(held: jax.Array, places: jax.Array) -> list[jax.Array]:

@@ -1,84 +1,138 @@
-"""The bulk's chain on counts, and how large the bulk can be."""
+"""The bulk: a chain on counts in which no arm is overruled. Its groups are (kind, state, ideal action)."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from rbjax.engines.counts.chain import Chain
+from rbjax.engines import tallies
+from rbjax.engines.counts.batches import ChainBatch
+from rbjax.engines.counts.chain import Chain, Lanes, evolve
 from rbjax.engines.counts.model import first_counts
-from rbjax.engines.jobs import Job
+from rbjax.engines.interface import Advanced
+from rbjax.engines.jobs import Job, Phase
+from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.setup import Setup
-from rbjax.policies.counting.count_rule import real_costs, real_limits
+from rbjax.engines.worker import Worker
 from rbjax.policies.id import RandomOrderRule
-from rbjax.policies.single_arm import on_average
+from rbjax.sampling import dealing
+from rbjax.sampling.streams import Purpose, subkey
+from rbjax.schedule import schedule_in_use
 
-# Standard deviations between what the bulk spends and a limit. Any value is exact: a small one widens often.
-MARGIN = 5.5
-_SETTLING_STEPS = 1000
-
-
-class _Load(NamedTuple):
-    """For each limit: the greatest `mean` over time of what a never refused arm spends, and its `variance`."""
-
-    mean: np.ndarray
-    variance: np.ndarray
+_ENTRIES_PER_CALL = 2**19  # Steps times lanes.
 
 
-def start_obstacle(setup: Setup) -> str | None:
-    """Why the hybrid engine cannot take this start, if it cannot."""
-    if setup.problem.is_timed:
-        return None if setup.start.states is None else "cannot start from each arm's own state. Use engine auto."
-    if setup.start.is_stationary:
-        return None
-    return f"needs the stationary start, but start is {setup.start.name}. Leave start out, or use engine auto."
+class Budgets(NamedTuple):
+    """The `costs` [groups, L] and the `limits` [L], as integers."""
+
+    costs: Any
+    limits: Any
+
+    @classmethod
+    def of(cls, setup: Setup, arms: int) -> "Budgets":
+        """For N arms."""
+        return cls(cost_table(setup.problem, arms), limits(setup.problem, arms))
+
+    def spent(self, groups: Any) -> Any:
+        """[lanes, L], by `groups` [groups, lanes]."""
+        return (groups.astype(np.int64)[..., None] * self.costs[:, None]).sum(axis=0)
+
+    def overflow(self, groups: Any) -> Any:
+        """[lanes]: whether those alone pass a limit."""
+        return (self.spent(groups) > self.limits).any(axis=1)
 
 
-def tail_width(setup: Setup, arms: int) -> int:
-    """The arms in the tail at first: so many that the bulk alone hardly ever passes a limit."""
-    load, bulk = setup.derived(_load), arms - 1
-    largest = real_costs(setup.problem).max(axis=(0, 1))
-    for limit, most, mean, variance in zip(real_limits(setup.problem, arms), largest, *load, strict=True):
-        if limit < arms * most and mean > 0:
-            bulk = min(bulk, (limit - MARGIN * np.sqrt(arms * variance)) / mean)
-    return arms - max(0, int(bulk))
+class _Obeyed(NamedTuple):
+    """The counts, the `visits` [slots, groups, lanes], what was `spent` [steps, lanes, L], and the steps `done`."""
+
+    groups: Any
+    visits: Any
+    spent: Any
+    done: Any
 
 
-def _frequencies(setup: Setup) -> Iterator[np.ndarray]:
-    """[M, S, A] at each step, for arms that are never refused, until the problem ends or they settle."""
-    problem, law = setup.problem, setup.start.distribution
-    for step in range(problem.steps if problem.is_timed else _SETTLING_STEPS):
-        yield (y := law[..., None] * setup.policy_at(step))
-        previous, law = law, np.einsum("msa,msat->mt", y, problem.P)
-        if not problem.is_timed and np.abs(law - previous).sum(axis=1).max() < 1e-13:
-            return
+def advance_bulk(
+    chain: Chain, lanes: Lanes, groups: jax.Array, budgets: Budgets, phase: Phase, *, slots: int, most_steps: int
+) -> _Obeyed:
+    """Runs the steps of `phase`, or as many as there are before a bulk overflows."""
+    obeying = np.tile(np.eye(chain.actions), (chain.kind_states, 1))[..., None]
+
+    def step(bulk: _Obeyed) -> _Obeyed:
+        following = evolve(bulk.groups[:, None] * obeying, chain, lanes, phase.clock + bulk.done)
+        spent = bulk.spent.at[bulk.done].set(budgets.spent(bulk.groups))
+        return _Obeyed(following, tallies.added(bulk.visits, bulk.done, bulk.groups), spent, bulk.done + 1)
+
+    def goes_on(bulk: _Obeyed) -> jax.Array:
+        return (bulk.done < phase.steps) & ~budgets.overflow(bulk.groups).any()
+
+    nothing_spent = jnp.zeros((most_steps, groups.shape[1], len(budgets.limits)), jnp.int64)
+    start = _Obeyed(groups, jnp.zeros((slots, *groups.shape)), nothing_spent, jnp.int32(0))
+    return schedule_in_use().while_steps(goes_on, step, start)
 
 
-def _load(setup: Setup) -> _Load:
-    problem = setup.problem
-    costs = real_costs(problem).reshape(*problem.r.shape, -1)
-    seen = [np.einsum("m,msa,pmsal->pl", problem.fractions, y, [costs, costs**2]) for y in _frequencies(setup)]
-    means, squares = np.stack(seen, axis=1)
-    mean, square = (np.take_along_axis(each, means.argmax(axis=0)[None], 0)[0] for each in (means, squares))
-    return _Load(mean, np.maximum(square - mean**2, 0))
+class Bulk(ChainBatch):
+    """The first `size` arms of replications with one N. After each call, `spent` [steps or more, lanes, L] is theirs.
+
+    Only identical arms that draw their start can be fewer than N at first.
+    """
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, size: int, lanes: int, draws: int) -> None:
+        setup, arms = jobs[0].run.setup, jobs[0].run.arms
+        by_kind = [np.tile(setup.problem.type_counts(size), (len(job.replications), 1)) for job in jobs]
+        first = np.vstack([first_counts(job) for job in jobs] if setup.start.is_dealt else by_kind)
+        super().__init__(jobs, worker, worker.shared(setup, _chain), first, lanes, draws)
+        self.held, self.budgets = np.full(self.count, size), setup.derived(Budgets.of, arms)
+        usual = self.slots if self.run.is_stepwise else min(tallies.LONGEST_CALL, max(_ENTRIES_PER_CALL // lanes, 1))
+        self._most_steps = self.worker.schedule.length or usual
+        self.longest = min(self.longest, self._most_steps)
+
+    def advance(self, phase: Phase) -> Advanced:
+        before, given = self.at_an_end(), (self.state.groups, self.budgets, phase.as_argument())
+        done = self.call(advance_bulk, lambda done: done.groups, *given, slots=self.slots, most_steps=self._most_steps)
+        self.move_to(self.state._replace(groups=np.asarray(done.groups)))
+        self.spent = np.asarray(done.spent)
+        return self.advanced(phase.first(int(done.done)), done.visits, before)
+
+    def change(self, lanes: Any, groups: Any, by: int) -> None:
+        """Adds so many arms to each of these `groups`, in those `lanes`."""
+        counts, held = np.array(self.state.groups), self.held
+        counts += by * np.bincount(np.ravel(groups * counts.shape[1] + lanes), minlength=counts.size).reshape(
+            counts.shape
+        )
+        self.held = held + by * np.bincount(np.broadcast_to(lanes, groups.shape).ravel(), minlength=self.count)
+        self.move_to(self.state._replace(groups=counts))
+
+    def reveal(self, count: int) -> np.ndarray:
+        """[R, count]: takes so many arms from each bulk, at random, and gives their groups."""
+        groups = np.asarray(self.state.groups).T[: self.count]
+        keys = subkey(subkey(self.keys(), Purpose.WIDENING), self.run.arms)
+        taken = np.array([dealing.picked(each, count, keys[:, [lane]], 0) for lane, each in enumerate(groups)])
+        self.change(np.arange(self.count)[:, None], taken, -1)
+        return taken
+
+    def make_fit(self, clock: int) -> list[np.ndarray]:
+        """Takes the last arm of each bulk that overflows, until none does. It gives their lanes, IDs and groups."""
+        taken = []
+        while len(crowded := np.flatnonzero(self.budgets.overflow(groups := np.asarray(self.state.groups)))):
+            edges, keys = np.cumsum(groups[:, crowded], axis=0), subkey(self.keys(), Purpose.WIDENING)
+            ids = self.held[crowded] - 1
+            group = (edges <= dealing.uniform_below(ids + 1, keys[:, crowded], ids, clock)).sum(axis=0)
+            self.change(crowded, group, -1)
+            taken.append((crowded, ids, group))
+        return [np.concatenate(each) for each in zip(*taken, strict=True)]
 
 
-def draws_per_step(setup: Setup) -> int:
-    """Roughly, as in the counts engine, but only for the actions that the bulk takes."""
-    used = (on_average(setup.single_arm_policy) > 0) & (
-        setup.start.distribution[..., None] + setup.problem.is_timed > 0
-    )
-    return int(np.count_nonzero(setup.problem.P[used]) - used.sum() + setup.start.distribution.size // 4 + 1)
+class Shadows(Bulk):
+    """An empty bulk with random words of its own and no limits, into which arms can be put."""
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, draws: int) -> None:
+        super().__init__(jobs, worker, 0, lanes, draws)
+        self.lanes = self.lanes._replace(split_keys=subkey(np.asarray(self.lanes.split_keys), Purpose.SHADOWS))
+        self.budgets = self.budgets._replace(limits=np.full_like(self.budgets.limits, np.iinfo(np.int64).max))
 
 
-def bulk_chain(setup: Setup) -> Chain:
-    """The bulk's groups are (kind, state, ideal action), as under random tie-breaking, and no arm is overruled."""
-    return Chain.of(setup, RandomOrderRule.of(setup.single_arm_policy), obedient=True)
-
-
-def first_origins(job: Job) -> np.ndarray:
-    """[R, origins]: all the arms of each replication, by the origins of `bulk_chain`."""
-    run = job.run
-    if run.setup.start.is_dealt:
-        return first_counts(job)
-    return np.tile(run.setup.problem.type_counts(run.arms), (len(job.replications), 1))
+def _chain(setup: Setup) -> Chain:
+    policy = setup.policy_by_step
+    return Chain.of(setup, RandomOrderRule.of(policy if len(policy) > 1 else policy[0]), obedient=True)

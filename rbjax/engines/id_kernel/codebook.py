@@ -5,37 +5,41 @@ from typing import NamedTuple
 import numpy as np
 
 from rbjax.engines.setup import Setup
-from rbjax.policies.single_arm import on_average
+from rbjax.engines.tallies import from_step
 from rbjax.sampling import alias
+
+# With more, the table of all pairs of rows would not stay in cache, or would take long to make.
+_MOST_ROWS_TO_PAIR, _MOST_PAIRS = 100, 2**18
 
 
 class Codebook(NamedTuple):
-    """`code_of` is [S, 2]. Codes below `requesting` ask to be active. The last two are padding and arms not yet
-    started.
+    """`code_of` is [S, 2]. Codes below `requesting` ask to be active. The last two are padding and unstarted arms.
 
-    Row 2·code + action of `moves` draws the next code, and `feature_rows` gives that row's features.
+    Row 2·code + action of a step's `moves` [T, rows, columns] draws the next code. That row's `sources` is its
+    2·state + action, or −1.
     """
 
     code_of: np.ndarray
     requesting: int
     moves: np.ndarray
-    feature_rows: np.ndarray
+    sources: np.ndarray
 
     @property
     def padding(self) -> int:
         """The code of an entry that holds no arm."""
-        return len(self.moves) // 2 - 2
+        return len(self.sources) // 2 - 2
 
 
 class Tables(NamedTuple):
-    """What the kernel looks up, with a layer for each codebook: [books, 2·codes, columns].
+    """What the kernel looks up, for each step and codebook: [T or 1, books, rows, columns].
 
-    `moves` is the alias table, and `per_step` and `ends` are the features.
+    `moves` is the alias table. If it is small, `by_pair` holds the sums of the `payoffs` of each pair of rows.
     """
 
     moves: np.ndarray
-    per_step: np.ndarray
+    payoffs: np.ndarray
     ends: np.ndarray
+    by_pair: np.ndarray | None
 
 
 def code_count(setup: Setup) -> int:
@@ -46,36 +50,31 @@ def code_count(setup: Setup) -> int:
 
 def _allowed(setup: Setup) -> np.ndarray:
     """[S, 2]: the ideal actions that some step can draw."""
-    return on_average(setup.single_arm_policy)[0] > 0
+    return setup.policy_by_step[:, 0].max(axis=0) > 0
 
 
-def codebook(setup: Setup, step: int) -> Codebook:
-    """The codes of the pairs of a state and an ideal action that the single-arm policy allows, and one step's moves."""
-    policy, count = setup.policy_at(step + 1)[0], code_count(setup)
+def codebook(setup: Setup) -> Codebook:
+    """The codes of the pairs of a state and an ideal action that the single-arm policy allows, and their moves."""
+    states, count = setup.problem.states, code_count(setup)
     passive, state = np.nonzero(setup.derived(_allowed).T[::-1])
     ideal, used = 1 - passive, len(state)
-    code_of = np.zeros(policy.shape, np.int64)
-    code_of[state, ideal] = np.arange(used)
-    # The last row draws from the start. It serves the code of arms not yet started, whose feature row is −1.
-    moving = setup.problem.P[0].reshape(-1, len(policy))[:, state] * policy[state, ideal]
-    starting = setup.start.distribution[:, state] * setup.policy_at(0)[0, state, ideal]
-    drawn = alias.alias_table(np.vstack([moving, starting]), alias.columns_for(count - 1))
-    feature_rows = np.full(2 * count, -1)
-    feature_rows[: 2 * used] = (2 * state[:, None] + [0, 1]).ravel()
-    moves = drawn[feature_rows]
-    moves[2 * used : -2] = alias.alias_table(np.eye(1, count - 1, count - 2))  # Padding stays padding.
-    return Codebook(code_of, int(ideal.sum()), moves, feature_rows)
+    code_of, sources = np.zeros((states, 2), np.int64), np.full(2 * count, -1)
+    code_of[state, ideal], sources[: 2 * used] = np.arange(used), (2 * state[:, None] + [0, 1]).ravel()
+    chances = setup.policy_by_step[:, 0, state, ideal]
+    moving = setup.problem.P[0].reshape(-1, states)[:, state] * from_step(chances, 1, len(chances))[:, None]
+    # The last row draws from the start. It serves the code of unstarted arms, whose source is −1.
+    starting = np.broadcast_to(setup.start.distribution[:, state] * chances[0], (len(chances), 1, used))
+    drawn = alias.alias_table(np.concatenate([moving, starting], axis=1), alias.columns_for(count - 1))
+    moves = drawn.reshape(len(chances), 2 * states + 1, -1).take(sources, axis=1)
+    moves[:, 2 * used : -2] = alias.alias_table(np.eye(1, count - 1, count - 2))  # Padding stays padding.
+    return Codebook(code_of, int(ideal.sum()), moves, sources)
 
 
-def tables(setup: Setup, step: int) -> Tables:
-    """With one layer."""
-    # Every batch needs the first step's codebook, so that one is kept.
-    book, measured = codebook(setup, step) if step else setup.derived(codebook, 0), setup.features(step)
-    per_step, ends = np.hstack(measured.tables)[book.feature_rows], measured.ends[book.feature_rows // 2]
-    return Tables(book.moves[None], per_step[None], ends[None])
-
-
-def timed_tables(setup: Setup, first: int, count: int) -> Tables:
-    """With a layer for each of `count` steps. Those past the end repeat the last."""
-    steps = np.minimum(np.arange(first, first + count), setup.problem.steps - 1).tolist()
-    return Tables(*map(np.concatenate, zip(*(tables(setup, step) for step in steps), strict=True)))
+def tables(setup: Setup) -> Tables:
+    """With one codebook."""
+    book, measured = setup.derived(codebook), setup.payoff_tables
+    payoffs, ends = measured.whole.take(book.sources, axis=1), measured.ends[book.sources // 2]
+    steps, rows, columns = payoffs.shape
+    is_small = rows <= _MOST_ROWS_TO_PAIR and steps * rows**2 <= _MOST_PAIRS
+    by_pair = (payoffs[:, :, None] + payoffs[:, None]).reshape(steps, 1, -1, columns) if is_small else None
+    return Tables(book.moves[:, None], payoffs[:, None], ends[None, None], by_pair)

@@ -12,12 +12,13 @@ from jax import lax
 from rbjax.engines.id_kernel import parts
 from rbjax.engines.id_kernel.parts import Progress, Tile
 from rbjax.engines.jobs import Phase
-from rbjax.sampling.fusion import disguised, lookup
+from rbjax.sampling.fusion import at_step, disguised, lookup
+from rbjax.schedule import schedule_in_use
 
 
-def run_steps(tile: Tile, phase: Phase, progress: Progress, *, length: int) -> Progress:
-    """Runs all the steps of `phase`, in a loop of the fixed `length`, which is even."""
-    return lax.fori_loop(0, length // 2, partial(_two_steps, tile, phase), progress)
+def run_steps(tile: Tile, phase: Phase, progress: Progress) -> Progress:
+    """Runs all the steps of `phase`, in a loop of the schedule's length, which is even."""
+    return lax.fori_loop(0, (schedule_in_use().length or 0) // 2, partial(_two_steps, tile, phase), progress)
 
 
 def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: Progress) -> Progress:
@@ -29,16 +30,20 @@ def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: Progress) ->
         parts.table_rows(tile, disguised(pairs, 1), disguised(first.active, 1)),
         parts.table_rows(tile, later, second.active),
     )
-    # The steps past the end look up the last row, which is zero.
-    rows = [
-        jnp.where(index + step < phase.steps, half, tile.rows_per_book - 1)
-        for step, both in enumerate(by_step)
-        for half in both
-    ]
-    totals = progress.totals + jnp.sum(sum(lookup(tile.per_step, half) for half in rows), axis=0)
-    later, active, totals = lax.optimization_barrier((later, second.active, totals))
-    spill = progress.spill.at[index].set(first.requests).at[index + 1].set(second.requests)
-    return Progress(_moved(tile, later, active, phase, index + 1), totals, spill)
+    one, other = (_payoffs(tile, phase, index + step, rows) for step, rows in enumerate(by_step))
+    if len(progress.tally) == 1:
+        tally = progress.tally + jnp.sum(one + other, axis=0)
+    else:
+        tally = progress.tally.at[index].set(one.sum(axis=0)).at[index + 1].set(other.sum(axis=0))
+    later, active, tally = lax.optimization_barrier((later, second.active, tally))
+    noted = progress.noting(index, first.requests, by_step[0]).noting(index + 1, second.requests, by_step[1])
+    return noted._replace(pairs=_moved(tile, later, active, phase, index + 1), tally=tally)
+
+
+def _payoffs(tile: Tile, phase: Phase, index: jax.Array, rows: list[jax.Array]) -> jax.Array:
+    """Of each pair of arms. The steps past the end look up the last row, which is zero."""
+    counted = (jnp.where(index < phase.steps, each, tile.rows_per_book - 1) for each in rows)
+    return jnp.add(*(lookup(*at_step(tile.tables.payoffs, phase.step + index, each)) for each in counted))
 
 
 def _moved(tile: Tile, pairs: jax.Array, active: jax.Array, phase: Phase, index: jax.Array) -> jax.Array:
@@ -47,5 +52,7 @@ def _moved(tile: Tile, pairs: jax.Array, active: jax.Array, phase: Phase, index:
         parts.words(tile, disguised(tile.key[:, None], tile.offsets(copy).astype(jnp.uint32)), phase.clock + index)
         for copy in range(3)
     )
-    moved = parts.moved(tile, parts.table_rows(tile, pairs, active), both, (for_even[0], for_odd[1]))
+    moved = parts.moved(
+        tile, phase.step + index, parts.table_rows(tile, pairs, active), both, (for_even[0], for_odd[1])
+    )
     return jnp.where(index < phase.steps, moved, pairs)

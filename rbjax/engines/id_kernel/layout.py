@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbjax.engines.schedule import Schedule
-
-TILES_PER_STACK = 16
+from rbjax.schedule import Schedule
 
 
 class TileShape(NamedTuple):
@@ -27,32 +25,14 @@ class TileShape(NamedTuple):
         return -(-arms // self.block_size)
 
 
-# Measured microseconds for one step of a tile. Short blocks waste less on small N.
-_CPU_SHAPES = {TileShape(32, 256): 25.0, TileShape(32, 64): 7.1, TileShape(20, 256): 17.5, TileShape(10, 256): 10.8}
-
-
 def choose_shape(arms: Sequence[int], counts: Sequence[int], schedule: Schedule) -> TileShape:
     """The shape that runs `counts` replications of so many `arms` soonest on the schedule's processors."""
 
     def blocks_each(shape: TileShape) -> int:
         return schedule.share(sum(shape.blocks_for(size) * count for size, count in zip(arms, counts, strict=True)))
 
-    costs = _CPU_SHAPES if schedule.staged else _gpu_shapes(schedule)
+    costs = {TileShape(*shape): cost for shape, cost in schedule.tile_costs().items()}
     return min(costs, key=lambda shape: -(-blocks_each(shape) // shape.blocks) * costs[shape])
-
-
-def _gpu_shapes(schedule: Schedule) -> dict[TileShape, float]:
-    """Only three, since each takes seconds to compile. A step costs its launches, and then so much a block."""
-    largest = schedule.arms_at_once // 32
-    return {TileShape(32, blocks): 1 + 4 * blocks / largest for blocks in (largest >> 8, largest >> 4, largest)}
-
-
-def _gpu_capacity(shape: TileShape, segments: int) -> int:
-    """Room for the segments of a tile.
-
-    Only a tile full of replications of under 256 arms needs a program of its own.
-    """
-    return shape.blocks // 8 if segments <= shape.blocks // 8 else shape.blocks
 
 
 class Replications(NamedTuple):
@@ -90,19 +70,19 @@ def split_fields(segments: Any) -> tuple[Replications, Places]:
 class Layout:
     """Replications laid end to end. The blocks left over extend the last one past its N, as padding.
 
-    `segments` is [stacks, tiles, fields, most segments in a tile], and `filled` marks those that exist.
+    `segments` is [stacks, `height`, fields, most segments in a tile], and `filled` marks those that exist. If it
+    `is_compact`, there is less room for them, and a tile full of small replications needs a program of its own.
     """
 
-    def __init__(self, replications: Replications, shape: TileShape, staged: bool) -> None:
+    def __init__(self, replications: Replications, shape: TileShape, height: int, is_compact: bool) -> None:
         self.replications, self.shape = replications, shape
         self.first_block = replications.first_arm // shape.block_size
         self.offsets = np.concatenate([[0], np.cumsum(shape.blocks_for(replications.arms) - self.first_block)])
-        height = TILES_PER_STACK if staged else 1
         stacks = -(-self.offsets[-1] // (height * shape.blocks))
         tops = np.arange(stacks * height).reshape(stacks, height, 1) * shape.blocks
         firsts = np.searchsorted(self.offsets, tops, side="right") - 1
         sizes = np.searchsorted(self.offsets[:-1], tops + shape.blocks) - firsts
-        capacity = shape.blocks if staged else _gpu_capacity(shape, int(sizes.max()))
+        capacity = shape.blocks // 8 if is_compact and sizes.max() <= shape.blocks // 8 else shape.blocks
         self.filled = np.arange(capacity) < sizes
         stack, tile, segment = np.unravel_index(np.flatnonzero(self.filled), self.filled.shape)
         owner = firsts[stack, tile, 0] + segment

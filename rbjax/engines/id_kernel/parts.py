@@ -1,6 +1,5 @@
 """The pieces of one step of one tile, which both schedules share."""
 
-import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,11 @@ from jax import lax
 from rbjax.engines.id_kernel.codebook import Tables
 from rbjax.engines.id_kernel.layout import split_fields
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import is_staging, lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stage
 from rbjax.sampling.streams import word_pairs
+from rbjax.schedule import schedule_in_use
 
 PARITIES = (0, 1)
-_COPIES = 16
 
 
 class Feed(NamedTuple):
@@ -31,11 +30,20 @@ class Feed(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What a tile carries from step to step: its `pairs` of codes, its `totals` by block, and its own spill."""
+    """What a tile carries from step to step: its `pairs` of codes, its `tally` by block, and its own spill.
+
+    For observers it keeps each step's `rows` [slots, 2, block size / 2, blocks].
+    """
 
     pairs: jax.Array
-    totals: jax.Array
+    tally: jax.Array
     spill: jax.Array
+    rows: jax.Array | None
+
+    def noting(self, index: jax.Array, requests: jax.Array, rows: list[jax.Array]) -> "Progress":
+        """With the `requests` up to the end of the tile, and the `rows`, of the step of that index."""
+        kept = None if self.rows is None else self.rows.at[index].set(jnp.stack(rows))
+        return self._replace(spill=self.spill.at[index].set(requests), rows=kept)
 
 
 class Grant(NamedTuple):
@@ -56,19 +64,13 @@ class Tile:
         self.owner, self.place = split_fields(stage(segments[:, self.segment]))
         self.key = lax.bitcast_convert_type(jnp.stack([self.owner.key_high, self.owner.key_low]), jnp.uint32)
         self.first_id = stage(self.place.origin + 2 * pairs.shape[0] * block)
-        books, self.rows_per_book, _ = tables.moves.shape
-        self.moves, self.per_step, self.ends = (
-            table.reshape(books * self.rows_per_book, table.shape[-1]) for table in tables
+        _, books, self.rows_per_book, _ = tables.moves.shape
+        self.tables = jax.tree.map(
+            lambda table: table.reshape(len(table), books * table.shape[2], table.shape[3]), tables
         )
         self.row_type = np.min_scalar_type(books * self.rows_per_book - 1)
         self.first_row = (self.owner.book * self.rows_per_book).astype(self.row_type) if books > 1 else 0
         self.requesting = self.owner.requesting.astype(pairs.dtype)
-
-    def using(self, tables: Tables) -> "Tile":
-        """The same with other tables of one layer."""
-        tile = copy.copy(self)
-        tile.moves, tile.per_step, tile.ends = (table[0] for table in tables)
-        return tile
 
     def offsets(self, parity: int) -> jax.Array:
         """The place in its block of each arm in the low (0) or high (1) half of the pairs."""
@@ -97,25 +99,13 @@ def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
     """Serves the requests in ID order, at step `index` of the call."""
     requests = bits.pack([code < tile.requesting for pair in pairs for code in split(pair)])
     asked = stage(bits.ones(requests))
-    earlier = stage(_running_sums(asked) - asked)
+    earlier = stage(schedule_in_use().running_sums(asked) - asked)
     earlier = stage(earlier - lookup(earlier, tile.place.head) + _requests_from_outside(tile, index))
     # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
     crowded = earlier + asked > tile.owner.active_limit
     room = jnp.where(crowded, tile.owner.active_limit - earlier, tile.owner.passive_limit - (tile.first_id - earlier))
     served = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
     return Grant(lax.optimization_barrier(jnp.where(crowded, served, ~served)), earlier[-1] + asked[-1])
-
-
-def _running_sums(counts: jax.Array) -> jax.Array:
-    """The cumulative sum. On a CPU, XLA's own is slower than these sums of shifted copies, which vectorise."""
-    if not is_staging():
-        return jnp.cumsum(counts)
-    length, stride = len(counts), 1
-    while stride < length:
-        shifts = range(0, min(_COPIES * stride, length), stride)
-        padded = stage(jnp.pad(stage(counts), (shifts[-1], 0)))
-        counts, stride = sum((padded[shift : shift + length] for shift in shifts), start=jnp.int32(0)), _COPIES * stride
-    return counts
 
 
 def _requests_from_outside(tile: Tile, index: jax.Array) -> jax.Array:
@@ -141,6 +131,7 @@ def words(tile: Tile, key: jax.Array, clock: jax.Array) -> tuple[jax.Array, jax.
     return word_pairs(key, (tile.first_id + tile.offsets(0)) >> 1, clock)
 
 
-def moved(tile: Tile, rows: list[jax.Array], words: tuple[Any, Any], same_words: tuple[Any, Any]) -> jax.Array:
+def moved(tile: Tile, step: jax.Array, rows: list[jax.Array], words: Any, same_words: Any) -> jax.Array:
     """The next pairs. The lookups take `same_words`: see `alias.draw`."""
-    return joined(tile, *(alias.draw(tile.moves, *each) for each in zip(rows, words, same_words, strict=True)))
+    by_parity = zip(rows, words, same_words, strict=True)
+    return joined(tile, *(alias.draw(*at_step(tile.tables.moves, step, each), *both) for each, *both in by_parity))

@@ -12,10 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from rbjax.engines import measures
-from rbjax.engines.interface import Batch
-from rbjax.engines.jobs import Job
+from rbjax.engines import tallies
+from rbjax.engines.interface import Advanced, Batch
+from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.limits import cost_table
+from rbjax.engines.outputs import RewardByType
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import Arms, Model
 from rbjax.engines.setup import Setup, same_from_any_start
@@ -36,26 +37,27 @@ def width_for(setup: Setup, arms: int) -> int:
     return -(-top // MASK_SIZE) * MASK_SIZE
 
 
-class Lanes(Batch[np.ndarray]):
+class ArmBatch(Batch[np.ndarray]):
     """Replications of one controller at one width, each in a lane. Spare lanes repeat the last. A tally is in limbs.
 
     The `model` still lacks its moves. The first `earners` lanes add up what each arm earns, and a subclass puts that
     into `earned` [lanes that keep it, width, bands, 2], as limbs.
     """
 
-    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
-        super().__init__(jobs, worker)
-        self.setup, self.width = jobs[0].run.setup, width_for(jobs[0].run.setup, jobs[0].run.arms)
+    def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, longest: int) -> None:
+        super().__init__(jobs, worker, longest)
+        self.width = width_for(self.setup, self.run.arms)
         steps, self.starts, shared_types = self._by_lane(lanes)
         controller, costs = worker.shared(self.setup, _controller), worker.shared(self.setup, _costs, self.width)
         self.model = Model(controller, None, worker.put(steps), costs, worker.put(shared_types))
         self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, self.width))
         # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
-        kept = lanes if len(jobs) > 1 else min(lanes, jobs[0].run.replications_by_type)
-        self.earners = 0 if self.types is None else kept
-        kept = self.earners * any(job.replications.start < job.run.replications_by_type for job in jobs)
-        bands = np.count_nonzero(self.setup.features().feature_of == 0)
-        self.earned = np.zeros((kept, self.width, bands, 2), np.int64)
+        by_type = sum(each.replications for each in self.run.wanted if each.output is RewardByType)
+        self.earners = lanes if by_type and len(jobs) > 1 else min(lanes, by_type)
+        kept = self.earners * any(job.replications.start < by_type for job in jobs)
+        self.earned = np.zeros(
+            (kept, self.width, np.count_nonzero(self.setup.payoff_tables.payoff_of == 0), 2), np.int64
+        )
 
     def _by_lane(self, lanes: int) -> tuple[Step, dynamics.Starts, Any]:
         """Each lane's blank step and its start, and the kinds that they all share."""
@@ -75,7 +77,7 @@ class Lanes(Batch[np.ndarray]):
         roots = replication_keys(run.seed, run.arms, job.replications)
         return dynamics.Starts.by_lane(run.setup, run.arms, self.width, roots)
 
-    def begin(self, model: Model, code: Code = NO_CONTROLLER) -> Arms:
+    def first_arms(self, model: Model, code: Code = NO_CONTROLLER) -> Arms:
         """The arms at the start, with the first memory of that model's controller."""
         return self.worker.call(loop.begin, model, self.starts, self.worker.shared(self.setup, _start_table), code=code)
 
@@ -87,14 +89,23 @@ class Lanes(Batch[np.ndarray]):
         lanes = zip(self.states_by_lane(), self.each(lambda run: run.arms), strict=False)
         return np.array([np.bincount(states[:arms], minlength=self.setup.problem.states) for states, arms in lanes])
 
-    def totals(self, tally: np.ndarray) -> measures.Totals:
-        return self.setup.features(self.step).of_limbs(tally)
+    def states(self) -> np.ndarray:
+        return self.states_by_lane()[: self.count, : self.run.arms]
+
+    def advanced(self, phase: Phase, tally: Any, rows: Any) -> Advanced:
+        """From a program's `tally` [slots, lanes, columns, 2] and `rows` [slots, lanes, width], without the padding."""
+        own = np.s_[: phase.steps, : self.count]
+        rows = None if rows is None else np.asarray(rows)[own][..., : self.run.arms]
+        return Advanced(phase.steps, tallies.with_carry(np.asarray(tally)[own]), rows)
+
+    def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
+        return self.setup.payoff_tables.of_limbs(step, tally)
 
     def reward_by_type(self) -> np.ndarray:
         assert self.types is not None
-        features, kinds = self.setup.features(), self.setup.problem.types
-        earned = (measures.from_limbs(self.earned[: self.count]) * features.unit[features.feature_of == 0]).sum(axis=-1)
-        self.earned[:] = 0
+        tables, kinds = self.setup.payoff_tables, self.setup.problem.types
+        unit = tables.unit[0, np.flatnonzero(tables.payoff_of == 0)]
+        earned = (tallies.from_limbs(self.earned[: self.count]) * unit).sum(axis=-1)
         by_lane = [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
         return np.reshape(by_lane, (-1, kinds))
 

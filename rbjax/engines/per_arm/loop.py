@@ -1,5 +1,4 @@
-"""The loop over steps for any controller, on the device. Simulations and traces both run it, and differ in what they
-see.
+"""The loop over steps for any controller, on the device. Simulations and single traces both run it.
 
 Arrays over arms have a leading axis of *lanes*, one for each replication.
 """
@@ -15,11 +14,11 @@ import numpy as np
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.dynamics import Starts
-from rbjax.engines.stepping import for_steps
 from rbjax.policies.faults import Fault
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.fusion import stage
+from rbjax.schedule import schedule_in_use
 
 Seen = TypeVar("Seen")
 
@@ -43,8 +42,8 @@ class Arms(NamedTuple):
     fault: Fault
 
 
-class Move(NamedTuple):
-    """One step of one lane, for an observer: each arm's state, action and row of the tables, and the new memory."""
+class Decided(NamedTuple):
+    """One step of one lane: each arm's state, action and row of the tables, and the new memory."""
 
     step: Step
     states: jax.Array
@@ -78,17 +77,15 @@ def run_steps(
     arms: Arms,
     model: Model,
     phase: Phase,
-    look: Callable[[Move], Any],
-    add: Callable[[Seen, Any], Seen],
+    look: Callable[[Decided], Any],
+    add: Callable[[jax.Array, Seen, Any], Seen],
     seen: Seen,
     *,
     checked: bool,
-    length: int | None = None,
 ) -> tuple[Arms, Seen]:
-    """Runs `phase`. At each step, `look` is shown each lane's move, and `add` puts what it saw in all lanes into
-    `seen`.
+    """Runs `phase`. At each step, `look` is shown each lane, and `add` puts what it saw in them all into `seen`.
 
-    Only if the steps are `checked` is a fault noticed. A fixed `length` is for a GPU.
+    Only if the steps are `checked` is a fault noticed.
     """
 
     def in_one_lane(step: Step, arms: Arms) -> tuple[Arms, Any]:
@@ -99,15 +96,15 @@ def run_steps(
     def one_step(index: jax.Array, carried: tuple[Arms, Seen]) -> tuple[Arms, Seen]:
         arms, seen = carried
         arms, sights = in_each_lane(in_one_lane, model, phase.clock + index, arms)
-        return arms, add(seen, sights)
+        return arms, add(index, seen, sights)
 
-    return for_steps(phase.steps, length, one_step, (arms, seen))
+    return schedule_in_use().for_steps(phase.steps, one_step, (arms, seen))
 
 
-def _decide(controller: Controller, arms: Arms, step: Step, checked: bool) -> tuple[Move, Fault]:
+def _decide(controller: Controller, arms: Arms, step: Step, checked: bool) -> tuple[Decided, Fault]:
     states, fault = arms.states.astype(jnp.int32), arms.fault
     actions, memory = dynamics.decide(controller, arms.memory, states, step)
     if checked:
         fault = fault.unless_earlier(dynamics.fault(states, actions, step))
         actions = jnp.clip(actions, 0, step.actions - 1)
-    return Move(step, states, actions, stage(step.rows(states, actions)), memory), fault
+    return Decided(step, states, actions, stage(step.rows(states, actions)), memory), fault

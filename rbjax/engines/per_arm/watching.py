@@ -1,6 +1,6 @@
 """Runs one replication arm by arm, with no padding, and records more of it than a simulation does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ import numpy as np
 from rbjax.engines.jobs import Phase
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics, loop
-from rbjax.engines.per_arm.loop import Arms, Model, Move
-from rbjax.engines.per_arm.tracing import traced_code
+from rbjax.engines.per_arm.loop import Arms, Decided, Model
 from rbjax.engines.setup import Setup
+from rbjax.engines.tallies import LONGEST_CALL
+from rbjax.engines.tracing import traced_code
 from rbjax.engines.worker import Worker
 from rbjax.policies.single_arm import action_table, ideal_actions
 from rbjax.programs import Code
@@ -24,7 +25,7 @@ _ARM_STEPS_PER_CALL = 2**24
 
 
 class Sights(NamedTuple):
-    """Means over steps: `counts` [2·S] by state and by whether they follow, and those `following` in each band of IDs.
+    """Means over steps: `counts` [2·S] by state and by whether they follow, and those `following` in each range of IDs.
 
     `payoffs` [1 + K] are the totals of the reward and the costs. An arm follows if it takes its ideal action.
     """
@@ -42,21 +43,24 @@ class _Counted(NamedTuple):
     visits: jax.Array
 
 
-def watch(setup: Setup, arms: int, seed: int, lengths: Iterable[int], bands: int) -> Iterator[Sights]:
+def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: int) -> Iterator[Sights]:
     """The mean sights in one stretch of steps after another, with no burn-in. It needs 64-bit types on."""
-    problem, worker = setup.problem, Worker.on_first_device()
+    problem, worker, longest = setup.problem, Worker.on_first_device(), max(_ARM_STEPS_PER_CALL // arms, 1)
+    worker = worker.using(worker.schedule.for_calls(max(lengths), longest))
     code = setup.derived(_program_key, arms)
     blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
     steps = jax.tree.map(lambda array: np.asarray(array)[None], blank)
     starts = dynamics.Starts.by_lane(setup, arms, arms, replication_keys(seed, arms, [0]))
     model = worker.put(Model(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
-    ideal = worker.put(action_table(setup.single_arm_policy))
+    ideal = worker.put(action_table(setup.policy_by_step))
     state, clock = worker.call(loop.begin, model, starts, dynamics.start_table(setup.start), code=code), 1
     for length in lengths:
-        parts = []
-        for chunk in Phase(clock, length, measuring=True).chunks(_ARM_STEPS_PER_CALL // arms):
-            state, counted = worker.call(_watch, state, model, ideal, chunk.as_argument(), bands=bands, code=code)
+        parts, rest = [], Phase(clock, length, measuring=True)
+        while rest.steps:
+            part = rest.first(worker.schedule.length or min(longest, LONGEST_CALL))
+            state, counted = worker.call(_watch, state, model, ideal, part.as_argument(), ranges=ranges, code=code)
+            rest = rest.after(part.steps)
             state.fault.raise_if_any(setup.controller)
             parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
         clock += length
@@ -67,20 +71,20 @@ def _program_key(setup: Setup, arms: int) -> Code:
     return traced_code(setup.controller, setup.problem, arms, arms).program_key
 
 
-def _watch(arms: Arms, model: Model, ideal: Any, phase: Phase, *, bands: int) -> tuple[Arms, _Counted]:
+def _watch(arms: Arms, model: Model, ideal: Any, phase: Phase, *, ranges: int) -> tuple[Arms, _Counted]:
 
-    def look(move: Move) -> _Counted:
+    def look(move: Decided) -> _Counted:
         step = move.step
         follows = (move.actions == ideal_actions(ideal, step.flat(move.states), step)).astype(jnp.int32)
-        band = model.controller.places(move.memory, step).astype(jnp.int64) * bands // step.width
+        id_range = model.controller.places(move.memory, step).astype(jnp.int64) * ranges // step.width
         return _Counted(
             jnp.bincount(2 * move.states + follows, length=2 * step.states),
-            jnp.bincount(band, follows, length=bands),
+            jnp.bincount(id_range, follows, length=ranges),
             jnp.bincount(move.rows, length=len(model.moves)),
         )
 
-    def add(totals: _Counted, seen: _Counted) -> _Counted:
+    def add(_: jax.Array, totals: _Counted, seen: _Counted) -> _Counted:
         return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, seen)
 
-    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in (2 * model.steps.states, bands, len(model.moves))))
+    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in (2 * model.steps.states, ranges, len(model.moves))))
     return loop.run_steps(arms, model, phase, look, add, nothing, checked=True)

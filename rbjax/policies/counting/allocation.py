@@ -17,7 +17,7 @@ from scipy import special
 
 from rbjax.problems.model import BUDGET_ALLOWANCE
 from rbjax.sampling import discrete, enumeration
-from rbjax.sampling.fusion import is_staging
+from rbjax.schedule import schedule_in_use
 
 _MOST_HALVINGS = 56
 
@@ -92,9 +92,8 @@ class Tie(Allocation):
             def draw() -> jax.Array:
                 return discrete.hypergeometric(source._replace(first_row=number), here, urn.left - here, urn.wanted)
 
-            # Most groups need no draw, but a branch would stall a GPU.
             contested = ((here > 0) & (here < urn.left)).any()
-            drawn = lax.cond(contested, draw, lambda: jnp.minimum(here, urn.wanted)) if is_staging() else draw()
+            drawn = schedule_in_use().if_needed(contested, draw, lambda: jnp.minimum(here, urn.wanted))
             return _Urn(urn.wanted - drawn, urn.left - here), drawn
 
         _, drawn = lax.scan(deal, _Urn(self.winners, self.tied.sum(axis=0)), (jnp.arange(len(self.tied)), self.tied))
@@ -149,11 +148,9 @@ class RandomOrder(Allocation):
         # The undecided arms never all fit, so the last one left is the first to be refused.
         undecided = self.groups * ~self._fit(self.groups)
         so_far = _Halving(self.groups - undecided, undecided, jnp.int32(0))
-        if is_staging():
-            return self._rows(
-                lax.while_loop(lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far).granted
-            )
-        so_far = lax.fori_loop(0, _MOST_HALVINGS, lambda _, each: halve(each), so_far)
+        so_far = schedule_in_use().repeat(
+            lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far, _MOST_HALVINGS
+        )
         # As with a draw that straight-line code misses, NaN asks for the step to be redone.
         return self._rows(jnp.where(so_far.undecided.sum(axis=0) > 1, jnp.nan, so_far.granted))
 

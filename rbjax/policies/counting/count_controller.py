@@ -14,6 +14,7 @@ from rbjax.policies.counting.count_rule import Crowd
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import CountStep, LaneRule, Terms
 from rbjax.policies.interface import Controller, Frozen, checked_memory
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 
 _WORK_ON_HOST = 10**6  # About a millisecond.
@@ -62,6 +63,10 @@ class _UsersRule(LaneRule):
     shape: tuple[int, ...] = field(kw_only=True, metadata={"static": True})
     unit_cost: bool = field(kw_only=True, metadata={"static": True})
 
+    @property
+    def engine_traits(self) -> Traits:
+        return super().engine_traits._replace(runs_users_code=True)
+
     def _arguments(self, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, CountStep]:
         budgets = crowd.limits[:1].astype(int) if self.unit_cost else crowd.limits
         return groups.astype(int).reshape(self.shape[:-1]), CountStep(
@@ -105,9 +110,11 @@ class _Held:
 
 
 class _OnHost(_UsersRule):
-    work = _WORK_ON_HOST
-
     held: _Held = field(metadata={"static": True})
+
+    @property
+    def engine_traits(self) -> Traits:
+        return super().engine_traits._replace(work_of_a_step=_WORK_ON_HOST)
 
     @property
     def display_name(self) -> str:

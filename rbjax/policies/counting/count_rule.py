@@ -23,6 +23,7 @@ from rbjax.policies.counting.allocation import Allocation
 from rbjax.policies.interface import Controller
 from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import varies_by_step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 
 
@@ -64,8 +65,10 @@ class CountRule(Controller):
     retags: ClassVar[bool] = False
     # If it is False, `allocate_groups` also takes fractions of one arm, in NumPy.
     in_whole_arms: ClassVar[bool] = False
-    # Whether on single arms it works out the counts and then deals them out, which is slow.
-    deals_arms: ClassVar[bool] = False
+
+    @property
+    def engine_traits(self) -> Traits:
+        return Traits(count_rule=self)
 
     def premises(self) -> Premise:
         return Premise.ALL

@@ -15,12 +15,14 @@ from rbjax.policies.counting.allocation import Allocation, Settled
 from rbjax.policies.counting.count_rule import CountRule, Crowd, real_costs
 from rbjax.policies.interface import changed
 from rbjax.policies.step import Step
+from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.sampling import streams
 from rbjax.sampling.fusion import lookup
 from rbjax.sampling.streams import POLICY_STREAMS
 
 _BUDGET_ROUNDING = 1e-12
+_WORK_OF_DEALING = 60  # For each arm, since the counts are dealt out to them by sorting.
 
 
 @jax.tree_util.register_dataclass
@@ -104,9 +106,12 @@ class LaneRule(CountRule):
     """
 
     in_whole_arms = True
-    deals_arms = True
 
     terms: Terms = field(kw_only=True)
+
+    @property
+    def engine_traits(self) -> Traits:
+        return Traits(count_rule=self, work_of_an_arm=_WORK_OF_DEALING)
 
     def as_controller(self, problem: Problem) -> "LaneRule":
         """It keeps to the terms of the problem that it runs on, even if it was built for another."""

@@ -51,7 +51,6 @@ class RankedRule(CountRule):
     A higher `merit` [M·S] is activated sooner.
     """
 
-    saved_as = "RankedRule"
     feasible_by_construction = True
 
     policy: np.ndarray

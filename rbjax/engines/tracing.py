@@ -1,4 +1,4 @@
-"""What a user's controller computes, as far as tracing can tell.
+"""What a user's controller or observer computes, as far as tracing can tell.
 
 Its class says too little: `act` may read a global, or may have been replaced since the last call. So it is traced anew
 for each simulation, and compiled programs and saved replications are reused only if the traced code is the same.
@@ -6,7 +6,7 @@ for each simulation, and compiled programs and saved replications are reused onl
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from jax.extend.core import Literal
 from rbjax import programs
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
-from rbjax.policies.interface import Controller, built_in_key, is_random_key
+from rbjax.policies.interface import Controller, is_built_in, is_random_key
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 
@@ -29,18 +29,20 @@ _HOST_CALL = re.compile(r'custom_call @"?\w*callback')
 class TracedCode(NamedTuple):
     """`digest` is a hash of the code. If it is `opaque`, it calls out, and that hash does not say all that it does.
 
-    Two controllers may share a compiled program just when their `program_key`s are equal.
+    Two may share a compiled program just when their `program_key`s are equal. `shapes` are those of what it returns.
     """
 
     digest: str
     opaque: bool
     program_key: programs.Code
+    shapes: Any = None
 
 
 def traced_code(controller: Controller, problem: Problem, arms: int, width: int) -> TracedCode:
     """The code of `controller` on arrays of `width` arms. A built-in controller needs no tracing."""
-    if key := built_in_key(controller):
-        return TracedCode(key, False, programs.Code(key, controller.calls_host))
+    if is_built_in(controller):
+        name = type(controller).__qualname__
+        return TracedCode(name, False, programs.Code(name, controller.engine_traits.calls_host))
     blank = dynamics.blank_step(problem, arms, width, bits=64)
     blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
 
@@ -49,16 +51,20 @@ def traced_code(controller: Controller, problem: Problem, arms: int, width: int)
         memory = dynamics.remember(controller, states, step)
         return memory, dynamics.decide(controller, memory, states, step), controller.places(memory, step)
 
+    return traced(first_step, controller, jax.ShapeDtypeStruct((width,), np.int32), dynamics.at(blank, 1))
+
+
+def traced(function: Callable[..., Any], *arguments: Any) -> TracedCode:
+    """The code of a function that has never been traced before."""
     with jax.enable_x64(True):
-        states = jax.ShapeDtypeStruct((width,), np.int32)
-        traced = programs.traced(first_step, controller, states, dynamics.at(blank, 1))
-        text = traced.lower().as_text()
+        trace = programs.traced(function, *arguments)
+        text = trace.lower().as_text()
     digest, opaque = hashlib.sha256(text.encode()), bool(_OPAQUE_CALL.search(text))
     # Some versions of JAX leave large constants out of the text.
-    for constant in _constants(traced.jaxpr):
+    for constant in _constants(trace.jaxpr):
         digest.update(np.asarray(jax.random.key_data(constant) if is_random_key(constant) else constant).tobytes())
     code = programs.Code(object() if opaque else digest.hexdigest(), calls_host=bool(_HOST_CALL.search(text)))
-    return TracedCode(digest.hexdigest(), opaque, code)
+    return TracedCode(digest.hexdigest(), opaque, code, trace.out_info)
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
-from rbjax.engines.per_arm.tracing import traced_code
+from rbjax.engines.tracing import traced_code
 from rbjax.engines.worker import Worker
 from rbjax.errors import InputError, seed_number, whole_number
 from rbjax.policies.faults import Fault

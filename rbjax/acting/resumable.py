@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rbjax.acting.agent import Agent
 from rbjax.engines.per_arm import dynamics
-from rbjax.engines.per_arm.agent import Agent
 from rbjax.errors import InputError, users_code
 from rbjax.policies.faults import Fault
-from rbjax.policies.interface import Controller, built_in_key, checked_memory, is_random_key
+from rbjax.policies.interface import Controller, checked_memory, is_built_in, is_random_key
 from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
 from rbjax.sampling import bits
@@ -73,7 +73,7 @@ class ResumableAgent(Agent):
         """The actions at any step, but for ties. None if the policy has a memory, or fails when it is told no step."""
         self._begin(states)
         controller = self._controller
-        plans_by_step = self.problem.is_timed and built_in_key(controller) and Premise.STEPS in controller.premises()
+        plans_by_step = self.problem.is_timed and is_built_in(controller) and Premise.STEPS in controller.premises()
         if plans_by_step or jax.tree.leaves(self._memory):
             return None
         try:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from rbjax import startup
+from rbjax.acting.environment import Environment, State
 from rbjax.engines.per_arm import dynamics
-from rbjax.engines.per_arm.environment import Environment, State
 from rbjax.errors import InputError
 from rbjax.policies.counting.lane_rule import LaneRule
 from rbjax.policies.interface import Controller, build, changed, with_parts

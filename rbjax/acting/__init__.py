@@ -1,0 +1,1 @@
+"""Policies and arms that users step themselves: on real arms, or in a loop of their own."""

@@ -1,0 +1,135 @@
+"""Batches whose tallies are counts of arms."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rbjax.engines import tallies
+from rbjax.engines.counts import chain
+from rbjax.engines.counts.chain import Chain, Counted, Lanes
+from rbjax.engines.interface import Advanced, Batch
+from rbjax.engines.jobs import START, Job, Phase
+from rbjax.engines.per_arm.engine import code_of
+from rbjax.engines.worker import Worker
+from rbjax.errors import Impossible
+from rbjax.policies.counting.count_rule import Crowd, real_limits
+from rbjax.policies.faults import Fault
+from rbjax.sampling.streams import Purpose, subkey
+from rbjax.schedule import CpuSchedule
+
+_DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once. Few enough that Ctrl-C is answered soon.
+
+
+class CountTally(NamedTuple):
+    """The `visits` [slots, R, M·S·A] and, for the end terms, the first less the last counts by state, as `leaving`."""
+
+    visits: np.ndarray
+    leaving: np.ndarray
+
+
+class CountingBatch(Batch[CountTally]):
+    """Its programs count the visits to each kind, state and action."""
+
+    def __init__(self, jobs: Sequence[Job], worker: Worker, longest: int = tallies.LONGEST_CALL) -> None:
+        super().__init__(jobs, worker, longest)
+        self._visited = np.zeros((self.count, self.setup.problem.r.size))
+
+    @abstractmethod
+    def by_state(self) -> np.ndarray:
+        """[R, M·S]: the arms that it holds now."""
+
+    def at_an_end(self) -> np.ndarray:
+        """What the end terms need to know of them, if there are any."""
+        return self.by_state() if self.setup.payoff_tables.ends.size else np.zeros((self.count, 0), np.int64)
+
+    def advanced(self, phase: Phase, visits: Any, before: np.ndarray) -> Advanced:
+        """From a program's `visits` [slots, M·S·A, lanes], and from `at_an_end` `before` it."""
+        visits = np.asarray(visits)[: phase.steps, :, : self.count].swapaxes(1, 2).astype(np.int64, order="C")
+        if phase.measuring and self.setup.problem.types > 1:
+            weights = self.weights(phase)
+            for slot, each in enumerate(visits):
+                self._visited += each if weights is None else weights[slot] * each
+        return Advanced(phase.steps, CountTally(visits, tallies.in_first_slot(before - self.at_an_end(), len(visits))))
+
+    def totals(self, step: int, tally: CountTally) -> tallies.Totals:
+        return self.setup.payoff_tables.of_counts(step, *tally)
+
+    def reward_by_type(self) -> np.ndarray:
+        problem = self.setup.problem
+        return (self._visited * problem.r.ravel()).reshape(self.count, problem.types, -1).sum(axis=-1)
+
+    def histogram(self) -> np.ndarray:
+        return self.by_state().reshape(self.count, -1, self.setup.problem.states).sum(axis=1)
+
+
+class ChainBatch(CountingBatch):
+    """Replications of one chain, of any N and from any start. `first` [R, origins] holds their arms at first.
+
+    A step takes so many `draws` in each of the `lanes`. Spare lanes hold no arms.
+    """
+
+    def __init__(
+        self, jobs: Sequence[Job], worker: Worker, model: Chain, first: np.ndarray, lanes: int, draws: int
+    ) -> None:
+        longest = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (lanes * draws)
+        # A rule that calls the host at every step gains nothing from straight-line code.
+        super().__init__(
+            jobs, worker.using(CpuSchedule()) if model.rule.engine_traits.work_of_a_step else worker, longest
+        )
+        self.chain, self.code, self.held = model, code_of(self.run).program_key, self.each(lambda run: run.arms)
+        self.lanes = self.worker.put(self._lanes(first, lanes))
+        self.state = Counted(np.zeros((model.groups, lanes)), (), Fault.none((lanes,)))
+
+    def _lanes(self, first: np.ndarray, lanes: int) -> Lanes:
+        keys, limits = self.keys(), self.each(lambda run: real_limits(run.setup.problem, run.arms))
+        crowd = Crowd(self.each(lambda run: float(run.arms)), limits.T, keys=subkey(keys, Purpose.POLICY))
+        filled = Lanes(subkey(keys, Purpose.SPLITS), subkey(keys, Purpose.TIES), crowd, first.T.astype(float))
+        return jax.tree.map(lambda each: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, lanes - self.count)]), filled)
+
+    def begin(self) -> None:
+        """With no memory to start, and loops of any length, the usual program can take the step at clock 0."""
+        memory = jax.eval_shape(lambda: chain.first_memory(self.state.groups, self.chain, self.lanes))
+        self.state = self.state._replace(memory=memory)
+        if not self.worker.schedule.fuses and not jax.tree.leaves(memory):
+            self.advance(START)
+            return
+        groups = self.call(chain.begin, lambda groups: groups)
+        memory = self.worker.call(chain.first_memory, groups, self.chain, self.lanes, code=self.code)
+        self.state = self.state._replace(groups=groups, memory=memory)
+
+    def advance(self, phase: Phase) -> Advanced:
+        before = self.at_an_end()
+        done = self.call(chain.advance, lambda done: done.groups, self.state, phase.as_argument(), slots=self.slots)
+        done.fault.raise_if_any(self.setup.controller)
+        self.move_to(done._replace(visits=None))
+        return self.advanced(phase, done.visits, before)
+
+    def call(self, program: Callable[..., Any], groups_in: Callable[[Any], Any], *more: Any, **static: Any) -> Any:
+        """`program(chain, lanes, *more)`, with every draw made. Straight-line code leaves NaN where it missed one."""
+        if self.worker.schedule.fuses:
+            fixed = replace(self.chain, known_bounds=tuple(np.asarray(self.chain.splits.bounds).tolist()))
+            result = self.worker.call(program, fixed, self.lanes, *more, code=self.code, **static)
+            if not np.isnan(groups_in(result)).any():
+                return result
+        return self.worker.using(CpuSchedule()).call(program, self.chain, self.lanes, *more, code=self.code, **static)
+
+    def move_to(self, state: Counted) -> None:
+        """Refuses counts that do not add up to the arms that each replication should have `held`."""
+        self.state, counts = state, np.asarray(state.groups)[:, : self.count]
+        totals, least = counts.sum(axis=0), counts.min(axis=0)
+        if (wrong := (totals != self.held) | (least < 0)).any():
+            at, arms = wrong.argmax(), self.each(lambda run: run.arms)
+            in_all = totals[at] + arms[at] - self.held[at]
+            found = f"a count of {least[at]:,.0f} arms" if least[at] < 0 else f"{in_all:,.0f} arms in all"
+            raise Impossible(
+                f"A replication with N = {arms[at]:,} came to hold {found}. That is a bug in rbjax: please report it. "
+                "Engine per_arm may avoid it."
+            )
+
+    def by_state(self) -> np.ndarray:
+        groups = np.asarray(self.state.groups)[:, None, : self.count]
+        return self.chain.rule.visits(groups, self.chain.kind_states).T.astype(np.int64)

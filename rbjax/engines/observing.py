@@ -1,0 +1,179 @@
+"""Shows an observer the moves of a batch.
+
+The engine only writes down each arm's states and actions, and the observer reads them in a program of its own. So it
+works alike on every path, sees arrays with no padding, and cannot change a draw.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rbjax.engines.interface import Batch
+from rbjax.engines.jobs import Phase, Records, Wanted
+from rbjax.engines.limits import cost_table
+from rbjax.engines.observers import Move, Observer, Recordable
+from rbjax.engines.outputs import Call, Output
+from rbjax.engines.per_arm import dynamics
+from rbjax.engines.setup import Setup
+from rbjax.engines.tracing import TracedCode, traced
+from rbjax.errors import InputError, users_code
+from rbjax.policies.interface import checked_memory
+from rbjax.policies.step import Step
+from rbjax.problems.model import Problem
+from rbjax.programs import Unkeyed
+from rbjax.sampling.fusion import lookup
+from rbjax.schedule import schedule_in_use
+
+RECORDED = "recorded."  # Sets the names of users' records apart.
+_ARMS_AT_ONCE = 2**17
+
+
+def wanted_by_the_user(setup: Setup) -> tuple[Wanted, ...]:
+    """The outputs for all that the setup is recording."""
+    return tuple(
+        Wanted(RECORDED + name, Observing if isinstance(each, Observer) else each)
+        for name, each in setup.recording.items()
+    )
+
+
+class _Scene(NamedTuple):
+    """What is the same in every replication: a `blank` step that lacks only its keys, and the `rewards` [M·S·A]."""
+
+    blank: Step
+    rewards: Any
+
+    @classmethod
+    def of(cls, problem: Problem, arms: int) -> "_Scene":
+        blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), costs=cost_table(problem, arms))
+        return cls(blank, problem.r.ravel())
+
+    def step(self, keys: jax.Array, clock: jax.Array | int) -> Step:
+        return dynamics.at(replace(self.blank, keys=keys), clock)
+
+
+class Observing(Output):
+    """Holds the observer's memory for a few replications at a time, in `found`."""
+
+    is_stepwise = True
+
+    def __init__(self, batch: Batch[Any], name: str) -> None:
+        super().__init__(batch, name)
+        setup, arms, label = batch.setup, batch.run.arms, name.removeprefix(RECORDED)
+        self._scene, self._observer = batch.worker.shared(setup, _scene, arms), Unkeyed(setup.observers[label])
+        self._code = setup.derived(code_of_observer, label, arms).program_key
+        room = max(_ARMS_AT_ONCE, batch.worker.schedule.arms_at_once) // arms
+        lanes = min(1 << (batch.count - 1).bit_length(), max(room, 1))
+        # Spare lanes repeat the last.
+        self._lanes = np.minimum(np.arange(-(-batch.count // lanes) * lanes), batch.count - 1).reshape(-1, lanes)
+        self._keys, states = np.moveaxis(dynamics.stream_keys(batch.keys()), 1, 0), batch.states()
+        clock = np.int32(1 + batch.run.burn_in)
+        self.found = [self._call(_first_memories, self._keys[each], states[each], clock) for each in self._lanes]
+
+    def add(self, call: Call) -> None:
+        assert call.rows is not None
+        batch, steps, weights = self.batch, call.phase.steps, self.batch.weights(call.phase)
+        rows = np.empty((batch.slots + 1, *call.rows.shape[1:]), call.rows.dtype)
+        rows[:steps], rows[steps:] = call.rows, batch.states().astype(rows.dtype) * batch.setup.problem.actions
+        weights = (np.ones(batch.slots) if weights is None else weights) / batch.run.steps_averaged
+        self.found = [
+            self._call(_updated, self._keys[each], rows[:, each], memories, call.phase.as_argument(), weights)
+            for each, memories in zip(self._lanes, self.found, strict=True)
+        ]
+
+    def records(self) -> Records:
+        """Each array of a result that has several gets its key or its number after a dot."""
+        parts = [self._call(_results, memories) for memories in self.found]
+        whole = jax.tree.map(lambda *each: np.concatenate(each)[: self.batch.count], *parts)
+        paths = {
+            jax.tree_util.keystr(path, simple=True, separator="."): each
+            for path, each in jax.tree.leaves_with_path(whole)
+        }
+        return Records({f"{self.name}.{path}" if path else self.name: each for path, each in paths.items()})
+
+    def _call(self, program: Any, *arguments: Any) -> Any:
+        return self.batch.worker.call(program, self._scene, *arguments, observer=self._observer, code=self._code)
+
+
+def _scene(setup: Setup, arms: int) -> _Scene:
+    return _Scene.of(setup.problem, arms)
+
+
+def _first_memories(scene: _Scene, keys: jax.Array, states: jax.Array, clock: jax.Array, *, observer: Unkeyed) -> Any:
+    return jax.vmap(lambda own, first: _init(observer.value, first, scene.step(own, clock)))(keys, states)
+
+
+def _updated(
+    scene: _Scene, keys: jax.Array, rows: jax.Array, memories: Any, phase: Phase, weights: Any, *, observer: Unkeyed
+) -> Any:
+    """`rows` [slots + 1, lanes, N] ends with the states that the last step led to."""
+
+    def one_step(index: jax.Array, before: Any) -> Any:
+        def in_one_lane(memory: Any, own: jax.Array, now: jax.Array, following: jax.Array) -> Any:
+            step = scene.step(own, phase.clock + index)
+            return _update(observer.value, memory, _move(scene, step, now, following, weights[index]), step)
+
+        return jax.vmap(in_one_lane)(before, keys, rows[index], rows[index + 1])
+
+    return schedule_in_use().for_steps(phase.steps, one_step, memories)
+
+
+def _results(scene: _Scene, memories: Any, *, observer: Unkeyed) -> Any:
+    return jax.vmap(lambda memory: _result(observer.value, memory))(memories)
+
+
+def _move(scene: _Scene, step: Step, now: jax.Array, following: jax.Array, weight: jax.Array) -> Move:
+    states, next_states = (each.astype(jnp.int32) // step.actions % step.states for each in (now, following))
+    actions = now.astype(jnp.int32) % step.actions
+    return Move(states, actions, lookup(scene.rewards, step.rows(states, actions)), next_states, weight)
+
+
+def _init(observer: Observer, states: jax.Array, step: Step) -> Any:
+    with users_code(f"{type(observer).__name__}.init"):
+        return jax.tree.map(jnp.asarray, observer.init(states.astype(jnp.int32), step))
+
+
+def _update(observer: Observer, memory: Any, move: Move, step: Step) -> Any:
+    with users_code(method := f"{type(observer).__name__}.update"):
+        return checked_memory(method, memory, observer.update(memory, move, step))
+
+
+def _result(observer: Observer, memory: Any) -> Any:
+    with users_code(method := f"{type(observer).__name__}.result"):
+        result = jax.tree.map(jnp.asarray, observer.result(memory))
+    if not (leaves := jax.tree.leaves(result)) or not all(leaf.dtype.kind in "biufc" for leaf in leaves):
+        raise InputError(
+            f"{method} gives {jax.tree.map(lambda leaf: leaf.dtype.name, result)}. Have it return numbers."
+        )
+    return result
+
+
+def _traced(observer: Observer, problem: Problem, arms: int) -> TracedCode:
+    # Defined here, so that JAX cannot answer from an earlier trace.
+    def one_step(scene: _Scene, keys: jax.Array, rows: jax.Array, clock: jax.Array, weight: jax.Array) -> Any:
+        step = scene.step(keys, clock)
+        first = _init(observer, rows[0], step)
+        return _result(observer, _update(observer, first, _move(scene, step, rows[1], rows[2], weight), step)), first
+
+    keys, rows = dynamics.stream_keys(np.zeros(2, np.uint32)), jax.ShapeDtypeStruct((3, arms), np.int32)
+    return traced(one_step, _Scene.of(problem, arms), keys, rows, np.int32(1), np.float64(1))
+
+
+def code_of_observer(setup: Setup, label: str, arms: int) -> TracedCode:
+    """What that observer of the setup computes for N arms."""
+    return _traced(setup.observers[label], setup.problem, arms)
+
+
+def bytes_recorded(recording: Mapping[str, Recordable], problem: Problem, arms: int, steps: int) -> int:
+    """For one replication. Observers are traced to find out, so their mistakes show here."""
+    observers = [each for each in recording.values() if isinstance(each, Observer)]
+    if observers and arms > dynamics.MAX_ARMS:
+        raise InputError(f"Single arms can be recorded up to N = {dynamics.MAX_ARMS:,}, not {arms:,}. Use fewer.")
+    arrays = jax.tree.leaves([_traced(each, problem.first(arms), arms).shapes[0] for each in observers])
+    return sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays) + 8 * steps * (
+        len(recording) - len(observers)
+    )

@@ -1,0 +1,107 @@
+"""Outputs turn what a batch does into named records. Those here work on every engine."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import jax
+import numpy as np
+
+from rbjax.engines.jobs import Phase, Records
+from rbjax.engines.tallies import Totals
+
+if TYPE_CHECKING:
+    from rbjax.engines.interface import Batch
+
+
+@dataclass
+class Call:
+    """The `phase` that one call of a batch took, with its `tally` and `rows` as in `Advanced`."""
+
+    batch: "Batch[Any]"
+    phase: Phase
+    tally: Any
+    rows: np.ndarray | None
+
+    @cached_property
+    def totals(self) -> Totals:
+        """If the run is stepwise, there is a slot for each step."""
+        return self.batch.totals(self.phase.step, self.tally)
+
+
+class Output(ABC):
+    """Follows one batch through its windows. It is made at the end of the burn-in."""
+
+    # Whether it needs each step in a slot of its own, and whether it reads the arms' states as they go.
+    is_stepwise: ClassVar[bool] = False
+    reads_states: ClassVar[bool] = False
+
+    def __init__(self, batch: "Batch[Any]", name: str) -> None:
+        self.batch, self.name, self.found = batch, name, list[Any]()
+
+    def open_window(self) -> None:  # noqa: B027
+        """Is told before each window."""
+
+    def add(self, call: Call) -> None:  # noqa: B027
+        """Is told after each call."""
+
+    @abstractmethod
+    def records(self) -> Records:
+        """For all the batch's replications."""
+
+
+class WindowTotals(Output):
+    """The `Totals` of each window. No result depends on how its steps were cut into calls."""
+
+    def open_window(self) -> None:
+        self.found.append(None)
+
+    def add(self, call: Call) -> None:
+        """Like steps are added up as integers, and others one by one with their weights."""
+        if self.batch.run.has_like_steps:
+            return self._add(jax.tree.map(lambda slots: slots.sum(axis=0, keepdims=True), call.tally))
+        weights = self.batch.weights(call.phase)
+        for slot in range(call.phase.steps):
+            self._add(
+                Totals(*(each[slot : slot + 1] * (1 if weights is None else weights[slot]) for each in call.totals))
+            )
+
+    def _add(self, more: Any) -> None:
+        self.found[-1] = more if self.found[-1] is None else jax.tree.map(np.add, self.found[-1], more)
+
+    def records(self) -> Records:
+        windows = jax.tree.map(lambda *each: np.concatenate(each), *self.found)
+        totals = self.batch.totals(0, windows) if self.batch.run.has_like_steps else windows
+        return Records({name: each.swapaxes(0, 1) for name, each in totals._asdict().items()})
+
+
+class RewardByStep(Output):
+    """[R, steps]: the reward per arm at each measured step, with no weight."""
+
+    is_stepwise = True
+
+    def add(self, call: Call) -> None:
+        self.found.append(call.totals.payoffs[..., 0].T.copy())
+
+    def records(self) -> Records:
+        return Records({self.name: np.hstack(self.found) / self.batch.each(lambda run: run.arms)[:, None]})
+
+
+class RewardByType(Output):
+    """[R, M]: the total reward of each kind of arm."""
+
+    def records(self) -> Records:
+        return Records({self.name: self.batch.reward_by_type()})
+
+
+class Histograms(Output):
+    """[R, windows, S]: the arms in each state as each window begins."""
+
+    reads_states = True
+
+    def open_window(self) -> None:
+        self.found.append(self.batch.histogram())
+
+    def records(self) -> Records:
+        return Records({self.name: np.stack(self.found, axis=1)})

@@ -1,0 +1,205 @@
+"""All that differs between a CPU and a GPU: barriers, loops, branches and batch sizes. It never changes a result.
+
+XLA fuses all it can. That suits a GPU. On a CPU a table lookup stops the whole fused loop from vectorising, and a fused
+value is computed again for each use, so there values are stored in between.
+
+A GPU stops and asks the host at every branch, and at every turn of a loop whose length XLA does not know. So there
+both sides of a branch are run, loops have fixed lengths, and the turns that were not asked for change nothing.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+T = TypeVar("T")
+
+SCHEDULES = ("cpu", "gpu")
+ARMS_IN_CACHE = 2**14
+_DRAWS_IN_CACHE = 2**19
+_SHIFTED_COPIES = 16
+_SHORTEST_LOOP, _LONGEST_LOOP = 8, 128
+
+# Rough figures, which decide only where work is placed. Those for a card are guesses from its data sheet.
+SECONDS_PER_WORK_ON_A_CORE = 1.3e-9
+SECONDS_PER_WORK_ON_A_CARD = 2e-11
+SECONDS_PER_KERNEL = 5e-6
+
+
+@dataclass(frozen=True)
+class Schedule(ABC):
+    """A batch holds about `arms_at_once` arms, and the work is shared among so many `processors`: cores or cards.
+
+    `length` is that of the loop over steps, where it is fixed.
+    """
+
+    arms_at_once: int = ARMS_IN_CACHE
+    processors: int = 1
+    length: int | None = None
+
+    # Where a calculation is written in two ways, this picks the one that keeps values out of memory.
+    fuses: ClassVar[bool]
+    # Between one number of lanes and the next smaller that has its own program.
+    lane_ratio: ClassVar[int]
+    tiles_per_call: ClassVar[int]
+
+    @property
+    def program_key(self) -> Hashable:
+        """All of it that goes into a compiled program."""
+        return type(self), self.length
+
+    def share(self, total: int) -> int:
+        """What each processor would get of `total`."""
+        return -(-total // self.processors)
+
+    @abstractmethod
+    def for_calls(self, usual_steps: int, most_steps: int) -> "Schedule":
+        """For a batch that is asked for `usual_steps` at a time, and takes at most `most_steps` in a call."""
+
+    @abstractmethod
+    def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
+        """The most replications in a batch whose step takes so many `draws`."""
+
+    @abstractmethod
+    def tile_costs(self) -> dict[tuple[int, int], float]:
+        """The ID kernel's shapes, as (arms in a block, blocks), each with the time of a step."""
+
+    @abstractmethod
+    def stored(self, values: T) -> T:
+        """The same values, written to memory first if that is faster."""
+
+    @abstractmethod
+    def if_needed(self, needed: jax.Array, work: Callable[[], T], shortcut: Callable[[], T]) -> T:
+        """`work()`, which must do no harm where it is not `needed`."""
+
+    @abstractmethod
+    def repeat(self, goes_on: Callable[[T], Any], turn: Callable[[T], T], carried: T, most: int, unroll: int = 1) -> T:
+        """Takes turns for as long as the loop `goes_on`, or else `most` of them. Spare turns must change nothing."""
+
+    @abstractmethod
+    def for_steps(self, steps: jax.Array, step: Callable[[jax.Array, T], T], carried: T) -> T:
+        """Calls `step` with each index up to `steps`."""
+
+    @abstractmethod
+    def while_steps(self, goes_on: Callable[[T], jax.Array], step: Callable[[T], T], carried: T) -> T:
+        """Calls `step` for as long as the loop `goes_on`."""
+
+    @abstractmethod
+    def running_sums(self, counts: jax.Array) -> jax.Array:
+        """The cumulative sum."""
+
+
+class CpuSchedule(Schedule):
+    """Small batches that stay in cache, with steps cut into pieces that vectorise."""
+
+    fuses, lane_ratio, tiles_per_call = False, 8, 16
+
+    def for_calls(self, usual_steps: int, most_steps: int) -> Schedule:
+        return self
+
+    def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
+        return min(enough_for_a_core, _DRAWS_IN_CACHE // draws)
+
+    def tile_costs(self) -> dict[tuple[int, int], float]:
+        """In measured microseconds. Short blocks waste less on small N."""
+        return {(32, 256): 25.0, (32, 64): 7.1, (20, 256): 17.5, (10, 256): 10.8}
+
+    def stored(self, values: T) -> T:
+        return lax.optimization_barrier(values)
+
+    def if_needed(self, needed: jax.Array, work: Callable[[], T], shortcut: Callable[[], T]) -> T:
+        return lax.cond(needed, work, shortcut)
+
+    def repeat(self, goes_on: Callable[[T], Any], turn: Callable[[T], T], carried: T, most: int, unroll: int = 1) -> T:
+        return lax.while_loop(goes_on, turn, carried)
+
+    def for_steps(self, steps: jax.Array, step: Callable[[jax.Array, T], T], carried: T) -> T:
+        return lax.fori_loop(jnp.int32(0), steps, step, carried)
+
+    def while_steps(self, goes_on: Callable[[T], jax.Array], step: Callable[[T], T], carried: T) -> T:
+        return lax.while_loop(goes_on, step, carried)
+
+    def running_sums(self, counts: jax.Array) -> jax.Array:
+        """XLA's own is slower than these sums of shifted copies, which vectorise."""
+        length, stride = len(counts), 1
+        while stride < length:
+            shifts = range(0, min(_SHIFTED_COPIES * stride, length), stride)
+            padded = self.stored(jnp.pad(self.stored(counts), (shifts[-1], 0)))
+            counts = sum((padded[shift : shift + length] for shift in shifts), start=jnp.int32(0))
+            stride *= _SHIFTED_COPIES
+        return counts
+
+
+class GpuSchedule(Schedule):
+    """Batches that fill the card, fully fused, in straight-line code."""
+
+    fuses, lane_ratio, tiles_per_call = True, 2, 1
+
+    def for_calls(self, usual_steps: int, most_steps: int) -> Schedule:
+        """An even length that wastes few turns. Long windows waste little at any, so they all share one program."""
+        most = min(most_steps, _LONGEST_LOOP)
+        calls = -(-usual_steps // most)
+        length = most if calls > 4 else max(-(-usual_steps // calls), min(_SHORTEST_LOOP, most))
+        return replace(self, length=length + length % 2)
+
+    def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
+        return self.arms_at_once // draws
+
+    def tile_costs(self) -> dict[tuple[int, int], float]:
+        """Only three, since each takes seconds to compile. A step costs its launches, and then so much a block."""
+        largest = self.arms_at_once // 32
+        return {(32, blocks): 1 + 4 * blocks / largest for blocks in (largest >> 8, largest >> 4, largest)}
+
+    def stored(self, values: T) -> T:
+        return values
+
+    def if_needed(self, needed: jax.Array, work: Callable[[], T], shortcut: Callable[[], T]) -> T:
+        return work()
+
+    def repeat(self, goes_on: Callable[[T], Any], turn: Callable[[T], T], carried: T, most: int, unroll: int = 1) -> T:
+        return lax.fori_loop(0, most, lambda _, before: turn(before), carried, unroll=unroll)
+
+    def for_steps(self, steps: jax.Array, step: Callable[[jax.Array, T], T], carried: T) -> T:
+        def turn(before: T, index: jax.Array) -> tuple[T, None]:
+            return _keeping_unless(index < steps, step(index, before), before), None
+
+        return lax.scan(turn, carried, jnp.arange(self.length, dtype=jnp.int32))[0]
+
+    def while_steps(self, goes_on: Callable[[T], jax.Array], step: Callable[[T], T], carried: T) -> T:
+        return lax.fori_loop(0, self.length, lambda _, old: _keeping_unless(goes_on(old), step(old), old), carried)
+
+    def running_sums(self, counts: jax.Array) -> jax.Array:
+        return jnp.cumsum(counts)
+
+
+def _keeping_unless(wanted: jax.Array, new: T, old: T) -> T:
+    return jax.tree.map(lambda first, second: first if first is second else jnp.where(wanted, first, second), new, old)
+
+
+def power_of_four(count: int) -> int:
+    """The least one that holds `count`. Sizes are rounded up to these, so that few programs are compiled."""
+    return 4 ** -(-(count - 1).bit_length() // 2)
+
+
+_current = ContextVar[Schedule]("schedule")
+
+
+def schedule_in_use() -> Schedule:
+    """That of the code which is being traced. In a user's own `jit`, XLA is left to fuse."""
+    return _current.get(GpuSchedule())
+
+
+@contextmanager
+def using(schedule: Schedule) -> Iterator[None]:
+    """For the code that is traced inside."""
+    token = _current.set(schedule)
+    try:
+        yield
+    finally:
+        _current.reset(token)
