@@ -31,7 +31,7 @@ def complete(batch: Batch[Any]) -> list[Records]:
 def _calls(batch: Batch[Any], phase: Phase) -> Iterator[Call]:
     while phase.steps:
         advanced = batch.advance(phase.first(batch.longest))
-        batch.worker.report(advanced.steps)
+        batch.worker.report(phase.step + advanced.steps)
         yield Call(batch, phase.first(advanced.steps), advanced.tally, advanced.rows)
         phase = phase.after(advanced.steps)
 

@@ -19,7 +19,7 @@ from rbjax.schedule import Schedule
 
 Tally = TypeVar("Tally")
 
-STEPS_APART = 8  # The slots of a stepwise run's tallies.
+_SLOT_MULTIPLE, _MOST_SLOTS = 8, 64  # So that windows of similar lengths share a program.
 
 
 class Advanced(NamedTuple):
@@ -42,11 +42,12 @@ class Batch(ABC, Generic[Tally]):
     def __init__(self, jobs: Sequence[Job], worker: Worker, longest: int = tallies.LONGEST_CALL) -> None:
         self.jobs, self.count, self.run, self.setup = jobs, replications_in(jobs), jobs[0].run, jobs[0].run.setup
         window = max(self.run.windows)
-        self.slots = STEPS_APART if self.run.is_stepwise and window > 1 else 1
-        longest = max(1, min(longest, self.slots if self.run.is_stepwise else tallies.LONGEST_CALL))
+        slots = 1 if window == 1 else min(window + -window % _SLOT_MULTIPLE, _MOST_SLOTS)
+        longest = max(1, min(longest, slots if self.run.is_stepwise else tallies.LONGEST_CALL))
+        self.slots = longest if self.run.is_stepwise else 1
         self.worker = worker.using(worker.schedule.for_calls(window, longest))
         self.longest = min(longest, self.worker.schedule.length or longest)
-        self._weights = None if self.run.weights == (1,) else np.array(self.run.weights)
+        self._weights = np.array(self.run.weights)
 
     @abstractmethod
     def begin(self) -> None:
@@ -72,9 +73,9 @@ class Batch(ABC, Generic[Tally]):
         """[R, M], over the measured steps with their weights. Only engines that take kinds of arm define it."""
         raise NotImplementedError
 
-    def weights(self, phase: Phase) -> np.ndarray | None:
-        """[slots]: those of the steps from the phase's first, unless all are 1."""
-        return None if self._weights is None else tallies.from_step(self._weights, phase.step, self.slots)
+    def weights(self, phase: Phase) -> np.ndarray:
+        """[slots]: those of the steps from the phase's first."""
+        return tallies.from_step(self._weights, phase.step, self.slots)
 
     def each(self, value: Callable[[Run], Any]) -> np.ndarray:
         """`value` for each replication."""

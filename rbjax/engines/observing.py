@@ -76,10 +76,10 @@ class Observing(Output):
 
     def add(self, call: Call) -> None:
         assert call.rows is not None
-        batch, steps, weights = self.batch, call.phase.steps, self.batch.weights(call.phase)
+        batch, steps = self.batch, call.phase.steps
         rows = np.empty((batch.slots + 1, *call.rows.shape[1:]), call.rows.dtype)
         rows[:steps], rows[steps:] = call.rows, batch.states().astype(rows.dtype) * batch.setup.problem.actions
-        weights = (np.ones(batch.slots) if weights is None else weights) / batch.run.steps_averaged
+        weights = batch.weights(call.phase) / batch.run.steps_averaged
         self.found = [
             self._call(_updated, self._keys[each], rows[:, each], memories, call.phase.as_argument(), weights)
             for each, memories in zip(self._lanes, self.found, strict=True)

@@ -61,18 +61,15 @@ class WindowTotals(Output):
         """Like steps are added up as integers, and others one by one with their weights."""
         if self.batch.run.has_like_steps:
             return self._add(jax.tree.map(lambda slots: slots.sum(axis=0, keepdims=True), call.tally))
-        weights = self.batch.weights(call.phase)
-        for slot in range(call.phase.steps):
-            self._add(
-                Totals(*(each[slot : slot + 1] * (1 if weights is None else weights[slot]) for each in call.totals))
-            )
+        for slot, weight in enumerate(self.batch.weights(call.phase)[: call.phase.steps]):
+            self._add([weight * each[slot : slot + 1] for each in call.totals])
 
     def _add(self, more: Any) -> None:
         self.found[-1] = more if self.found[-1] is None else jax.tree.map(np.add, self.found[-1], more)
 
     def records(self) -> Records:
         windows = jax.tree.map(lambda *each: np.concatenate(each), *self.found)
-        totals = self.batch.totals(0, windows) if self.batch.run.has_like_steps else windows
+        totals = self.batch.totals(0, windows) if self.batch.run.has_like_steps else Totals(*windows)
         return Records({name: each.swapaxes(0, 1) for name, each in totals._asdict().items()})
 
 

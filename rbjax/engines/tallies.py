@@ -20,7 +20,7 @@ ENTRY_BITS = 48
 LONGEST_CALL = 1000
 _HALF = 2**32
 _VECTOR = 4  # Columns that fill a vector register. More than that in one sum are added one by one.
-_ENTRIES_WORTH_REPEATING = 2**20
+_ENTRIES_WORTH_REPEATING = 2**23
 
 
 class Totals(NamedTuple):

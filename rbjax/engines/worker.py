@@ -44,7 +44,7 @@ class Stopwatch:
 class Worker:
     """A device with its schedule, as one batch sees it. It must be used with 64-bit types on.
 
-    A batch calls `report` with the steps that it has just done. No program may need over `most_bytes`, if that is set.
+    A batch calls `report` with the steps that it has done so far. No program may need over `most_bytes`, if that is set.
     Beside a card, `host_device` is the CPU.
     """
 

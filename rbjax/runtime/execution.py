@@ -108,9 +108,14 @@ class _Threads(WorkQueue[_Queued]):
         # A single replication may take all the memory there is.
         most_bytes = self._pool.batch_bytes if _can_cut_down(queued) else None
         host: Any = self._host and self._host.devices[0]
-        worker = Worker(self._own.device, queued.schedule, self._stop, most_bytes=most_bytes, host_device=host)
-        worker.report = lambda steps: self._progress.advance(steps * per_step)
-        return worker
+        reported = 0.0
+
+        def report(steps: float) -> None:
+            nonlocal reported
+            self._progress.advance(max(steps - reported, 0) * per_step)
+            reported = max(steps, reported)
+
+        return Worker(self._own.device, queued.schedule, self._stop, report, most_bytes, host)
 
     def _outcomes(self, queued: _Queued, worker: Worker) -> Sequence[Records | Failure]:
         """Once a run has failed, its other batches are not tried."""

@@ -50,9 +50,8 @@ class CountingBatch(Batch[CountTally]):
         """From a program's `visits` [slots, M·S·A, lanes], and from `at_an_end` `before` it."""
         visits = np.asarray(visits)[: phase.steps, :, : self.count].swapaxes(1, 2).astype(np.int64, order="C")
         if phase.measuring and self.setup.problem.types > 1:
-            weights = self.weights(phase)
-            for slot, each in enumerate(visits):
-                self._visited += each if weights is None else weights[slot] * each
+            for weight, each in zip(self.weights(phase), visits, strict=False):
+                self._visited += weight * each
         return Advanced(phase.steps, CountTally(visits, tallies.in_first_slot(before - self.at_an_end(), len(visits))))
 
     def totals(self, step: int, tally: CountTally) -> tallies.Totals:

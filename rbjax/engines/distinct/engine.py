@@ -50,8 +50,9 @@ class Individuals(ArmBatch):
     """Replications of one controller on the same individuals."""
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
-        entries = STEPS_TOGETHER * lanes * jobs[0].run.arms
-        super().__init__(jobs, worker, lanes, STEPS_TOGETHER * max(1, _ARM_STEPS_PER_CALL // entries))
+        run = jobs[0].run
+        rounds = 1 if run.is_stepwise else max(1, _ARM_STEPS_PER_CALL // (STEPS_TOGETHER * lanes * run.arms))
+        super().__init__(jobs, worker, lanes, STEPS_TOGETHER * rounds)
         self.rule, self.tables = worker.shared(self.setup, _rule_and_tables)
         self.tables = self.tables if self.setup.observers else self.tables._replace(sources=None)
         self.earning, self.steps_of_earning = np.zeros((self.width, lanes), np.int64), 0
@@ -61,7 +62,8 @@ class Individuals(ArmBatch):
         self.held = np.asarray(self.first_arms(self.model._replace(controller=None)).states).T.copy()
 
     def advance(self, phase: Phase) -> Advanced:
-        given = (self.rule, self.memory, self.model, self.tables, self.weights(phase), phase.as_argument())
+        weights = self.weights(phase) * bool(len(self.earned))
+        given = (self.rule, self.memory, self.model, self.tables, weights, phase.as_argument())
         done = self.worker.call(
             program.advance, Progress(self.held, None, self.earning, None), *given, slots=self.slots
         )

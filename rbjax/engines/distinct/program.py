@@ -11,7 +11,6 @@ from rbjax.engines import tallies
 from rbjax.engines.distinct.codes import MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.ranking import Ranking
-from rbjax.engines.interface import STEPS_APART
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm.loop import Model
 from rbjax.sampling import alias, streams
@@ -19,7 +18,7 @@ from rbjax.sampling.fusion import at_step, lookup, stage
 from rbjax.sampling.streams import Purpose
 
 # So many steps are measured together, so that the tables of the payoffs pass through the cache only once.
-STEPS_TOGETHER = STEPS_APART
+STEPS_TOGETHER = 8
 
 Rule = Prefix | Ranking
 
@@ -115,12 +114,21 @@ def _measured(
             by_arm = [stage(lookup(*at_step(part, steps, rows)).sum(axis=0)) for part in payoffs]
             by_slot, rewards = [stage(each.sum(axis=0))[None] for each in by_arm], by_arm[0][..., 0]
         else:
-            by_slot = [stage(lookup(*at_step(part, steps, rows)).sum(axis=1)) for part in payoffs]
-            by_step = lookup(payoffs[0][0], rows)[..., 0]
-            rewards = tallies.weighted(by_step, None if weights is None else weights[:, None, None]).sum(axis=0)
+            by_group = [sums_over_arms(*at_step(part, steps, rows)) for part in payoffs]
+            by_slot = [stage(each.reshape(len(tally), -1, *each.shape[1:]).sum(axis=1)) for each in by_group]
+            # Only a run's first replications need this second lookup. The others are given no weights.
+            rewards = lax.cond(
+                weights.any(), partial(_rewards, payoffs[0], rows, weights), lambda: block.of(earned) * 0
+            )
         return sums[0] + tallies.limbs(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
 
     return in_blocks(coding.width, history.shape[-1] * STEPS_TOGETHER // 2, add, (tally, earned))
+
+
+def _rewards(payoffs: Any, rows: jax.Array, weights: Any) -> jax.Array:
+    """Each arm's, over the steps of `rows`."""
+    by_step = lookup(*at_step(payoffs, 0, rows))[..., 0]
+    return tallies.weighted(by_step, weights[:, None, None]).sum(axis=0)
 
 
 def _end_terms(coding: Coding, ends: Any, first: jax.Array, last: jax.Array) -> jax.Array:

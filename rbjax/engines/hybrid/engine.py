@@ -141,7 +141,7 @@ class Hybrid(Batch[HybridTally]):
             spent = spent + self.shadows.spent[own]
         values = self.controls(spent) if self.controls and phase.measuring else spent[..., :0]
         by_step = np.rint(values / _CONTROL_UNIT).astype(np.int64)
-        return by_step if self.slots > 1 else by_step.sum(axis=0, keepdims=True)
+        return by_step if self.run.is_stepwise else by_step.sum(axis=0, keepdims=True)
 
     def totals(self, step: int, tally: HybridTally) -> tallies.Totals:
         both = map(np.add, self.bulk.totals(step, tally.bulk), self.tail.totals(step, tally.tail))

@@ -24,6 +24,7 @@ from rbjax.schedule import Schedule
 
 _BOOK_BYTES, _MOST_BOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
+_ARM_STEPS_IN_SLOTS = 2**30  # Of one replication. An observer holds a byte or two for each.
 _FEED_ENTRIES = 2**16
 _LEAST_WORK = 16
 _TILES_PER_BATCH, _MORE_IN_SHORT_CALLS = 16, 4
@@ -99,8 +100,10 @@ class Tiles(Batch[np.ndarray]):
         first_arm: int = 0,
         first: np.ndarray | None = None,
     ) -> None:
-        entries = max(_FEED_ENTRIES, 4 * shape.blocks)
-        super().__init__(jobs, worker, entries // replications_in(jobs) if first_arm else tallies.LONGEST_CALL)
+        entries, run = max(_FEED_ENTRIES, 4 * shape.blocks), jobs[0].run
+        longest = entries // replications_in(jobs) if first_arm else tallies.LONGEST_CALL
+        fitting = _ARM_STEPS_IN_SLOTS // (run.arms - first_arm)
+        super().__init__(jobs, worker, min(longest, fitting) if run.is_stepwise else longest)
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
         self.books = [setup.derived(codebook.codebook) for setup in self.setups]
         self.tables, self.first = self._tables(shape.books), first
@@ -138,6 +141,7 @@ class Tiles(Batch[np.ndarray]):
             self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
             by_segment.append(np.asarray(done.tally)[filled])
             rows.append(done.rows)
+            self.worker.report(phase.step + phase.steps * (number + 1) / len(self.segments))
         tally = self.layout.by_replication(np.concatenate(by_segment)).swapaxes(0, 1)[: phase.steps]
         return Advanced(
             phase.steps, tallies.with_carry(tally), self._rows(rows, phase) if self.setup.observers else None

@@ -156,7 +156,8 @@ class PerArm(ArmBatch):
         self.arms = self.first_arms(self.model, self.code)
 
     def advance(self, phase: Phase) -> Advanced:
-        arguments = (self.arms, self.model, *self.tables, self.weights(phase), phase.as_argument())
+        weights = self.weights(phase) if self.run.weights != (1,) else None
+        arguments = (self.arms, self.model, *self.tables, weights, phase.as_argument())
         static: dict[str, Any] = {"slots": self.slots, "earners": self.earners, "observed": bool(self.setup.observers)}
         self.arms, sums = self.worker.call(advance, *arguments, code=self.code, **static)
         self.arms.fault.raise_if_any(self.setup.controller)
