@@ -14,14 +14,14 @@ from rbjax.memo import Memo
 PROGRAMS = Memo(capacity=96)
 
 
-class Code(NamedTuple):
+class ProgramKey(NamedTuple):
     """The controller or observer in a program. Two may share a program just when their `key`s are equal."""
 
     key: Hashable = None
     calls_host: bool = False
 
 
-NO_CONTROLLER = Code()
+NO_CONTROLLER = ProgramKey()
 
 
 @dataclass(frozen=True)
@@ -43,21 +43,21 @@ def traced(function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.jit(function).trace(*arguments)
 
 
-def call(program: Callable[..., Any], arguments: tuple[Any, ...], code: Code) -> Any:
+def call(program: Callable[..., Any], arguments: tuple[Any, ...], program_key: ProgramKey) -> Any:
     """Runs a compiled program. If it calls the host, it waits for the results, and raises what was raised there."""
-    if not code.calls_host:
+    if not program_key.calls_host:
         return program(*arguments)
     with receiving_errors():
         return jax.block_until_ready(program(*arguments))
 
 
-def run(function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER) -> Any:
+def run(function: Callable[..., Any], *arguments: Any, program_key: ProgramKey = NO_CONTROLLER) -> Any:
     """`jax.jit(function)(*arguments)` with 64-bit types."""
     startup.local_devices()
     with jax.enable_x64(True):
-        if code.calls_host:
+        if program_key.calls_host:
             arguments = jax.device_put(arguments, own_cpu())
-        key = (function, code, shapes_of(arguments))
+        key = (function, program_key, shapes_of(arguments))
         # A new wrapper each time, or JAX would keep the program for as long as the function exists.
         program = PROGRAMS.get(key, lambda: traced(lambda *given: function(*given), *arguments).lower().compile())
-        return call(program, arguments, code)
+        return call(program, arguments, program_key)

@@ -19,12 +19,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import jax
 from jax.experimental import topologies
 from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding, use_abstract_mesh
+from rbjax.engines.schedule import Schedule
 
 import rbjax
 from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, Phase, Run
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import setup_for
 from rbjax.reports import tables
@@ -80,7 +80,7 @@ class Capturing(Worker):
 
     wanted = ""
 
-    def call(self, function, *arguments, code=None, **static):
+    def call(self, function, *arguments, program_key=None, **static):
         if function.__name__ == self.wanted:
             raise Captured(lambda *values: function(*values, **static), arguments)
         return super().call(function, *arguments, **static)

@@ -13,10 +13,11 @@ from scipy import stats
 
 import rbjax
 from rbjax import cli
-from rbjax.engines import choice
-from rbjax.engines.id_kernel import layout
-from rbjax.engines.jobs import Job, Run
-from rbjax.objectives.choice import setup_for
+from rbjax.engines.id_kernel import engine as id_kernel
+from rbjax.engines.jobs import Job
+from rbjax.engines.observers import recording
+from rbjax.objectives.choice import objective_of, setup_for
+from rbjax.objectives.settings import Settings
 from rbjax.policies import Priority
 from rbjax.runtime import parts
 from rbjax.runtime.devices import Hardware
@@ -63,24 +64,31 @@ def assert_follows(draws, law):
     assert stats.chisquare(seen, expected).pvalue > LEVEL
 
 
-def run_of(problem, policy, arms, engine, *, steps=20, burn_in=0, start=None, seed=0):
-    setup = setup_for(problem, policy, arms, start)
-    return Run(setup, arms, choice.pick(engine, setup, arms), seed, burn_in, steps)
+def run_of(problem, policy, arms, engine, *, steps=20, burn_in=0, start=None, seed=0, record=()):
+    """As its objective would make it. A timed problem has its own steps."""
+    setup = replace(setup_for(problem, policy, arms, start), recording=recording(record))
+    lengths = {} if problem.is_timed else {"steps": steps, "burn_in": burn_in}
+    return objective_of(problem).first_run(setup, arms, Settings(engine=engine, seed=seed, **lengths))
+
+
+def fetched(run, count=8, schedule=None, threads=None):
+    """The records of its first replications."""
+    pool = Hardware.local(schedule).main
+    if threads:
+        pool = replace(pool, threads=threads, schedule=replace(pool.schedule, processors=threads))
+    return Runner(Hardware(pool)).fetch([Job(run, range(count))])[0]
 
 
 def records(problem, policy, arms, engine, *, count=8, schedule=None, threads=None, **options):
-    """Raw totals [R, windows, F]."""
-    pool = Hardware.local(schedule).main
-    hardware = Hardware(
-        replace(pool, threads=threads, schedule=replace(pool.schedule, processors=threads)) if threads else pool
-    )
-    return Runner(hardware).fetch([Job(run_of(problem, policy, arms, engine, **options), range(count))])[0].features
+    """Raw totals [R, windows, any]: the payoffs, and then their martingales."""
+    found = fetched(run_of(problem, policy, arms, engine, **options), count, schedule, threads)
+    return np.dstack([found["payoffs"], found["martingales"]])
 
 
 def saved_replications(folder):
     """How many were run and saved in a study's folder, by any release."""
     parts = [np.load(path) for path in folder.glob("parts/*")]
-    return sum(len(part[name]) for part in parts for name in part if name.endswith(".features"))
+    return sum(len(part[name]) for part in parts for name in part if name.endswith((".features", ".payoffs")))
 
 
 def bandit(seed=0, states=3, **options):
@@ -97,7 +105,7 @@ def command(*arguments):
 
 def saving_often(arguments):
     """The command with small batches and no pause between saves, so that a kill is likely to find it writing."""
-    parts._SHORTEST_PAUSE, parts._PAUSE_PER_SAVE, layout.TILES_PER_STACK = 0, 1, 1
+    parts._SHORTEST_PAUSE, parts._PAUSE_PER_SAVE, id_kernel._TILES_PER_BATCH = 0, 1, 1
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv[1:] = arguments
     cli.main()

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
-from rbjax.engines.tracing import traced_code
+from rbjax.engines.tracing import trace_controller
 from rbjax.engines.worker import Worker
 from rbjax.errors import InputError, seed_number, whole_number
 from rbjax.policies.faults import Fault
@@ -59,7 +59,7 @@ class Agent:
             self._controller = self._worker.put(build(one_policy(policy).policy, self.problem))
             self._blank = self._worker.put(replace(blank, keys=keys, costs=cost_table(self.problem, self.arms)))
         self._clock, self._memory = 0, None
-        self._code = NO_CONTROLLER
+        self._program_key = NO_CONTROLLER
 
     def act(self, states: ArrayLike | Sequence[str]) -> np.ndarray:
         """This step's action for each arm, given each arm's state by number or by name."""
@@ -83,12 +83,14 @@ class Agent:
 
     def _begin(self, states: np.ndarray) -> None:
         """Makes the memory before the first step."""
-        self._code = traced_code(self._controller, self.problem, self.arms, self.arms).program_key
+        self._program_key = trace_controller(self._controller, self.problem, self.arms, self.arms).program_key
         self._memory = self._call(_first_memory, states)
 
     def _call(self, function: Callable[..., Any], states: np.ndarray, *others: Any) -> Any:
         with jax.enable_x64(True):
-            return self._worker.call(function, self._controller, self._blank, states, *others, code=self._code)
+            return self._worker.call(
+                function, self._controller, self._blank, states, *others, program_key=self._program_key
+            )
 
 
 def _first_memory(controller: Controller, blank: Step, states: jax.Array) -> Any:

@@ -20,7 +20,7 @@ from rbjax.engines.observers import Move, Observer, Recordable
 from rbjax.engines.outputs import Call, Output
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.setup import Setup
-from rbjax.engines.tracing import TracedCode, traced
+from rbjax.engines.tracing import Traced, traced
 from rbjax.errors import InputError, users_code
 from rbjax.policies.interface import checked_memory
 from rbjax.policies.step import Step
@@ -65,7 +65,7 @@ class Observing(Output):
         super().__init__(batch, name)
         setup, arms, label = batch.setup, batch.run.arms, name.removeprefix(RECORDED)
         self._scene, self._observer = batch.worker.shared(setup, _scene, arms), Unkeyed(setup.observers[label])
-        self._code = setup.derived(code_of_observer, label, arms).program_key
+        self._program_key = setup.derived(traced_observer, label, arms).program_key
         room = max(_ARMS_AT_ONCE, batch.worker.schedule.arms_at_once) // arms
         lanes = min(1 << (batch.count - 1).bit_length(), max(room, 1))
         # Spare lanes repeat the last.
@@ -96,7 +96,9 @@ class Observing(Output):
         return Records({f"{self.name}.{path}" if path else self.name: each for path, each in paths.items()})
 
     def _call(self, program: Any, *arguments: Any) -> Any:
-        return self.batch.worker.call(program, self._scene, *arguments, observer=self._observer, code=self._code)
+        return self.batch.worker.call(
+            program, self._scene, *arguments, observer=self._observer, program_key=self._program_key
+        )
 
 
 def _scene(setup: Setup, arms: int) -> _Scene:
@@ -152,7 +154,7 @@ def _result(observer: Observer, memory: Any) -> Any:
     return result
 
 
-def _traced(observer: Observer, problem: Problem, arms: int) -> TracedCode:
+def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:
     # Defined here, so that JAX cannot answer from an earlier trace.
     def one_step(scene: _Scene, keys: jax.Array, rows: jax.Array, clock: jax.Array, weight: jax.Array) -> Any:
         step = scene.step(keys, clock)
@@ -163,7 +165,7 @@ def _traced(observer: Observer, problem: Problem, arms: int) -> TracedCode:
     return traced(one_step, _Scene.of(problem, arms), keys, rows, np.int32(1), np.float64(1))
 
 
-def code_of_observer(setup: Setup, label: str, arms: int) -> TracedCode:
+def traced_observer(setup: Setup, label: str, arms: int) -> Traced:
     """What that observer of the setup computes for N arms."""
     return _traced(setup.observers[label], setup.problem, arms)
 

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from rbjax.engines.tallies import PayoffTables, counted, fold, unit_for
-from rbjax.problems.magnitudes import bands
+from rbjax.problems.magnitudes import tiers
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import Factored, generator, under
 
 
 class PoissonSolution(NamedTuple):
-    """For each band: its `payoffs` [M, S, A, B], its h as `values` [M, S, B], and Ph − h as `drift` [M, S, A, B].
+    """For each tier: its `payoffs` [M, S, A, B], its h as `values` [M, S, B], and Ph − h as `drift` [M, S, A, B].
 
-    `payoff_of` [B] says which payoff a band is part of. The ordinary bands come first, in the order of the payoffs.
+    `payoff_of` [B] says which payoff a tier is part of. The ordinary tiers come first, in the order of the payoffs.
     `stationary` [M, S] holds the stationary distribution of every recurrent class.
     """
 
@@ -30,7 +30,7 @@ class PoissonSolution(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, policy: np.ndarray) -> "PoissonSolution":
-        payoffs, payoff_of = banded_payoffs(problem)
+        payoffs, payoff_of = payoffs_by_tier(problem)
         ordinary = 1 + len(problem.c)
         factored, means = Factored.of(under(policy, problem.P)), under(policy, payoffs)
         values = factored.solve(means[..., :ordinary])[1]
@@ -55,14 +55,14 @@ class PoissonSolution(NamedTuple):
         return PayoffTables.of(payoffs, self.payoff_of, counted(drift, unit)[None], unit[None], counted(values, unit))
 
     def folded(self) -> "PoissonSolution":
-        """The same with one band for each payoff."""
+        """The same with one tier for each payoff."""
         payoffs, values, drift = (fold(array, self.payoff_of) for array in (self.payoffs, self.values, self.drift))
         return PoissonSolution(payoffs, values, drift, np.arange(payoffs.shape[-1]), self.stationary)
 
 
-def banded_payoffs(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def payoffs_by_tier(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The `payoffs` and `payoff_of` of a `PoissonSolution`."""
-    split = [bands(payoff) for payoff in (problem.r, *problem.c)]
-    outsized = [(number, band) for number, parts in enumerate(split) for band in parts[1:]]
-    payoffs = np.stack([parts[0] for parts in split] + [band for _, band in outsized], axis=-1)
+    split = [tiers(payoff) for payoff in (problem.r, *problem.c)]
+    outsized = [(number, tier) for number, parts in enumerate(split) for tier in parts[1:]]
+    payoffs = np.stack([parts[0] for parts in split] + [tier for _, tier in outsized], axis=-1)
     return payoffs, np.array([*range(len(split)), *(number for number, _ in outsized)])

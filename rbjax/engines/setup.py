@@ -49,7 +49,7 @@ def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
 class Setup:
     """A problem with its `relaxation` and its `objective`, a controller, a start, and what the user is `recording`.
 
-    `label` is the policy's name in the study. `origin` is the setup from which this one differs only in its start.
+    `label` is the policy's name in the study. `parent` is the setup from which this one differs only in its start.
     """
 
     problem: Problem
@@ -59,7 +59,7 @@ class Setup:
     objective: Goal
     label: str = ""
     recording: Mapping[str, "Recordable"] = field(default_factory=dict)
-    origin: "Setup | None" = None
+    parent: "Setup | None" = None
     _tables: Memo = field(default_factory=Memo, init=False, repr=False)
 
     def derived(self, make: Callable[..., T], *arguments: Hashable) -> T:
@@ -69,11 +69,11 @@ class Setup:
 
     def owner(self, make: Callable[..., Any]) -> "Setup":
         """The setup that keeps what `make` gives for this one."""
-        return self.origin if self.origin is not None and getattr(make, "ignores_start", False) else self
+        return self.parent if self.parent is not None and getattr(make, "ignores_start", False) else self
 
     def starting(self, start: Start) -> "Setup":
         """The same from another start, where nothing is recorded."""
-        return replace(self, start=start, recording={}, origin=self)
+        return replace(self, start=start, recording={}, parent=self)
 
     @property
     def traits(self) -> Traits:

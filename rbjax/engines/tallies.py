@@ -2,7 +2,7 @@
 
 A *tally* is what a batch counts during one call. It is in integers, so that no total depends on the order of its terms.
 It has a first axis of *slots*: one for all the call's steps, or one for each where they must be told apart. A payoff
-with outsized entries is split into bands, each with its own unit.
+with outsized entries is split into tiers, each with its own unit.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbjax.sampling.fusion import Table, at_step, lookup, stage
+from rbjax.sampling.fusion import Table, at_step, lookup, stored
 from rbjax.schedule import schedule_in_use
 
 # 32 arms × (1,000 steps + 2 ends) × 2⁴⁸ fits in an int64.
@@ -38,11 +38,11 @@ class Totals(NamedTuple):
 
 
 class PayoffTables(NamedTuple):
-    """The columns that engines add up: the B bands of the payoffs, and then the drift of each one's value.
+    """The columns that engines add up: the B tiers of the payoffs, and then the drift of each one's value.
 
     The `parts` lie side by side, and each is [T or 1, M·S·A + 1, any]. They count in `unit` [T, 2B]. `ends`
     [M·S + 1, B or 0] holds the values of the end terms. Last rows are zero, for padding. `payoff_of` [B] says which
-    payoff a band is part of.
+    payoff a tier is part of.
     """
 
     parts: tuple[np.ndarray, ...]
@@ -68,12 +68,12 @@ class PayoffTables(NamedTuple):
         return _side_by_side(self.parts)
 
     @property
-    def is_banded(self) -> bool:
-        """Whether any payoff has more than its ordinary band."""
+    def has_outsized(self) -> bool:
+        """Whether any payoff has more than its ordinary tier."""
         return len(self.payoff_of) > self.payoff_of.max() + 1
 
     def ordinary_units(self) -> list[np.ndarray]:
-        """[T, 1 + K] twice: those of the payoffs' ordinary bands, and those of their drifts."""
+        """[T, 1 + K] twice: those of the payoffs' ordinary tiers, and those of their drifts."""
         return [side[:, : self.payoff_of.max() + 1] for side in np.split(self.unit, 2, axis=1)]
 
     def of_counts(self, step: int, visits: np.ndarray, leaving: np.ndarray) -> Totals:
@@ -88,10 +88,10 @@ class PayoffTables(NamedTuple):
         table = _side_by_side([from_step(part, step, len(visits)) for part in self.parts])
         return self._folded(step, product(visits, table), product(leaving, self.ends[None]), np.asarray)
 
-    def of_limbs(self, step: int, tally: np.ndarray) -> Totals:
+    def of_halves(self, step: int, tally: np.ndarray) -> Totals:
         """From sums [slots, R, columns, 2] that begin at `step`. The end terms are the last columns."""
         sums, ends = np.split(tally.copy(), [self.unit.shape[1]], axis=2)
-        return self._folded(step, sums, ends, from_limbs)
+        return self._folded(step, sums, ends, from_halves)
 
     def _folded(self, step: int, sums: np.ndarray, ends: np.ndarray, real: Callable[[Any], np.ndarray]) -> Totals:
         unit, ended = from_step(self.unit, step, len(sums))[:, None], slice(sums.shape[2] - ends.shape[2], None)
@@ -112,11 +112,11 @@ def _side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.broadcast_to(table, (*shape, table.shape[-1])) for table in tables], axis=-1)
 
 
-def fold(banded: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Adds each column of `banded` [..., B] into the column that `targets` [B] names."""
+def fold(by_tier: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Adds each column of `by_tier` [..., B] into the column that `targets` [B] names."""
     if len(targets) == targets.max() + 1:
-        return banded
-    return np.stack([banded[..., targets == target].sum(axis=-1) for target in range(targets.max() + 1)], axis=-1)
+        return by_tier
+    return np.stack([by_tier[..., targets == target].sum(axis=-1) for target in range(targets.max() + 1)], axis=-1)
 
 
 def unit_for(real: np.ndarray) -> np.ndarray:
@@ -149,17 +149,17 @@ def with_step(
     schedule = schedule_in_use()
 
     def with_sums() -> jax.Array:
-        stored = stage(rows())
+        written = stored(rows())
         tables = [jnp.dstack(parts)] if schedule.fuses and len(parts[0]) == len(parts[-1]) else parts
-        sums = [lookup(*at_step(table, phase.step + index, stored)).sum(axis=1) for table in tables]
-        return added(tally, index, jnp.hstack(stage(sums)) if len(sums) > 1 else sums[0])
+        sums = [lookup(*at_step(table, phase.step + index, written)).sum(axis=1) for table in tables]
+        return added(tally, index, jnp.hstack(stored(sums)) if len(sums) > 1 else sums[0])
 
     return schedule.if_needed(phase.measuring, with_sums, lambda: tally) if len(tally) == 1 else with_sums()
 
 
 def with_ends(tally: jax.Array, ends: Table, first: jax.Array, last: jax.Array) -> jax.Array:
     """With the end terms as further columns of the first slot, given the states [blocks, arms] before and after."""
-    change = lookup(ends, stage(first)).sum(axis=1) - lookup(ends, stage(last)).sum(axis=1)
+    change = lookup(ends, stored(first)).sum(axis=1) - lookup(ends, stored(last)).sum(axis=1)
     return jnp.dstack([tally, in_first_slot(change, len(tally))])
 
 
@@ -168,16 +168,16 @@ def in_first_slot(values: Any, slots: int) -> Any:
     return values.__array_namespace__().pad(values[None], [(0, slots - 1)] + [(0, 0)] * values.ndim)
 
 
-def limbs(totals: Any) -> Any:
+def halves(totals: Any) -> Any:
     """[..., 2]: high and low halves, which can be added up much further."""
     return totals.__array_namespace__().stack([totals >> 32, totals & (_HALF - 1)], axis=-1)
 
 
 def with_carry(total: np.ndarray) -> np.ndarray:
-    """The same sum of limbs, with the low one back below 2³²."""
+    """The same sum of halves, with the low one back below 2³²."""
     return np.stack([total[..., 0] + (total[..., 1] >> 32), total[..., 1] & (_HALF - 1)], axis=-1)
 
 
-def from_limbs(total: np.ndarray) -> np.ndarray:
-    """The number that a sum of limbs stands for, as a float."""
+def from_halves(total: np.ndarray) -> np.ndarray:
+    """The number that a sum of halves stands for, as a float."""
     return (total[..., 0] + (total[..., 1] >> 32)) * float(_HALF) + (total[..., 1] & (_HALF - 1))

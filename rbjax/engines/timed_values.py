@@ -8,7 +8,7 @@ the reward into the bound less the reduced costs, to which only the arms that le
 
 import numpy as np
 
-from rbjax.engines.poisson import PoissonSolution, banded_payoffs
+from rbjax.engines.poisson import PoissonSolution, payoffs_by_tier
 from rbjax.engines.tallies import PayoffTables, counted, fold, unit_for
 from rbjax.problems.model import Problem
 from rbjax.relaxation.passes import Passes, by_action
@@ -17,22 +17,22 @@ _ROUNDING = 1e-12
 
 
 class TimedValues:
-    """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each band of each payoff.
+    """The values under `policy` [T, M, S, A], with costs at `prices` [T, K], for each tier of each payoff.
 
     `shares` [T, M·S] is the law of an arm that follows it.
     """
 
     def __init__(self, problem: Problem, policy: np.ndarray, prices: np.ndarray) -> None:
         self._problem, self._passes, policy = problem, Passes(problem), by_action(policy)
-        self._payoffs, self._payoff_of = banded_payoffs(problem)
+        self._payoffs, self._payoff_of = payoffs_by_tier(problem)
         self.shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
         self._values = np.zeros((problem.steps + 1, self._passes.places, len(self._payoff_of)))
         self._rates = np.pad(prices, [(0, 0), (1, 0)], constant_values=1)[:, self._payoff_of]
-        by_band = by_action(np.moveaxis(self._payoffs, -1, 0))
+        by_tier = by_action(np.moveaxis(self._payoffs, -1, 0))
         for step in reversed(range(problem.steps)):
-            for band, rate in enumerate(self._rates[step]):
-                worth = rate * by_band[band] + self._passes.ahead(self._values[step + 1, :, band])
-                self._values[step, :, band] = (policy[step] * worth).sum(axis=0)
+            for tier, rate in enumerate(self._rates[step]):
+                worth = rate * by_tier[tier] + self._passes.ahead(self._values[step + 1, :, tier])
+                self._values[step, :, tier] = (policy[step] * worth).sum(axis=0)
 
     @property
     def at_the_start(self) -> np.ndarray:

@@ -26,7 +26,7 @@ _OPAQUE_CALL = re.compile(r'custom_call @"?(?!lapack|cusolver|hipsolver|cu_three
 _HOST_CALL = re.compile(r'custom_call @"?\w*callback')
 
 
-class TracedCode(NamedTuple):
+class Traced(NamedTuple):
     """`digest` is a hash of the code. If it is `opaque`, it calls out, and that hash does not say all that it does.
 
     Two may share a compiled program just when their `program_key`s are equal. `shapes` are those of what it returns.
@@ -34,15 +34,15 @@ class TracedCode(NamedTuple):
 
     digest: str
     opaque: bool
-    program_key: programs.Code
+    program_key: programs.ProgramKey
     shapes: Any = None
 
 
-def traced_code(controller: Controller, problem: Problem, arms: int, width: int) -> TracedCode:
+def trace_controller(controller: Controller, problem: Problem, arms: int, width: int) -> Traced:
     """The code of `controller` on arrays of `width` arms. A built-in controller needs no tracing."""
     if is_built_in(controller):
         name = type(controller).__qualname__
-        return TracedCode(name, False, programs.Code(name, controller.engine_traits.calls_host))
+        return Traced(name, False, programs.ProgramKey(name, controller.engine_traits.calls_host))
     blank = dynamics.blank_step(problem, arms, width, bits=64)
     blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
 
@@ -54,7 +54,7 @@ def traced_code(controller: Controller, problem: Problem, arms: int, width: int)
     return traced(first_step, controller, jax.ShapeDtypeStruct((width,), np.int32), dynamics.at(blank, 1))
 
 
-def traced(function: Callable[..., Any], *arguments: Any) -> TracedCode:
+def traced(function: Callable[..., Any], *arguments: Any) -> Traced:
     """The code of a function that has never been traced before."""
     with jax.enable_x64(True):
         trace = programs.traced(function, *arguments)
@@ -63,8 +63,8 @@ def traced(function: Callable[..., Any], *arguments: Any) -> TracedCode:
     # Some versions of JAX leave large constants out of the text.
     for constant in _constants(trace.jaxpr):
         digest.update(np.asarray(jax.random.key_data(constant) if is_random_key(constant) else constant).tobytes())
-    code = programs.Code(object() if opaque else digest.hexdigest(), calls_host=bool(_HOST_CALL.search(text)))
-    return TracedCode(digest.hexdigest(), opaque, code, trace.out_info)
+    code = programs.ProgramKey(object() if opaque else digest.hexdigest(), calls_host=bool(_HOST_CALL.search(text)))
+    return Traced(digest.hexdigest(), opaque, code, trace.out_info)
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ import jax
 from rbjax import programs, startup
 from rbjax.callbacks import own_cpu
 from rbjax.engines.setup import Setup
-from rbjax.programs import NO_CONTROLLER, Code
+from rbjax.programs import NO_CONTROLLER, ProgramKey
 from rbjax.schedule import CpuSchedule, GpuSchedule, Schedule, using
 
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
@@ -44,7 +44,7 @@ class Stopwatch:
 class Worker:
     """A device with its schedule, as one batch sees it. It must be used with 64-bit types on.
 
-    A batch calls `report` with the steps that it has done so far. No program may need over `most_bytes`, if that is set.
+    A batch calls `report` with its steps so far. No program may need over `most_bytes`, if that is set.
     Beside a card, `host_device` is the CPU.
     """
 
@@ -71,19 +71,26 @@ class Worker:
         return replace(self, schedule=CpuSchedule(), device=device, most_bytes=None)
 
     def call(
-        self, function: Callable[..., Any], *arguments: Any, code: Code = NO_CONTROLLER, **static: Hashable
+        self, function: Callable[..., Any], *arguments: Any, program_key: ProgramKey = NO_CONTROLLER, **static: Hashable
     ) -> Any:
-        """Runs `function`, compiled. If it calls a controller or an observer, `code` is that one's `program_key`."""
+        """Runs `function`, compiled. If it calls a controller or an observer, `program_key` is that one's."""
         if self.stop.is_set():
             raise Stopped
-        if code.calls_host and self.device is not own_cpu():
+        if program_key.calls_host and self.device is not own_cpu():
             apart = self.on_cpu(own_cpu())
-            return apart.call(function, *apart.put(arguments), code=code, **static)
-        key = (function, code, *static.items(), programs.shapes_of(arguments), self.device, self.schedule.program_key)
+            return apart.call(function, *apart.put(arguments), program_key=program_key, **static)
+        key = (
+            function,
+            program_key,
+            *static.items(),
+            programs.shapes_of(arguments),
+            self.device,
+            self.schedule.program_key,
+        )
         program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
         if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
             raise TooLarge(1 << (needed // self.most_bytes).bit_length())
-        return programs.call(program, arguments, code)
+        return programs.call(program, arguments, program_key)
 
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The program for arguments of these shapes."""

@@ -119,8 +119,8 @@ def _allowance_at(run: Run, step: int, unseen: float, weights: np.ndarray) -> fl
 
 @same_from_any_start
 def _hazards(setup: Setup, step: int) -> _Hazards:
-    problem, policy, banded = setup.problem, setup.policy_at(step), setup.derived(values).at(step)
-    solution = banded.folded()
+    problem, policy, by_tier = setup.problem, setup.policy_at(step), setup.derived(values).at(step)
+    solution = by_tier.folded()
     frequencies = solution.stationary[..., None] * policy
     sizes = [_usual_size(payoff, frequencies) for payoff in np.moveaxis(solution.payoffs, -1, 0)]
     limits = _SEVERE * np.array(sizes)
@@ -132,8 +132,8 @@ def _hazards(setup: Setup, step: int) -> _Hazards:
     losses = np.abs(worth - under(policy, worth)[..., None]) * forced * (solution.stationary > 0)[..., None]
     spans = np.ptp(solution.values, axis=1).max(axis=0)
     # Among many kinds, the one with the widest span makes few of the transitions.
-    ordinary_spans = np.sqrt(problem.fractions @ np.ptp(banded.values[..., : len(spans)], axis=1) ** 2)
-    has_larger_jumps = spans[0] > limits[0] or np.count_nonzero(banded.payoff_of == 0) > 1
+    ordinary_spans = np.sqrt(problem.fractions @ np.ptp(by_tier.values[..., : len(spans)], axis=1) ** 2)
+    has_larger_jumps = spans[0] > limits[0] or np.count_nonzero(by_tier.payoff_of == 0) > 1
     severe = np.where(losses > limits[0], losses, 0)
     shares = solution.stationary[..., None] * (losses > severe)
     usual = (shares * losses).sum() / (shares.sum() or 1)

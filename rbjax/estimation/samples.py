@@ -16,7 +16,7 @@ from rbjax.estimation.estimates import RARE_EVENT_LEVEL, Estimate, Regression, e
 DRIFT_LEVEL = 5e-4
 _FEWEST_FOR_DRIFT = 8
 _ENOUGH_FOR_MEMORY = 256  # Replications, if they have all eight windows.
-_ROUNDING, _ROUNDING_IN_BANDS = 1e-13, 2.0**-31
+_ROUNDING, _ROUNDING_IN_TIERS = 1e-13, 2.0**-31
 
 
 class Means(NamedTuple):
@@ -70,7 +70,7 @@ class Samples:
 
     def _resolved(self, means: np.ndarray, units: np.ndarray) -> Means:
         """With what the `units` [T, 1 + K] and adding up can lose."""
-        rounding = _ROUNDING_IN_BANDS if self.run.setup.payoff_tables.is_banded else _ROUNDING
+        rounding = _ROUNDING_IN_TIERS if self.run.setup.payoff_tables.has_outsized else _ROUNDING
         weights = from_step(np.array(self.run.weights), 0, len(units))
         return Means(means, weights @ units + rounding * np.abs(means).max(axis=0))
 

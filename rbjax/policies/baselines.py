@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.count_rule import Context
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.premises import Premise
@@ -98,7 +98,7 @@ class _Resting(LaneRule):
     def premises(self) -> Premise:
         return Premise.SLACK
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         return groups[:, None] * (jnp.arange(self.terms.costs.shape[1]) == 0), memory
 
     def init(self, states: jax.Array, step: Step) -> Any:

@@ -21,7 +21,7 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import stage
+from rbjax.sampling.fusion import stored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,7 +89,7 @@ class TwinRule(RankedRule):
 
     def act(self, memory: _Twins, states: jax.Array, step: Step) -> tuple[jax.Array, _Twins]:
         apart = alias.draw_each(self.twin_moves, memory.rows, step.stream(1), step.clock).astype(jnp.int32)
-        twins = stage(jnp.where(memory.together, states, apart))
+        twins = stored(jnp.where(memory.together, states, apart))
         actions, ideal = self.decide(states, bits.marked(self.protected(states, twins)), step, twins)
         return actions, _Twins((2 * twins + ideal).astype(jnp.int16), _together(states, twins, actions, ideal))
 

@@ -17,7 +17,7 @@ from jax import lax
 from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation, RandomOrder
-from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal, real_costs
+from rbjax.policies.counting.count_rule import Context, CountRule, block_diagonal, real_costs
 from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller
 from rbjax.policies.premises import Premise
@@ -26,7 +26,7 @@ from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 
 _HALVINGS = 25  # About as many as it takes to find the cut in a random order.
 
@@ -120,9 +120,9 @@ class IdRule(_PrefixRule):
         # Written out in one byte, since it is used twice and is costly to draw.
         ideal = ideal_actions(self.table, step.flat(states), step).astype(np.min_scalar_type(step.actions))
         ideal = lax.optimization_barrier(ideal).astype(jnp.int32)
-        rows = stage(step.rows(states, ideal))
+        rows = stored(step.rows(states, ideal))
         if self.shuffle:
-            rows = stage(lookup(rows, memory.arms.astype(jnp.int32)))
+            rows = stored(lookup(rows, memory.arms.astype(jnp.int32)))
         cut, exceeded = first_refused(step.costs, jnp.pad(rows, (0, -step.width % bits.MASK_SIZE)), step.limits)
         refusal = exceeded[1].astype(jnp.int32) if step.unit_cost else 0
         return jnp.where(self.places(memory, step) < cut, ideal, refusal), memory
@@ -150,13 +150,13 @@ def first_refused(costs: Any, rows: jax.Array, limits: jax.Array) -> tuple[jax.A
     blocks = rows.reshape(-1, bits.MASK_SIZE)
     block, room, _ = _first_overflow(lookup(costs, blocks).sum(axis=1, dtype=costs.dtype), limits)
     offset, _, exceeded = _first_overflow(lookup(costs, blocks[block]), room)
-    return stage(jnp.where(exceeded.any(), block * bits.MASK_SIZE + offset, len(rows))), exceeded
+    return stored(jnp.where(exceeded.any(), block * bits.MASK_SIZE + offset, len(rows))), exceeded
 
 
 def _first_overflow(costs: jax.Array, limits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The first row of `costs` that does not fit, the room left before it, and the limits it exceeds."""
-    spent = stage(jnp.cumsum(stage(costs), axis=0))
-    row = stage(jnp.minimum((spent <= limits).all(axis=1).sum(dtype=jnp.int32), len(costs) - 1))
+    spent = stored(jnp.cumsum(stored(costs), axis=0))
+    row = stored(jnp.minimum((spent <= limits).all(axis=1).sum(dtype=jnp.int32), len(costs) - 1))
     return row, limits - spent[row] + costs[row], spent[row] > limits
 
 
@@ -187,8 +187,8 @@ class RandomOrderRule(_PrefixRule, CountRule):
         """The costs of each group's wish."""
         return real_costs(problem).reshape(problem.r.size, -1)
 
-    def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
-        return RandomOrder(groups, tables, crowd.limits, self.policy.shape[-1]), memory
+    def allocate_groups(self, tables: Any, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
+        return RandomOrder(groups, tables, context.limits, self.policy.shape[-1]), memory
 
     def draws(self, branches: int) -> int:
         return branches + _HALVINGS * math.prod(self.policy.shape[-3:])
@@ -196,7 +196,7 @@ class RandomOrderRule(_PrefixRule, CountRule):
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         """Reveals only as much of the order as it takes: coin flips halve the arms still undecided."""
         ideal = ideal_actions(self.table, step.flat(states), step).astype(jnp.int32)
-        costs = stage(lookup(step.costs, stage(step.rows(states, ideal))))
+        costs = stored(lookup(step.costs, stored(step.rows(states, ideal))))
         present = bits.marked(step.present)
 
         def halve(so_far: _Halving) -> _Halving:

@@ -26,7 +26,7 @@ FROM_THE_PROBLEM = {"from_the_problem": True}
 F = TypeVar("F", bound="Frozen")
 
 
-class Blueprint(NamedTuple):
+class BuildNote(NamedTuple):
     """The name of the `policy` that built a controller, and the name, `fingerprint` and `outline` of its `problem`."""
 
     policy: str
@@ -50,7 +50,7 @@ class Policy(ABC):
         super().__init_subclass__(**keywords)
         # Users call `build` themselves, so only here can every controller be told what it was built for.
         if inspect.isfunction(own_build := vars(cls).get("build")):
-            cls.build = _noting_blueprint(own_build)  # type: ignore[method-assign]
+            cls.build = _with_build_note(own_build)  # type: ignore[method-assign]
 
     @abstractmethod
     def build(self, problem: Problem) -> "Policy":
@@ -61,46 +61,46 @@ class Policy(ABC):
         return self
 
 
-def _noting_blueprint(own_build: Callable[..., Any]) -> Callable[..., Any]:
-    """A `build` whose result knows its blueprint. One that an inner `build` has noted stays."""
+def _with_build_note(own_build: Callable[..., Any]) -> Callable[..., Any]:
+    """A `build` whose result knows its build note. One that an inner `build` has noted stays."""
 
     @wraps(own_build)
     def build(self: Policy, problem: Problem, *others: Any, **keywords: Any) -> Any:
         built = own_build(self, problem, *others, **keywords)
-        if built is self or not isinstance(built, Frozen) or blueprint_of(built):
+        if built is self or not isinstance(built, Frozen) or build_note_of(built):
             return built
-        blueprint = Blueprint(type(self).__name__, problem.name, problem.fingerprint, Outline.of(problem))
-        return changed(built, _blueprint=blueprint)
+        note = BuildNote(type(self).__name__, problem.name, problem.fingerprint, Outline.of(problem))
+        return changed(built, _build_note=note)
 
     return build
 
 
-def blueprint_of(controller: "Frozen") -> Blueprint | None:
+def build_note_of(controller: "Frozen") -> BuildNote | None:
     """None unless a `build` made it."""
-    return vars(controller).get("_blueprint")
+    return vars(controller).get("_build_note")
 
 
 def changed(controller: F, **values: Any) -> F:
-    """A copy with these attributes. Unlike one from `dataclasses.replace`, it keeps its blueprint."""
+    """A copy with these attributes. Unlike one from `dataclasses.replace`, it keeps its build note."""
     vars(other := copy.copy(controller)).update(values)
     return other
 
 
 def _flattened(controller: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, Unkeyed]]:
-    """Its traced fields, and its static ones. Controllers for other problems share programs, whatever their blueprints.
+    """Its traced fields, and its static ones. The build note is no part of a program's key.
 
     They are looked up at each use, since a class that arrives at a cluster's worker gets its fields after it is made.
     """
     static = {each.name: bool(each.metadata.get("static")) for each in fields(controller)}
     traced = [(jax.tree_util.GetAttrKey(name), getattr(controller, name)) for name in static if not static[name]]
     fixed = tuple((name, getattr(controller, name)) for name in static if static[name])
-    return traced, (fixed, Unkeyed(blueprint_of(controller)))
+    return traced, (fixed, Unkeyed(build_note_of(controller)))
 
 
 def _unflattened(cls: type, static: tuple[Any, Unkeyed], traced: Iterable[Any]) -> Any:
     names, (fixed, unseen) = [each.name for each in fields(cls) if not each.metadata.get("static")], static
     controller = cls(**dict(zip(names, traced, strict=True)), **dict(fixed))
-    vars(controller)["_blueprint"] = unseen.value
+    vars(controller)["_build_note"] = unseen.value
     return controller
 
 
@@ -251,11 +251,11 @@ def build(policy: Policy, problem: Problem) -> Controller:
 def _require_fit(controller: Frozen, problem: Problem) -> None:
     """Refuses a controller that was built for another problem, and does not fit this one."""
     for part in with_parts(controller):
-        if (blueprint := blueprint_of(part)) is None or blueprint.fingerprint == problem.fingerprint:
+        if (note := build_note_of(part)) is None or note.fingerprint == problem.fingerprint:
             continue
-        if reason := misfit(part.premises(), blueprint.outline, Outline.of(problem), part.may_take()):
+        if reason := misfit(part.premises(), note.outline, Outline.of(problem), part.may_take()):
             raise InputError(
-                f"The controller that {blueprint.policy} built for {blueprint.problem} does not fit the problem that "
+                f"The controller that {note.policy} built for {note.problem} does not fit the problem that "
                 f"it is run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this "
                 "problem, or build it on a model that differs only in its transitions and rewards."
             )

@@ -15,7 +15,7 @@ from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import ByContent, Memo
 from rbjax.policies.counting import rounding
 from rbjax.policies.counting.allocation import two_actions
-from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.count_rule import Context
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
@@ -135,17 +135,17 @@ class PlanningRule(LaneRule):
     def engine_traits(self) -> Traits:
         return super().engine_traits._replace(keeps_to_the_lp=True, calls_host=True, work_of_a_step=self.planner.work)
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
-        budgets = crowd.limits[: len(self.terms.budgets_per_arm)]
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
+        budgets = context.limits[: len(self.terms.budgets_per_arm)]
         # Where there are no arms yet, there is no budget either.
-        parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(crowd.arms, 1)
-        plan = crowd.arms * self.planner.plan(parameters, crowd.clock).reshape(len(groups), -1)
+        parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(context.arms, 1)
+        plan = context.arms * self.planner.plan(parameters, context.clock).reshape(len(groups), -1)
         if self.unit_cost:
             active = jnp.clip(plan[:, 1], 0, groups)
             total = jnp.minimum(jnp.floor(active.sum() + 0.5 + rounding.NEARLY_WHOLE), budgets[0])
             return two_actions(groups, rounding.largest_remainder(active, total)), memory
         rows = rounding.rounded_down(plan, groups)
-        acting = rounding.granted(rows.ravel(), self.terms.costs.reshape(rows.size, -1), crowd.limits).reshape(
+        acting = rounding.granted(rows.ravel(), self.terms.costs.reshape(rows.size, -1), context.limits).reshape(
             rows.shape
         )
         return acting.at[:, 0].add(groups - acting.sum(axis=1)), memory

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.policies.counting.allocation import two_actions
-from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.count_rule import Context
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.premises import Premise
 from rbjax.policies.step import Step
@@ -21,13 +21,13 @@ from rbjax.problems.model import Problem
 from rbjax.relaxation.solution import relax
 from rbjax.relaxation.timed import advantages
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 
 _TIE, _CERTAIN = 1e-10, 1 - 1e-6
 _MOST_QUOTAS = 16  # In one step. A vertex of the LP splits about one state a step.
 
 
-class Ranking(NamedTuple):
+class StepRanking(NamedTuple):
     """One step's: the classes in `order`, and each one's `rank` in it.
 
     So many come `ahead` of the quotas, and so many are `wanted` if the budget allows. The classes `split` have
@@ -47,7 +47,7 @@ class PlannedPriority(LaneRule):
 
     feasible_by_construction = True
 
-    rankings: Ranking
+    rankings: StepRanking
 
     @classmethod
     def of(cls, problem: Problem) -> "PlannedPriority":
@@ -65,15 +65,15 @@ class PlannedPriority(LaneRule):
     def premises(self) -> Premise:
         return Premise.ALL & ~Premise.SLACK
 
-    def _ranking_at(self, time: jax.Array) -> Ranking:
+    def _ranking_at(self, time: jax.Array) -> StepRanking:
         return jax.tree.map(lambda table: lookup(table, jnp.clip(time, 0, len(table) - 1)), self.rankings)
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
-        ranking, places = self._ranking_at(crowd.clock - 1), jnp.arange(len(groups))
-        quotas = jnp.minimum(lookup(groups, ranking.split), jnp.round(ranking.quotas * crowd.arms))
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
+        ranking, places = self._ranking_at(context.clock - 1), jnp.arange(len(groups))
+        quotas = jnp.minimum(lookup(groups, ranking.split), jnp.round(ranking.quotas * context.arms))
         in_turn = lookup(groups.at[ranking.split].add(-quotas), ranking.order)
         wanted = quotas.sum() + (in_turn * (places < ranking.wanted)).sum()
-        total = jnp.clip(wanted, crowd.arms - crowd.limits[1], crowd.limits[0])
+        total = jnp.clip(wanted, context.arms - context.limits[1], context.limits[0])
         quotas = _served(quotas, total - (in_turn * (places < ranking.ahead)).sum())
         active = lookup(_served(in_turn, total - quotas.sum()), ranking.rank).at[ranking.split].add(quotas)
         return two_actions(groups, active), memory
@@ -83,14 +83,14 @@ class PlannedPriority(LaneRule):
 
     def act(self, memory: Any, states: jax.Array, step: Step) -> tuple[jax.Array, Any]:
         ranking, classes = self._ranking_at(step.time), step.flat(states)
-        rank, count = stage(lookup(ranking.rank, classes)), len(ranking.rank)
+        rank, count = stored(lookup(ranking.rank, classes)), len(ranking.rank)
         ahead, wanted = (bits.marked((rank < first) & step.present) for first in (ranking.ahead, ranking.wanted))
         in_quota = jnp.zeros_like(ahead)
         if len(ranking.split):
             members = jnp.stack([bits.marked((classes == each) & step.present) for each in ranking.split])
             in_quota = bits.leading(members, jnp.round(ranking.quotas * step.arms).astype(jnp.int32))
         preferences = [ahead, in_quota, *bits.planes(count - 1 - rank, max(count - 1, 1).bit_length())]
-        return stage(step.activate(preferences, bits.size(wanted | in_quota))), memory
+        return stored(step.activate(preferences, bits.size(wanted | in_quota))), memory
 
 
 def _served(requests: jax.Array, room: jax.Array) -> jax.Array:
@@ -98,7 +98,7 @@ def _served(requests: jax.Array, room: jax.Array) -> jax.Array:
     return jnp.clip(room - (jnp.cumsum(requests) - requests), 0, requests)
 
 
-def _rankings(problem: Problem) -> Ranking:
+def _rankings(problem: Problem) -> StepRanking:
     """With a first axis of steps."""
     solution, steps = relax(problem), problem.steps
     y = (solution.y.reshape(steps, *problem.r.shape) * problem.fractions[:, None, None]).reshape(steps, -1, 2)
@@ -117,7 +117,7 @@ def _rankings(problem: Problem) -> Ranking:
     np.put_along_axis(rank, order, np.arange(order.shape[1]), axis=1)
     ahead = (surplus > 0) | (chance >= _CERTAIN)
     wanted = (surplus + solution.prices > tolerance) | (surplus > 0) | (chance >= 0.5)
-    return Ranking(order, rank, ahead.sum(axis=1), wanted.sum(axis=1), split, quotas)
+    return StepRanking(order, rank, ahead.sum(axis=1), wanted.sum(axis=1), split, quotas)
 
 
 def _quotas(y: np.ndarray, is_split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

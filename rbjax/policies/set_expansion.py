@@ -21,7 +21,7 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_bandit, require_long_run
 from rbjax.relaxation.solution import relax
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import anywhere, stage
+from rbjax.sampling.fusion import anywhere, stored
 from rbjax.schedule import schedule_in_use
 
 _TOLERANCE = 1e-6  # In arms: a slack of exactly zero must not depend on rounding.
@@ -111,13 +111,13 @@ class FocusRule(RankedRule):
 
         def bisect(sizes: _Sizes) -> _Sizes:
             middle = jnp.ceil((sizes.fits + sizes.largest) / 2)
-            good = stage(fits(low, high, middle))
+            good = stored(fits(low, high, middle))
             return _Sizes(
                 jnp.where(good, middle, sizes.fits), jnp.where(good, sizes.largest, jnp.maximum(middle - 1, sizes.fits))
             )
 
         grow = fits(inside, inside, inside.sum())
-        low, high = stage((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
+        low, high = stored((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
         sizes = _Sizes(low.sum(), high.sum())
         size = schedule_in_use().repeat(lambda each: anywhere(each.fits < each.largest), bisect, sizes, most_halvings)[
             0
@@ -126,7 +126,7 @@ class FocusRule(RankedRule):
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)
         shares = jnp.clip(nearest + missing * room / jnp.maximum(room.sum(), _TOLERANCE), low, high)
-        return largest_remainder(stage(shares), size)
+        return largest_remainder(stored(shares), size)
 
     def init(self, states: jax.Array, step: Step) -> jax.Array:
         """The focus set as masks: at first it is empty."""
@@ -135,8 +135,8 @@ class FocusRule(RankedRule):
     def act(self, memory: jax.Array, states: jax.Array, step: Step) -> tuple[jax.Array, jax.Array]:
         by_state = bits.classify(states, step.states, bits.marked(step.present))
         inside, everyone = (bits.size(masks).astype(float) for masks in (by_state & memory, by_state))
-        change = stage((self.focus(inside, everyone, step.arms, step.width.bit_length()) - inside).astype(jnp.int32))
+        change = stored((self.focus(inside, everyone, step.arms, step.width.bit_length()) - inside).astype(jnp.int32))
         # Arms in one state are alike, so it does not matter which of them join or leave.
-        growing = stage(change.sum() > 0)
-        memory = stage(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))
+        growing = stored(change.sum() > 0)
+        memory = stored(memory ^ bits.leading(by_state & jnp.where(growing, ~memory, memory), jnp.abs(change)))
         return self.decide(states, memory, step).actions, memory

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from rbjax.errors import InputError, choose
 from rbjax.policies.counting import rounding
-from rbjax.policies.counting.count_rule import Crowd, block_diagonal
+from rbjax.policies.counting.count_rule import Context, block_diagonal
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
@@ -174,13 +174,13 @@ class TwoSetRule(LaneRule):
         found = lax.cond(anywhere(~done), lambda: call_host(solve, everyone, *arguments), lambda: everyone)
         return rounding.solved_set(found, everyone)
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         wished, costs = groups.reshape(len(_TAGS), -1, self.wishes), self.terms.costs
         first = wished[_FIRST, :, 0]
         steered = rounding.rounded_down((first[:, None] * self.response).sum(axis=0).reshape(len(first), -1), first)
         asked = wished.at[_FIRST].set(steered).ravel()
         in_turn = jnp.tile(costs.reshape(-1, costs.shape[-1]), (len(_TAGS), 1))[self.order]
-        served = jnp.zeros_like(asked).at[self.order].set(rounding.granted(asked[self.order], in_turn, crowd.limits))
+        served = jnp.zeros_like(asked).at[self.order].set(rounding.granted(asked[self.order], in_turn, context.limits))
         # For each action, the one that an arm takes if it is refused.
         one = np.eye(self.wishes)
         instead = one[::-1] if self.unit_cost else np.broadcast_to(one[0], one.shape)

@@ -2,12 +2,12 @@
 
 A float holds 16 digits, so a sum with such a penalty in it has lost the ordinary rewards, and a tolerance that is
 scaled by the largest number accepts anything. So tolerances are scaled by `ordinary_size`, and sums are taken
-separately in each of the `bands`.
+separately in each of the `tiers`.
 """
 
 import numpy as np
 
-BAND_RATIO = 2.0**16
+TIER_RATIO = 2.0**16
 _WIDE_GAP = 2.0**20
 _ROUNDING = 1e-14
 
@@ -20,9 +20,9 @@ def ordinary_size(values: np.ndarray, axis: tuple[int, ...] | None = None) -> np
     """
     sizes = np.abs(values)
     largest = sizes.max(axis, keepdims=True)
-    if (largest > BAND_RATIO).any():
+    if (largest > TIER_RATIO).any():
         least = np.where(sizes > 0, sizes, np.inf).min(axis, keepdims=True)
-        sizes = np.where(sizes <= BAND_RATIO * np.maximum(least, 1), sizes, 0)
+        sizes = np.where(sizes <= TIER_RATIO * np.maximum(least, 1), sizes, 0)
         largest = sizes.max(axis, keepdims=True)
     is_large = sizes * _WIDE_GAP > largest
     small = np.where(is_large, 0, sizes)
@@ -45,13 +45,13 @@ def fine_spread(values: np.ndarray) -> float:
     return float(gaps[(len(gaps) - 1) // 4] * len(gaps)) if len(gaps) else float(np.abs(distinct).max()) or 1.0
 
 
-def bands(values: np.ndarray) -> list[np.ndarray]:
+def tiers(values: np.ndarray) -> list[np.ndarray]:
     """Arrays that add up to `values`. The first holds the ordinary entries, and each other one a range of sizes."""
     sizes, ordinary = np.abs(values), float(ordinary_size(values))
     if sizes.max() <= ordinary:
         return [values]
     parts, top = [np.where(sizes <= ordinary, values, 0)], ordinary
     while (larger := sizes > top).any():
-        top = BAND_RATIO * sizes[larger].min()
+        top = TIER_RATIO * sizes[larger].min()
         parts.append(np.where(larger & (sizes <= top), values, 0))
     return parts

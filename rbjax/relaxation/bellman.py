@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rbjax.problems.magnitudes import BAND_RATIO, ordinary_size
+from rbjax.problems.magnitudes import TIER_RATIO, ordinary_size
 from rbjax.relaxation.chains import Factored
 
 _TOLERANCE, _GAIN_TOLERANCE = 1e-13, 1e-11
@@ -57,7 +57,7 @@ class PolicyIteration:
 
 def _noise_scale(solution: np.ndarray, local: np.ndarray, ordinary: float) -> np.ndarray:
     """[M, S]: the size of the numbers whose rounding reaches each state. A penalty elsewhere does not reach it."""
-    return np.minimum(np.abs(solution).max(axis=1, keepdims=True), BAND_RATIO * (np.abs(local) + ordinary))
+    return np.minimum(np.abs(solution).max(axis=1, keepdims=True), TIER_RATIO * (np.abs(local) + ordinary))
 
 
 def expected(transitions: np.ndarray, values: np.ndarray) -> np.ndarray:

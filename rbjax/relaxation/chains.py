@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from rbjax.problems.magnitudes import bands
+from rbjax.problems.magnitudes import tiers
 
 _LONGEST_DOUBLING = 50
 _ITERATED_FROM, _MOST_ITERATIONS, _FORGOTTEN = 300, 48, 1e-17
@@ -107,7 +107,7 @@ class Factored:
 
     def solve(self, rewards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gain and the relative values of `rewards` [M, S, F], each of the same shape."""
-        ordinary, *outsized = bands(rewards)
+        ordinary, *outsized = tiers(rewards)
         gain, values = self._solve(ordinary)
         for more_gain, more_values in map(self.solve_sparse, outsized):
             gain, values = gain + more_gain, values + more_values

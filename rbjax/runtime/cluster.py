@@ -118,7 +118,7 @@ class _Shares(WorkQueue[Job]):
     def submit(self, item: Job) -> Future[list[remote.Answer]]:
         cluster, run = self._cluster, item.run
         fields = {name: value for name, value in vars(run).items() if name != "setup"}
-        order = remote.Order(fields, item.replications, cluster.schedule, platform.python_version(), remote.version())
+        order = remote.Share(fields, item.replications, cluster.schedule, platform.python_version(), remote.version())
         with warnings.catch_warnings(), self._explaining(item):
             warnings.filterwarnings("ignore", "Sending large graph")
             task = cluster.client.submit(remote.run_share, cluster.shipper.send(run.setup), order, pure=False)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from rbjax.callbacks import own_cpu
 from rbjax.engines import choice
 from rbjax.engines.jobs import Job, replications_in
-from rbjax.engines.per_arm.engine import code_of
+from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
 
@@ -33,7 +33,7 @@ class Placement:
         """The jobs for each pool. Those whose controller calls the host have one of their own, never a card's."""
         calling, others = list[Job](), list[Job]()
         for job in jobs:
-            (calling if code_of(job.run).program_key.calls_host else others).append(job)
+            (calling if traced_controller(job.run).program_key.calls_host else others).append(job)
         return self._by_speed(others) | ({_pool_for_calls(self._hardware): calling} if calling else {})
 
     def _by_speed(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:

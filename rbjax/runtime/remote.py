@@ -20,7 +20,7 @@ _TURNS = itertools.count()  # Decides which of a worker's cards gets the next sh
 
 
 @dataclass(frozen=True)
-class Order:
+class Share:
     """Some `replications` of the run that has these `fields` beside its setup, from a client of these versions."""
 
     fields: dict[str, Any]
@@ -39,7 +39,7 @@ class Answer(NamedTuple):
     seconds: Seconds
 
 
-def run_share(setup: Parcel, order: Order) -> list[Answer]:
+def run_share(setup: Parcel, order: Share) -> list[Answer]:
     """On one thread, since the worker runs as many shares at once as it has threads."""
     from distributed import get_worker
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from rbjax.engines.jobs import Run
-from rbjax.engines.observing import code_of_observer
-from rbjax.engines.per_arm.engine import code_of
+from rbjax.engines.observing import traced_observer
+from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.engines.setup import Setup, same_from_any_start
-from rbjax.policies.interface import FROM_THE_PROBLEM, blueprint_of, is_built_in, is_random_key
+from rbjax.policies.interface import FROM_THE_PROBLEM, build_note_of, is_built_in, is_random_key
 from rbjax.runtime.contents import digest_of
 from rbjax.sampling.streams import GENERATOR
 
@@ -23,20 +23,20 @@ STREAMS_VERSION = 2
 
 def signature(run: Run) -> str:
     """A hash of all that is known to decide a run's replications. If the run `is_opaque`, that is not all."""
-    code = (code_of(run).digest, *(_observer(run, label) for label in run.setup.observers))
+    code = (traced_controller(run).digest, *(_observer(run, label) for label in run.setup.observers))
     phases, wanted = (run.burn_in, run.windows, run.weights, run.averages), run.wanted
     parts = (GENERATOR, STREAMS_VERSION, identity(run.setup), code, run.arms, run.engine.name, run.seed, phases, wanted)
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
 def _observer(run: Run, label: str) -> str:
-    code = run.setup.derived(code_of_observer, label, run.arms)
+    code = run.setup.derived(traced_observer, label, run.arms)
     return code.digest + (run.setup.derived(_reachable, label) if code.opaque else "")
 
 
 def is_opaque(run: Run) -> bool:
     """Whether the run's controller calls out to code that cannot be traced, as through `jax.pure_callback`."""
-    return code_of(run).opaque
+    return traced_controller(run).opaque
 
 
 def with_replay(name: str, setup: Setup, replayed: np.ndarray) -> str:
@@ -82,8 +82,8 @@ def _controller(setup: Setup) -> str:
         ]
         numbers = jax.tree.leaves([getattr(controller, name) for name in checked])
         # The other fields follow from the model that it was built on, which need not be the problem.
-        blueprint = blueprint_of(controller)
-        model = blueprint.fingerprint if blueprint and blueprint.fingerprint != setup.problem.fingerprint else ""
+        note = build_note_of(controller)
+        model = note.fingerprint if note and note.fingerprint != setup.problem.fingerprint else ""
         return _digest(map(_rounded, numbers), f"{static}{model}")
     arrays = [jax.random.key_data(leaf) if is_random_key(leaf) else leaf for leaf in jax.tree.leaves(controller)]
     return _digest([*arrays, _rounded(setup.policy_by_step)], type(controller).__name__)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.sampling import streams
-from rbjax.sampling.fusion import Table, lookup, stage
+from rbjax.sampling.fusion import Table, lookup, stored
 from rbjax.schedule import schedule_in_use
 
 _ENTRIES_AT_ONCE = 2**17
@@ -35,7 +35,7 @@ def draw(table: Table, rows: jax.Array, words: jax.Array, same_words: jax.Array 
     """An outcome (uint32) from each of `rows`. The lookup takes `same_words` if given: see `fusion.disguised`."""
     columns = table.shape[1]
     column = (words if same_words is None else same_words) & (columns - 1)
-    entry = stage(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
+    entry = stored(lookup(table.ravel(), (rows.astype(jnp.uint32) * columns + column).astype(jnp.int32)))
     return outcome(entry, words, columns)
 
 

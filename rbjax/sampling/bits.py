@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import anywhere, stage
+from rbjax.sampling.fusion import anywhere, stored
 from rbjax.sampling.streams import threefry
 from rbjax.schedule import schedule_in_use
 
@@ -23,23 +23,23 @@ def by_bit(values: jax.Array) -> jax.Array:
 
 def pack(flags: Sequence[jax.Array]) -> jax.Array:
     """The masks whose bit i is `flags[i]`. Written out bit by bit, this vectorises; a reduction does not."""
-    return stage(sum((flag.astype(jnp.uint32) << i for i, flag in enumerate(flags)), start=jnp.uint32(0)))
+    return stored(sum((flag.astype(jnp.uint32) << i for i, flag in enumerate(flags)), start=jnp.uint32(0)))
 
 
 def unpack(masks: jax.Array, arms: int) -> jax.Array:
     """One 0 or 1 for each arm, undoing `by_bit` and `pack`."""
-    return ((stage(masks) >> jnp.arange(MASK_SIZE, dtype=jnp.uint32)[:, None]) & 1).ravel()[:arms]
+    return ((stored(masks) >> jnp.arange(MASK_SIZE, dtype=jnp.uint32)[:, None]) & 1).ravel()[:arms]
 
 
 def marked(flags: jax.Array) -> jax.Array:
     """The masks of the arms whose flag is set."""
-    return pack(list(by_bit(stage(flags))))
+    return pack(list(by_bit(stored(flags))))
 
 
 def planes(values: jax.Array, count: int) -> jax.Array:
     """[count, masks]: the masks of the lowest `count` bits of `values`, the highest bit first."""
     shifts = jnp.arange(count - 1, -1, -1, dtype=values.dtype)[:, None]
-    return pack([(row >> shifts) & 1 for row in by_bit(stage(values))])
+    return pack([(row >> shifts) & 1 for row in by_bit(stored(values))])
 
 
 def classify(values: jax.Array, count: int, among: jax.Array) -> jax.Array:
@@ -48,7 +48,7 @@ def classify(values: jax.Array, count: int, among: jax.Array) -> jax.Array:
     masks = among[None]
     for plane, shift in zip(planes(values, depth), reversed(range(depth)), strict=True):
         masks = masks & (plane ^ (((wanted >> shift) & 1) - 1).astype(np.uint32))
-    return stage(masks)
+    return stored(masks)
 
 
 def ones(masks: jax.Array) -> jax.Array:
@@ -58,13 +58,13 @@ def ones(masks: jax.Array) -> jax.Array:
 
 def size(masks: jax.Array) -> jax.Array:
     """The number of arms in the masks along the last axis."""
-    return stage(ones(masks).sum(axis=-1, dtype=jnp.int32))
+    return stored(ones(masks).sum(axis=-1, dtype=jnp.int32))
 
 
 def weigh(masks: jax.Array, weights: jax.Array) -> jax.Array:
     """The total of `weights` [arms, K] over the arms in the masks."""
-    inside = stage(unpack(masks, len(weights)).astype(weights.dtype))
-    return stage((weights * inside[:, None]).sum(axis=0, dtype=weights.dtype))
+    inside = stored(unpack(masks, len(weights)).astype(weights.dtype))
+    return stored((weights * inside[:, None]).sum(axis=0, dtype=weights.dtype))
 
 
 def first_ones(masks: jax.Array, count: jax.Array) -> jax.Array:
@@ -85,20 +85,20 @@ class _Search(NamedTuple):
 
 def leading(masks: jax.Array, counts: jax.Array) -> jax.Array:
     """The masks of the first `counts` arms, mask by mask, of each of the disjoint sets in `masks` [sets, masks]."""
-    sizes, length = stage(ones(masks)), masks.shape[1]
+    sizes, length = stored(ones(masks)), masks.shape[1]
     rounds, place = (length - 1).bit_length(), jnp.arange(length, dtype=jnp.int32)
 
     # XLA's cumulative sum is slower than this bisection.
     def narrow(turn: jax.Array, search: _Search) -> _Search:
-        further = stage(search.mask + (1 << (rounds - 1 - turn)))
-        before = stage(jnp.where(place < further[:, None], sizes, 0).sum(axis=1, dtype=jnp.int32))
+        further = stored(search.mask + (1 << (rounds - 1 - turn)))
+        before = stored(jnp.where(place < further[:, None], sizes, 0).sum(axis=1, dtype=jnp.int32))
         fits = (before <= counts) & (further < length)
         return _Search(jnp.where(fits, further, search.mask), jnp.where(fits, before, search.before))
 
     found = lax.fori_loop(jnp.int32(0), jnp.int32(rounds), narrow, _Search(*[jnp.zeros_like(counts)] * 2))
-    cut_mask = stage(jnp.take_along_axis(masks, found.mask[:, None], axis=1, mode="clip")[:, 0])
-    cut, kept = stage((found.mask[:, None], first_ones(cut_mask, counts - found.before)[:, None]))
-    return stage(jnp.where(place < cut, masks, jnp.where(place == cut, kept, 0)).sum(axis=0, dtype=jnp.uint32))
+    cut_mask = stored(jnp.take_along_axis(masks, found.mask[:, None], axis=1, mode="clip")[:, 0])
+    cut, kept = stored((found.mask[:, None], first_ones(cut_mask, counts - found.before)[:, None]))
+    return stored(jnp.where(place < cut, masks, jnp.where(place == cut, kept, 0)).sum(axis=0, dtype=jnp.uint32))
 
 
 def coin_flips(key: jax.Array, count: int, step: jax.Array, turn: jax.Array) -> jax.Array:
@@ -117,7 +117,7 @@ class _Selection(NamedTuple):
 
     def split(self, preferred: jax.Array) -> "_Selection":
         """Settles the undecided arms that are `preferred` if they all fit, and otherwise the rest."""
-        front = stage(self.undecided & preferred)
+        front = stored(self.undecided & preferred)
         ahead = size(front)
         fits = ahead <= self.wanted
         return _Selection(

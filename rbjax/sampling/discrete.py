@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import stage
+from rbjax.sampling.fusion import stored
 from rbjax.sampling.streams import word_pairs
 from rbjax.schedule import schedule_in_use
 
@@ -86,7 +86,7 @@ def hypergeometric(source: Source, good: jax.Array, bad: jax.Array, sample: jax.
         mean=mean,
         variance=mean * (total - small) * (total - large) / jnp.maximum(total * (total - 1), 1),
         mode=jnp.floor((small + 1) * (large + 1) / (total + 2)),
-        log_zero=lambda: jnp.subtract(*stage(_log_factorial_ratio(jnp.stack([total - large, total]))(-small))),
+        log_zero=lambda: jnp.subtract(*stored(_log_factorial_ratio(jnp.stack([total - large, total]))(-small))),
     )
     drawn = _sample(source, law)
     drawn = jnp.where(fewer < sample, rarer - drawn, drawn)
@@ -180,12 +180,12 @@ def _first_accepted(law: _Law, uniforms: Callable[[Any], list[jax.Array]]) -> ja
 def _proposer(law: _Law) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
     """The function from two uniforms to a value, and whether it is accepted."""
     signs = np.reshape(_SIGNS[: len(law.offsets)], (-1, *[1] * law.top.ndim)).astype(float)
-    ratios = _log_factorial_ratio(stage(jnp.stack(law.offsets) + signs * law.mode))
+    ratios = _log_factorial_ratio(stored(jnp.stack(law.offsets) + signs * law.mode))
     log_odds, width = _log(jnp.asarray(law.good / law.bad)), hat_width(law.variance)
 
     def propose(height: jax.Array, across: jax.Array) -> tuple[jax.Array, jax.Array]:
-        k = stage(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
-        log_mass = (k - law.mode) * log_odds + sum(stage(ratios(signs * (k - law.mode))))
+        k = stored(jnp.floor(law.mean + 0.5 + width * (across - 0.5) / height))
+        log_mass = (k - law.mode) * log_odds + sum(stored(ratios(signs * (k - law.mode))))
         return k, (k >= 0) & (k <= law.top) & (2 * _log(height) <= log_mass)
 
     return propose

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Table = jax.Array | np.ndarray  # Made on the host, and traced once it is passed to a program.
 
 
-def stage(values: T) -> T:
+def stored(values: T) -> T:
     """The same values, written to memory first if the schedule says so."""
     return schedule_in_use().stored(values)
 

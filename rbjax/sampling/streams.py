@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import disguised, stage
+from rbjax.sampling.fusion import disguised, stored
 from rbjax.schedule import schedule_in_use
 
 GENERATOR = "threefry2x32-13"
@@ -67,7 +67,7 @@ def word_pairs(key: jax.Array, counters: jax.Array, step: jax.Array) -> tuple[ja
         return pair
     # XLA would run the generator once for each output, so both words leave as the bits of one complex
     # number. A 64-bit integer would halve the vector width.
-    packed = stage(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in pair)))
+    packed = stored(lax.complex(*(lax.bitcast_convert_type(word, jnp.float32) for word in pair)))
     return lax.bitcast_convert_type(packed.real, jnp.uint32), lax.bitcast_convert_type(packed.imag, jnp.uint32)
 
 
@@ -79,7 +79,7 @@ def words(key: jax.Array, count: int, step: jax.Array, copy: int = 0) -> jax.Arr
     half = (count + 1) // 2
     if not schedule_in_use().fuses:
         first, second = word_pairs(key, jnp.arange(half, dtype=jnp.uint32), step)
-        return stage(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
+        return stored(jnp.where(jnp.arange(2)[:, None] == 0, first, second)).ravel()[:count]
     # Each word runs the generator for itself, so that none needs to reach memory.
     place = jnp.arange(count, dtype=jnp.uint32)
     return words_at(disguised(key[:, None], place + copy), count, place, step)

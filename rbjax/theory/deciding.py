@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from rbjax import programs
-from rbjax.engines.per_arm.engine import code_for
+from rbjax.engines.per_arm.engine import traced_for
 from rbjax.engines.setup import Setup
 from rbjax.policies.counting.allocation import Allocation, Settled
-from rbjax.policies.counting.count_rule import CountRule, Crowd, real_limits
+from rbjax.policies.counting.count_rule import Context, CountRule, real_limits
 from rbjax.policies.faults import Fault
 from rbjax.sampling.streams import replication_keys
 
@@ -23,35 +23,35 @@ class Decider:
     def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool, random: bool) -> None:
         self.rule, self.arms, self.memory, self._random = rule, arms, None, random
         self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[:, None]
-        self._code, self._clock = code_for(setup, 1).program_key, 0 if timed else None
+        self._program_key, self._clock = traced_for(setup, 1).program_key, 0 if timed else None
 
     def allocate(self, groups: np.ndarray) -> Allocation:
         """The decisions for `groups` [groups, lanes]."""
         if not self.rule.in_whole_arms:
-            return self.rule.allocate_groups(self._tables, (), groups, Crowd(self.arms, self._limits))[0]
+            return self.rule.allocate_groups(self._tables, (), groups, Context(self.arms, self._limits))[0]
         lanes = groups.shape[1]
-        crowd = Crowd(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1))
+        context = Context(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1))
         if self._clock is not None:
-            crowd = crowd._replace(clock=np.int32(self._clock))
+            context = context._replace(clock=np.int32(self._clock))
         if self._random:
-            crowd = crowd._replace(keys=replication_keys(0, self.arms, range(lanes)))
+            context = context._replace(keys=replication_keys(0, self.arms, range(lanes)))
         groups = groups.astype(float)
         if self.memory is None:
-            self.memory = programs.run(_first_memory, self.rule, groups, crowd, code=self._code)
+            self.memory = programs.run(_first_memory, self.rule, groups, context, program_key=self._program_key)
         if self._clock is not None:
             self._clock += 1
-            crowd = crowd._replace(clock=np.int32(self._clock))
+            context = context._replace(clock=np.int32(self._clock))
         rows, self.memory, kind = programs.run(
-            _allocate, self.rule, self._tables, self.memory, groups, crowd, code=self._code
+            _allocate, self.rule, self._tables, self.memory, groups, context, program_key=self._program_key
         )
         Fault(kind, np.full(lanes, (self._clock or 1) - 1)).raise_if_any(self.rule)
         return Settled(np.asarray(rows))
 
 
-def _first_memory(rule: CountRule, groups: jax.Array, crowd: Crowd) -> Any:
-    return rule.first_memory(groups, crowd)
+def _first_memory(rule: CountRule, groups: jax.Array, context: Context) -> Any:
+    return rule.first_memory(groups, context)
 
 
-def _allocate(rule: CountRule, tables: Any, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[Any, Any, Any]:
-    allocation, memory = rule.allocate_groups(tables, memory, groups, crowd)
-    return allocation.mean(), memory, rule.fault_in(allocation.mean(), groups, crowd)
+def _allocate(rule: CountRule, tables: Any, memory: Any, groups: jax.Array, context: Context) -> tuple[Any, Any, Any]:
+    allocation, memory = rule.allocate_groups(tables, memory, groups, context)
+    return allocation.mean(), memory, rule.fault_in(allocation.mean(), groups, context)

@@ -51,7 +51,7 @@ def model(setup: Setup, limits: Limits, cells: int) -> Model:
     spreads, is_single = _spreads(setup, limits.loads), len(set(limits.refusals)) == len(limits.refusals)
     controls = Controls(spreads, np.array(_KNOTS if is_single else _FEWER_KNOTS))
     tables = Model(_bulk(setup, limits), _tail(setup, limits, spreads, cells), controls)
-    kind = np.float64 if setup.payoff_tables.is_banded else np.float32
+    kind = np.float64 if setup.payoff_tables.has_outsized else np.float32
     return jax.tree.map(lambda array: array.astype(kind) if array.dtype == float else array, tables)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 import rbjax
-from rbjax.engines.hybrid.bulk import tail_width
+from rbjax.engines.hybrid.sizes import tail_width
 from rbjax.objectives.choice import setup_for
 from tests import timed_oracles as oracles
 from tests.differential.cases import BY_SCORES, ON_ARMS_ALONE
@@ -171,7 +171,7 @@ def _rule(case, problem):
     model, kinds, name = case.model, _kinds(case), case.design.policy
     orders, can_act = list(itertools.permutations(range(case.arms))), np.isfinite(model.r[..., 1])
     if name in ("id", "random_tiebreak"):
-        followed = setup_for(problem, name, case.arms, case.start).single_arm_policy
+        followed = setup_for(problem, name, case.arms, case.start).policy_by_step
         followed = np.broadcast_to(followed, (model.horizon, *model.r.shape))
         if name == "random_tiebreak":
             return [oracles.in_order(model, kinds, followed, orders)]

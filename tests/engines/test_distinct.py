@@ -5,13 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from rbjax.engines.schedule import Schedule
 
 import rbjax
 from rbjax.engines.distinct import codes, engine
 from rbjax.engines.distinct.engine import Individuals
 from rbjax.engines.jobs import Job, Records
 from rbjax.engines.per_arm.engine import PerArmEngine
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.worker import Worker
 from rbjax.policies import ID, Priority
 from tests.support import run_of

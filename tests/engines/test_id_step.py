@@ -5,9 +5,9 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from rbjax.engines.id_kernel.codebook import codebook
 
 import rbjax
-from rbjax.engines.id_kernel.codebook import codebook
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape
 from rbjax.engines.jobs import Job, Run

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from rbjax.engines.schedule import Schedule
 
 import rbjax
 from rbjax.callbacks import own_cpu
 from rbjax.engines.jobs import Job
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.worker import Worker
 from rbjax.policies import Controller, CountController
 from rbjax.runtime.devices import Hardware, Pool

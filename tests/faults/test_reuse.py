@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.tracing import traced_code
+from rbjax.engines.tracing import trace_controller
 from rbjax.policies import Controller, CountController
 from rbjax.runtime.contents import digest_of
 from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, saved_replications, tolerating
@@ -50,7 +50,7 @@ def test_one_entry_of_a_large_constant_tells_controllers_apart(is_in_a_loop):
                     return step.top(looping()), memory
                 return step.top(scores(states)), memory
 
-        return traced_code(Reading(), bandit(), 5, 32).program_key
+        return trace_controller(Reading(), bandit(), 5, 32).program_key
 
     assert key_with(1.0) == key_with(1.0) != key_with(2.0)
 

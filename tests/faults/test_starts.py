@@ -215,10 +215,10 @@ class Late(LaneRule):
 
     saved_as = "Late"
 
-    def start_memory(self, groups, crowd):
+    def start_memory(self, groups, context):
         return groups[0]
 
-    def rows_for(self, memory, groups, crowd):
+    def rows_for(self, memory, groups, context):
         active = jnp.diff(jnp.minimum(jnp.cumsum(groups), memory), prepend=0)
         return jnp.stack([groups - active, active], axis=-1), memory
 

@@ -129,7 +129,7 @@ def test_a_worker_with_another_python_is_refused_before_it_is_sent_any_code(tmp_
 def test_a_worker_that_joins_late_checks_its_python_before_it_opens_a_setup(cluster):
     client, start = cluster
     start("late")
-    order = remote.Order({}, range(1), None, "3.4.1", remote.version())
+    order = remote.Share({}, range(1), None, "3.4.1", remote.version())
     with pytest.raises(
         rbjax.InputError, match=rf"The worker late .* has Python {platform.python_version()}, .* 3\.4\.1"
     ):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from rbjax.engines.schedule import Schedule
 
 import rbjax
-from rbjax.engines.schedule import Schedule
 from rbjax.estimation.estimates import estimate
 from rbjax.policies import LPUpdate, SetOptimization, TwoSet
 from rbjax.relaxation.local_control import local_control, reach

@@ -6,13 +6,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from rbjax.engines.schedule import Schedule
 
 import rbjax
 from rbjax import programs
 from rbjax.engines import choice
 from rbjax.engines.interface import Batch
 from rbjax.engines.jobs import Job
-from rbjax.engines.schedule import Schedule
 from rbjax.engines.worker import Worker
 from rbjax.memo import Memo
 from rbjax.runtime import placement

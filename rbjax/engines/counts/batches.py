@@ -13,10 +13,10 @@ from rbjax.engines.counts import chain
 from rbjax.engines.counts.chain import Chain, Counted, Lanes
 from rbjax.engines.interface import Advanced, Batch
 from rbjax.engines.jobs import START, Job, Phase
-from rbjax.engines.per_arm.engine import code_of
+from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.engines.worker import Worker
 from rbjax.errors import Impossible
-from rbjax.policies.counting.count_rule import Crowd, real_limits
+from rbjax.policies.counting.count_rule import Context, real_limits
 from rbjax.policies.faults import Fault
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import CpuSchedule
@@ -79,14 +79,18 @@ class ChainBatch(CountingBatch):
         super().__init__(
             jobs, worker.using(CpuSchedule()) if model.rule.engine_traits.work_of_a_step else worker, longest
         )
-        self.chain, self.code, self.held = model, code_of(self.run).program_key, self.each(lambda run: run.arms)
+        self.chain, self.program_key, self.held = (
+            model,
+            traced_controller(self.run).program_key,
+            self.each(lambda run: run.arms),
+        )
         self.lanes = self.worker.put(self._lanes(first, lanes))
         self.state = Counted(np.zeros((model.groups, lanes)), (), Fault.none((lanes,)))
 
     def _lanes(self, first: np.ndarray, lanes: int) -> Lanes:
         keys, limits = self.keys(), self.each(lambda run: real_limits(run.setup.problem, run.arms))
-        crowd = Crowd(self.each(lambda run: float(run.arms)), limits.T, keys=subkey(keys, Purpose.POLICY))
-        filled = Lanes(subkey(keys, Purpose.SPLITS), subkey(keys, Purpose.TIES), crowd, first.T.astype(float))
+        context = Context(self.each(lambda run: float(run.arms)), limits.T, keys=subkey(keys, Purpose.POLICY))
+        filled = Lanes(subkey(keys, Purpose.SPLITS), subkey(keys, Purpose.TIES), context, first.T.astype(float))
         return jax.tree.map(lambda each: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, lanes - self.count)]), filled)
 
     def begin(self) -> None:
@@ -97,7 +101,7 @@ class ChainBatch(CountingBatch):
             self.advance(START)
             return
         groups = self.call(chain.begin, lambda groups: groups)
-        memory = self.worker.call(chain.first_memory, groups, self.chain, self.lanes, code=self.code)
+        memory = self.worker.call(chain.first_memory, groups, self.chain, self.lanes, program_key=self.program_key)
         self.state = self.state._replace(groups=groups, memory=memory)
 
     def advance(self, phase: Phase) -> Advanced:
@@ -111,10 +115,12 @@ class ChainBatch(CountingBatch):
         """`program(chain, lanes, *more)`, with every draw made. Straight-line code leaves NaN where it missed one."""
         if self.worker.schedule.fuses:
             fixed = replace(self.chain, known_bounds=tuple(np.asarray(self.chain.splits.bounds).tolist()))
-            result = self.worker.call(program, fixed, self.lanes, *more, code=self.code, **static)
+            result = self.worker.call(program, fixed, self.lanes, *more, program_key=self.program_key, **static)
             if not np.isnan(groups_in(result)).any():
                 return result
-        return self.worker.using(CpuSchedule()).call(program, self.chain, self.lanes, *more, code=self.code, **static)
+        return self.worker.using(CpuSchedule()).call(
+            program, self.chain, self.lanes, *more, program_key=self.program_key, **static
+        )
 
     def move_to(self, state: Counted) -> None:
         """Refuses counts that do not add up to the arms that each replication should have `held`."""

@@ -15,7 +15,7 @@ from rbjax.engines import tallies
 from rbjax.engines.counts import model
 from rbjax.engines.jobs import Phase
 from rbjax.engines.setup import Setup
-from rbjax.policies.counting.count_rule import CountRule, Crowd
+from rbjax.policies.counting.count_rule import Context, CountRule
 from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.sampling import discrete
@@ -67,7 +67,7 @@ class Lanes(NamedTuple):
 
     split_keys: Any
     tie_keys: Any
-    crowd: Crowd
+    context: Context
     first: Any
 
 
@@ -96,7 +96,7 @@ def begin(chain: Chain, lanes: Lanes) -> jax.Array:
 
 def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
     """The rule's memory before its first step."""
-    return chain.rule.first_memory(groups, lanes.crowd._replace(clock=jnp.int32(0)))
+    return chain.rule.first_memory(groups, lanes.context._replace(clock=jnp.int32(0)))
 
 
 def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: int) -> Counted:
@@ -104,17 +104,19 @@ def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: 
     rule = chain.rule
 
     def step(index: jax.Array, done: Counted) -> Counted:
-        crowd, fault = lanes.crowd._replace(clock=phase.clock + index), done.fault
-        allocation, memory = rule.allocate_groups(chain.tables, done.memory, done.groups, crowd)
-        rows = allocation.draw(discrete.Source(lanes.tie_keys, crowd.clock))
+        context, fault = lanes.context._replace(clock=phase.clock + index), done.fault
+        allocation, memory = rule.allocate_groups(chain.tables, done.memory, done.groups, context)
+        rows = allocation.draw(discrete.Source(lanes.tie_keys, context.clock))
         if not rule.feasible_by_construction:
             # Spare lanes hold no arms, and nor does any lane at clock 0.
-            kind = jnp.where(done.groups.any(axis=0), rule.fault_in(rows, done.groups, crowd), NO_FAULT)
+            kind = jnp.where(done.groups.any(axis=0), rule.fault_in(rows, done.groups, context), NO_FAULT)
             fault, rows = (
-                fault.unless_earlier(Fault(kind, crowd.clock - 1)),
+                fault.unless_earlier(Fault(kind, context.clock - 1)),
                 jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None]),
             )
-        return Counted(evolve(rows, chain, lanes, crowd.clock), memory, fault, tallies.added(done.visits, index, rows))
+        return Counted(
+            evolve(rows, chain, lanes, context.clock), memory, fault, tallies.added(done.visits, index, rows)
+        )
 
     no_visits = jnp.zeros((slots, chain.groups, chain.actions, start.groups.shape[1]))
     done = schedule_in_use().for_steps(phase.steps, step, start._replace(visits=no_visits))
@@ -159,7 +161,7 @@ def _straight_through(
 
 def _retagged(counts: jax.Array, chain: Chain, lanes: Lanes) -> jax.Array:
     classes = counts[: chain.rule.tags * chain.kind_states]
-    return _padded(model.retag_lanes(chain.rule, classes, lanes.crowd.arms), chain)
+    return _padded(model.retag_lanes(chain.rule, classes, lanes.context.arms), chain)
 
 
 def _padded(counts: jax.Array, chain: Chain) -> jax.Array:

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.sampling.fusion import Table, lookup, stage
+from rbjax.sampling.fusion import Table, lookup, stored
 
 Carried = TypeVar("Carried")
 
-GROUP = 16  # Arms that one sum takes. Widths and blocks are multiples of it.
+ARMS_PER_SUM = 16  # Arms that one sum takes. Widths and blocks are multiples of it.
 _ENTRIES_OF_A_BLOCK = 2**13
 MOST_OPTIONS = 12  # With more than this, a lookup is faster than a choice among them all.
 
@@ -71,13 +71,13 @@ def of_states(table: Table, states: jax.Array) -> jax.Array:
     """[width, lanes]: each arm's entry for its state, in a `table` [S, width]."""
     if len(table) > MOST_OPTIONS:
         arms = jnp.arange(len(states), dtype=jnp.int32)[:, None]
-        return stage(lookup(table.ravel(), states.astype(jnp.int32) * len(states) + arms))
+        return stored(lookup(table.ravel(), states.astype(jnp.int32) * len(states) + arms))
     return chosen([entries[:, None] for entries in table], states)
 
 
 def of_step(table: Table, clock: jax.Array) -> Table:
     """Its entry for the step at that clock."""
-    return table[0] if len(table) == 1 else stage(lookup(table, jnp.minimum(clock, len(table)) - 1))
+    return table[0] if len(table) == 1 else stored(lookup(table, jnp.minimum(clock, len(table)) - 1))
 
 
 def chosen(options: Sequence[jax.Array], numbers: jax.Array) -> jax.Array:
@@ -91,7 +91,7 @@ def chosen(options: Sequence[jax.Array], numbers: jax.Array) -> jax.Array:
 def in_blocks(arms: int, entries_of_an_arm: int, visit: Callable[..., Carried], carried: Carried) -> Carried:
     """Calls `visit(block, carried)` for blocks of arms that fit in cache, and that cover so many `arms`."""
     count = -(-arms * entries_of_an_arm // _ENTRIES_OF_A_BLOCK)
-    size = GROUP * -(-arms // (count * GROUP))
+    size = ARMS_PER_SUM * -(-arms // (count * ARMS_PER_SUM))
     if size == arms:
         return visit(Block(jnp.int32(0), jnp.int32(0), size), carried)
 
@@ -128,9 +128,9 @@ class Block:
 
     def own_rows(self, coding: Coding, codes: jax.Array) -> jax.Array:
         """The rows for its part of `codes`, in which the arms of the block before find zeros."""
-        return stage(coding.rows(jnp.where(self.arms >= self.new, self.of(codes), coding.nothing), self.arms))
+        return stored(coding.rows(jnp.where(self.arms >= self.new, self.of(codes), coding.nothing), self.arms))
 
 
 def sums_over_arms(table: Table, rows: jax.Array) -> jax.Array:
-    """[groups, lanes, columns]: the sum of the `rows` [arms, lanes] of the table over each group of arms."""
-    return stage(lookup(table, rows.reshape(-1, GROUP, rows.shape[-1])).sum(axis=1))
+    """[sums, lanes, columns]: the sum of the `rows` [arms, lanes] of the table over each few arms."""
+    return stored(lookup(table, rows.reshape(-1, ARMS_PER_SUM, rows.shape[-1])).sum(axis=1))

@@ -9,8 +9,8 @@ from rbjax.engines import tallies
 from rbjax.engines.distinct import program
 from rbjax.engines.distinct.codes import Coding
 from rbjax.engines.distinct.prefix import Prefix
-from rbjax.engines.distinct.program import STEPS_TOGETHER, Progress, Rule, Tables
-from rbjax.engines.distinct.ranking import Ranking
+from rbjax.engines.distinct.program import STEPS_TOGETHER, Carry, DistinctTables, Rule
+from rbjax.engines.distinct.ranking import RankTree
 from rbjax.engines.interface import Advanced, Recipe
 from rbjax.engines.jobs import Job, Phase, packed, replications_in
 from rbjax.engines.per_arm.engine import PerArmEngine
@@ -33,7 +33,7 @@ class DistinctEngine(PerArmEngine):
     def obstacle(self, setup: Setup, arms: int) -> str | None:
         problem, traits = setup.problem, setup.traits
         applies = problem.has_individuals and problem.types > 1 and (traits.has_fixed_order or traits.priorities)
-        if not applies or setup.payoff_tables.is_banded:
+        if not applies or setup.payoff_tables.has_outsized:
             return "runs only the ID policy and priority policies on individuals. Use engine auto."
         return super().obstacle(setup, arms)
 
@@ -58,23 +58,21 @@ class Individuals(ArmBatch):
         self.earning, self.steps_of_earning = np.zeros((self.width, lanes), np.int64), 0
 
     def begin(self) -> None:
-        self.memory = self.rule.first_memory(self.model, self.worker)
-        self.held = np.asarray(self.first_arms(self.model._replace(controller=None)).states).T.copy()
+        self.memory = self.rule.first_memory(self.constants, self.worker)
+        self.held = np.asarray(self.first_arms(self.constants._replace(controller=None)).states).T.copy()
 
     def advance(self, phase: Phase) -> Advanced:
         weights = self.weights(phase) * bool(len(self.earned))
-        given = (self.rule, self.memory, self.model, self.tables, weights, phase.as_argument())
-        done = self.worker.call(
-            program.advance, Progress(self.held, None, self.earning, None), *given, slots=self.slots
-        )
+        given = (self.rule, self.memory, self.constants, self.tables, weights, phase.as_argument())
+        done = self.worker.call(program.advance, Carry(self.held, None, self.earning, None), *given, slots=self.slots)
         self.held, self.earning, self.steps_of_earning = done.states, done.earned, self.steps_of_earning + phase.steps
         if self.steps_of_earning > _STEPS_BETWEEN_EARNINGS:
             self._collect_earnings()
         return self.advanced(phase, done.tally, done.history)
 
     def _collect_earnings(self) -> None:
-        """Moves them into limbs before they could overflow."""
-        self.earned[:, :, 0] += tallies.limbs(np.asarray(self.earning).T[: len(self.earned)])
+        """Moves them into halves before they could overflow."""
+        self.earned[:, :, 0] += tallies.halves(np.asarray(self.earning).T[: len(self.earned)])
         self.earning, self.steps_of_earning = np.zeros_like(self.earning), 0
 
     def states_by_lane(self) -> np.ndarray:
@@ -86,14 +84,14 @@ class Individuals(ArmBatch):
 
 
 @same_from_any_start
-def _rule_and_tables(setup: Setup) -> tuple[Rule, Tables]:
+def _rule_and_tables(setup: Setup) -> tuple[Rule, DistinctTables]:
     (arms, states, actions), payoffs = setup.problem.r.shape, setup.payoff_tables
     coding = Coding(arms, width_for(setup, arms), states, actions)
-    rule: type[Rule] = Prefix if setup.traits.has_fixed_order else Ranking
+    rule: type[Rule] = Prefix if setup.traits.has_fixed_order else RankTree
     usual = rule.usual_actions(setup)
     sources = coding.sources(usual)
     moves = np.vstack([alias_table(setup.problem.P), alias_table(np.eye(1, states))]).take(sources, axis=0)
     ends = np.pad(payoffs.ends, [(0, len(sources) - len(payoffs.ends)), (0, 0)])
     parts = tuple(part.take(sources, axis=1) for part in payoffs.parts)
     own_rows = (sources % (states * actions)).astype(np.min_scalar_type(states * actions))
-    return rule.of(setup, coding, usual), Tables(moves, parts, ends, own_rows)
+    return rule.of(setup, coding, usual), DistinctTables(moves, parts, ends, own_rows)

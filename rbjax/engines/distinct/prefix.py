@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.distinct.codes import GROUP, Block, Coding, in_blocks, of_states, of_step, sums_over_arms
+from rbjax.engines.distinct.codes import ARMS_PER_SUM, Block, Coding, in_blocks, of_states, of_step, sums_over_arms
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import loop
-from rbjax.engines.per_arm.loop import Model
+from rbjax.engines.per_arm.loop import Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import shuffling_words
 from rbjax.policies.single_arm import action_table
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import at_step, lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stored
 
 
 class Order(NamedTuple):
@@ -69,12 +69,12 @@ class Prefix(NamedTuple):
             coding, coding.by_state(usual.astype(kind)), offsets if offsets.any() else None, costs, drawing, table
         )
 
-    def first_memory(self, model: Model, worker: Worker) -> Order:
+    def first_memory(self, constants: Constants, worker: Worker) -> Order:
         """Each lane's order. It is sorted on the host, which does that many times faster than XLA."""
         numbers = np.arange(self.coding.width, dtype=np.min_scalar_type(self.coding.width))
-        arms = np.broadcast_to(numbers, (len(model.steps.arms), len(numbers)))
-        if model.controller.engine_traits.shuffles:
-            arms = np.sort(np.asarray(worker.call(_words_and_numbers, model._replace(controller=None)))).astype(
+        arms = np.broadcast_to(numbers, (len(constants.steps.arms), len(numbers)))
+        if constants.controller.engine_traits.shuffles:
+            arms = np.sort(np.asarray(worker.call(_words_and_numbers, constants._replace(controller=None)))).astype(
                 arms.dtype
             )
         places = np.empty(arms.shape, arms.dtype)
@@ -82,33 +82,33 @@ class Prefix(NamedTuple):
             lane[order] = numbers
         return worker.put(Order(arms.T.copy(), places.T.copy()))
 
-    def choose(self, model: Model, order: Order, states: jax.Array, clock: jax.Array) -> jax.Array:
+    def choose(self, constants: Constants, order: Order, states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
-        ideal, limits = stage(self._ideal_codes(model, states, clock)), model.steps.limits
+        ideal, limits = stored(self._ideal_codes(constants, states, clock)), constants.steps.limits
         asked = self._total_costs(ideal)
-        cut = stage(self._first_refused(ideal, order, asked, limits).astype(order.places.dtype))
+        cut = stored(self._first_refused(ideal, order, asked, limits).astype(order.places.dtype))
         # In a restless bandit, the second limit is on the passive arms.
-        refusal = stage((asked[:, 1] > limits[:, 1]).astype(ideal.dtype)) if model.steps.unit_cost else 0
+        refusal = stored((asked[:, 1] > limits[:, 1]).astype(ideal.dtype)) if constants.steps.unit_cost else 0
         refused = self.coding.codes(states, self._offsets(refusal, of_states(self.usual, states)))
         return jnp.where(order.places < cut, ideal, refused)
 
     def _offsets(self, actions: Any, usual: jax.Array) -> jax.Array:
         return jnp.where(actions < usual, self.coding.actions - usual, -usual) + actions
 
-    def _ideal_codes(self, model: Model, states: jax.Array, clock: jax.Array) -> jax.Array:
+    def _ideal_codes(self, constants: Constants, states: jax.Array, clock: jax.Array) -> jax.Array:
         codes = self.coding.codes(
             states, 0 if self.offsets is None else of_states(of_step(self.offsets, clock), states)
         )
         if not len(self.drawing):
             return codes
-        held, arms = stage(lookup(states, self.drawing).astype(jnp.int32)), self.drawing[:, None]
-        key = jax.vmap(lambda step: step.stream(0), out_axes=1)(model.steps)
+        held, arms = stored(lookup(states, self.drawing).astype(jnp.int32)), self.drawing[:, None]
+        key = jax.vmap(lambda step: step.stream(0), out_axes=1)(constants.steps)
         rows = jnp.arange(len(held), dtype=jnp.int32)[:, None] * self.coding.states + held
-        words = stage(streams.words_at(key, self.coding.width, arms, clock))
+        words = stored(streams.words_at(key, self.coding.width, arms, clock))
         actions = alias.draw(*at_step(self.table, clock - 1, rows), words)
         usual = lookup(self.usual.ravel(), held * self.coding.width + arms)
         drawn = self.coding.codes(held, self._offsets(actions.astype(usual.dtype), usual))
-        return codes.at[self.drawing].set(stage(drawn), unique_indices=True, mode="promise_in_bounds")
+        return codes.at[self.drawing].set(stored(drawn), unique_indices=True, mode="promise_in_bounds")
 
     def _total_costs(self, codes: jax.Array) -> jax.Array:
         """[lanes, K]."""
@@ -126,22 +126,22 @@ class Prefix(NamedTuple):
         def goes_on(so_far: _Refusing) -> jax.Array:
             return (so_far.spent > limits).any()
 
-        def refuse_a_group(so_far: _Refusing) -> _Refusing:
-            arms = lax.dynamic_slice_in_dim(order.arms, so_far.stop - GROUP, GROUP).astype(jnp.int32)
-            held = stage(lookup(codes.ravel(), arms * lanes + jnp.arange(lanes, dtype=jnp.int32)))
-            costs = stage(lookup(self.costs, stage(self.coding.rows(held, arms))))
+        def refuse_some(so_far: _Refusing) -> _Refusing:
+            arms = lax.dynamic_slice_in_dim(order.arms, so_far.stop - ARMS_PER_SUM, ARMS_PER_SUM).astype(jnp.int32)
+            held = stored(lookup(codes.ravel(), arms * lanes + jnp.arange(lanes, dtype=jnp.int32)))
+            costs = stored(lookup(self.costs, stored(self.coding.rows(held, arms))))
             spent = [so_far.spent]
-            for place in reversed(range(GROUP)):
+            for place in reversed(range(ARMS_PER_SUM)):
                 spent.append(spent[-1] - costs[place])
-            # For each budget, the places of this group up to which too much is spent. They are its last ones.
-            over = stage(sum((each > limits for each in spent[:-1]), start=jnp.int64(0)))
-            return _Refusing(so_far.stop - GROUP, spent[-1], so_far.cut - over.max(axis=1))
+            # For each budget, the places among these up to which too much is spent. They are its last ones.
+            over = stored(sum((each > limits for each in spent[:-1]), start=jnp.int64(0)))
+            return _Refusing(so_far.stop - ARMS_PER_SUM, spent[-1], so_far.cut - over.max(axis=1))
 
-        stop = -(-self.coding.arms // GROUP) * GROUP
-        return lax.while_loop(goes_on, refuse_a_group, _Refusing(jnp.int32(stop), asked, jnp.full(lanes, stop))).cut
+        stop = -(-self.coding.arms // ARMS_PER_SUM) * ARMS_PER_SUM
+        return lax.while_loop(goes_on, refuse_some, _Refusing(jnp.int32(stop), asked, jnp.full(lanes, stop))).cut
 
 
-def _words_and_numbers(model: Model) -> jax.Array:
+def _words_and_numbers(constants: Constants) -> jax.Array:
     """[lanes, width]: each arm's shuffling word, above its number."""
-    words = loop.in_each_lane(shuffling_words, model, jnp.int32(0))
+    words = loop.in_each_lane(shuffling_words, constants, jnp.int32(0))
     return (words.astype(jnp.uint64) << 32) | jnp.arange(words.shape[1], dtype=jnp.uint64)

@@ -10,20 +10,20 @@ from jax import lax
 from rbjax.engines import tallies
 from rbjax.engines.distinct.codes import MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
 from rbjax.engines.distinct.prefix import Prefix
-from rbjax.engines.distinct.ranking import Ranking
+from rbjax.engines.distinct.ranking import RankTree
 from rbjax.engines.jobs import Phase
-from rbjax.engines.per_arm.loop import Model
+from rbjax.engines.per_arm.loop import Constants
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import at_step, lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stored
 from rbjax.sampling.streams import Purpose
 
 # So many steps are measured together, so that the tables of the payoffs pass through the cache only once.
 STEPS_TOGETHER = 8
 
-Rule = Prefix | Ranking
+Rule = Prefix | RankTree
 
 
-class Tables(NamedTuple):
+class DistinctTables(NamedTuple):
     """In the order of `Coding.rows`: the alias table of `moves`, the `payoffs`' parts, and their `ends` at offset 0.
 
     For observers there are the rows' `sources` too.
@@ -35,8 +35,8 @@ class Tables(NamedTuple):
     sources: Any
 
 
-class Progress(NamedTuple):
-    """The `states` [width, lanes], the `tally` as limbs, what each arm `earned` [width, lanes], and the `history`
+class Carry(NamedTuple):
+    """The `states` [width, lanes], the `tally` as halves, what each arm `earned` [width, lanes], and the `history`
     [steps, width, lanes] of the last few codes.
     """
 
@@ -47,26 +47,34 @@ class Progress(NamedTuple):
 
 
 def advance(
-    start: Progress, rule: Rule, memory: Any, model: Model, tables: Tables, weights: Any, phase: Phase, *, slots: int
-) -> Progress:
+    start: Carry,
+    rule: Rule,
+    memory: Any,
+    constants: Constants,
+    tables: DistinctTables,
+    weights: Any,
+    phase: Phase,
+    *,
+    slots: int,
+) -> Carry:
     """Runs the steps of `phase`. The tally is of those alone. For observers, the history is returned as rows."""
-    coding, key = rule.coding, model.steps.keys[:, :, Purpose.MOVES].T
+    coding, key = rule.coding, constants.steps.keys[:, :, Purpose.MOVES].T
     blank = jnp.full((STEPS_TOGETHER, *start.states.shape), coding.nothing)
 
-    def some_steps(number: jax.Array, before: Progress) -> Progress:
-        def one_step(index: jax.Array, so_far: Progress) -> Progress:
+    def some_steps(number: jax.Array, before: Carry) -> Carry:
+        def one_step(index: jax.Array, so_far: Carry) -> Carry:
             clock = phase.clock + number * STEPS_TOGETHER + index
-            codes = stage(rule.choose(model, memory, so_far.states, clock))
+            codes = stored(rule.choose(constants, memory, so_far.states, clock))
             history = lax.dynamic_update_index_in_dim(so_far.history, codes, index, 0, allow_negative_indices=False)
-            return Progress(_moved(coding, tables.moves, so_far.states, codes, key, clock), None, None, history)
+            return Carry(_moved(coding, tables.moves, so_far.states, codes, key, clock), None, None, history)
 
         steps = jnp.minimum(phase.steps - number * STEPS_TOGETHER, STEPS_TOGETHER)
-        done = lax.fori_loop(jnp.int32(0), steps, one_step, Progress(before.states, None, None, blank))
+        done = lax.fori_loop(jnp.int32(0), steps, one_step, Carry(before.states, None, None, blank))
         sums = (before.tally, before.earned)
         measured = partial(_measured, coding, tables.payoffs, done.history, phase, weights, *sums)
         history = None if before.history is None else done.history
         tally, earned = lax.cond(phase.measuring, measured, lambda: sums)
-        return Progress(done.states, tally, earned, history)
+        return Carry(done.states, tally, earned, history)
 
     no_tally = jnp.zeros((slots, start.states.shape[1], sum(part.shape[-1] for part in tables.payoffs), 2), jnp.int64)
     first = start._replace(tally=no_tally, history=None if tables.sources is None else blank)
@@ -74,7 +82,7 @@ def advance(
     ends = tallies.in_first_slot(_end_terms(coding, tables.ends, start.states, last.states), slots)
     if last.history is not None:
         rows = lookup(tables.sources, coding.rows(last.history, jnp.arange(coding.width, dtype=jnp.int32)[:, None]))
-        last = last._replace(history=stage(rows).swapaxes(1, 2))
+        last = last._replace(history=stored(rows).swapaxes(1, 2))
     return last._replace(tally=jnp.concatenate([last.tally, ends], axis=2))
 
 
@@ -86,7 +94,7 @@ def _moved(
 
     def move(block: Block, moved: jax.Array) -> jax.Array:
         for side, words in zip((block, block.after(half)), streams.word_pairs(key, block.arms, clock), strict=True):
-            moved = side.into(moved, stage(_drawn(coding, moves, side, side.of(codes), words).astype(moved.dtype)))
+            moved = side.into(moved, stored(_drawn(coding, moves, side, side.of(codes), words).astype(moved.dtype)))
         return moved
 
     return in_blocks(half, 2 * codes.shape[-1], move, states)
@@ -96,8 +104,8 @@ def _drawn(coding: Coding, moves: Any, block: Block, codes: jax.Array, words: ja
     """The next states of one block."""
     columns = moves.shape[1]
     if coding.states > 2 or coding.actions * coding.states * columns > MOST_OPTIONS:
-        return alias.draw(moves, stage(coding.rows(codes, block.arms)), words)
-    layers, words = stage((block.of(moves[:-1].reshape(coding.actions, coding.width, -1)), words))
+        return alias.draw(moves, stored(coding.rows(codes, block.arms)), words)
+    layers, words = stored((block.of(moves[:-1].reshape(coding.actions, coding.width, -1)), words))
     options = [layer[:, entry, None] for layer in layers for entry in range(layer.shape[1])]
     return alias.outcome(chosen(options, codes * jnp.uint32(columns) + (words & (columns - 1))), words, columns)
 
@@ -111,16 +119,16 @@ def _measured(
     def add(block: Block, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         rows = block.own_rows(coding, history)
         if len(tally) == 1:
-            by_arm = [stage(lookup(*at_step(part, steps, rows)).sum(axis=0)) for part in payoffs]
-            by_slot, rewards = [stage(each.sum(axis=0))[None] for each in by_arm], by_arm[0][..., 0]
+            by_arm = [stored(lookup(*at_step(part, steps, rows)).sum(axis=0)) for part in payoffs]
+            by_slot, rewards = [stored(each.sum(axis=0))[None] for each in by_arm], by_arm[0][..., 0]
         else:
-            by_group = [sums_over_arms(*at_step(part, steps, rows)) for part in payoffs]
-            by_slot = [stage(each.reshape(len(tally), -1, *each.shape[1:]).sum(axis=1)) for each in by_group]
+            by_part = [sums_over_arms(*at_step(part, steps, rows)) for part in payoffs]
+            by_slot = [stored(each.reshape(len(tally), -1, *each.shape[1:]).sum(axis=1)) for each in by_part]
             # Only a run's first replications need this second lookup. The others are given no weights.
             rewards = lax.cond(
                 weights.any(), partial(_rewards, payoffs[0], rows, weights), lambda: block.of(earned) * 0
             )
-        return sums[0] + tallies.limbs(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
+        return sums[0] + tallies.halves(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
 
     return in_blocks(coding.width, history.shape[-1] * STEPS_TOGETHER // 2, add, (tally, earned))
 
@@ -132,11 +140,11 @@ def _rewards(payoffs: Any, rows: jax.Array, weights: Any) -> jax.Array:
 
 
 def _end_terms(coding: Coding, ends: Any, first: jax.Array, last: jax.Array) -> jax.Array:
-    """[lanes, bands, 2]: h of the first states, less h of the last."""
+    """[lanes, tiers, 2]: h of the first states, less h of the last."""
 
     def add(block: Block, total: jax.Array) -> jax.Array:
         before, after = (sums_over_arms(ends, block.own_rows(coding, coding.codes(each, 0))) for each in (first, last))
-        return total + tallies.limbs((before - after).sum(axis=0))
+        return total + tallies.halves((before - after).sum(axis=0))
 
     width, lanes = first.shape
     return in_blocks(width, lanes, add, jnp.zeros((lanes, ends.shape[1], 2), jnp.int64))

@@ -14,15 +14,15 @@ from jax import lax
 
 from rbjax.engines.distinct.codes import Coding, of_states, of_step
 from rbjax.engines.per_arm import dynamics, loop
-from rbjax.engines.per_arm.loop import Model
+from rbjax.engines.per_arm.loop import Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 
 _BRANCHES = 8
 
 
-class Ranking(NamedTuple):
+class RankTree(NamedTuple):
     """At each step, each state has a `rank` [T, S, width], and each rank a `place` in one step's array of those.
 
     So many ranks are `willing` to be active. `is_tied` marks those whose merit equals that of the rank before, and is
@@ -41,7 +41,7 @@ class Ranking(NamedTuple):
         return np.zeros(setup.problem.r.shape[:2], int)
 
     @classmethod
-    def of(cls, setup: Setup, coding: Coding, usual: np.ndarray) -> "Ranking":
+    def of(cls, setup: Setup, coding: Coding, usual: np.ndarray) -> "RankTree":
         """For a controller with priorities."""
         assert setup.traits.priorities
         order, wanted, is_tied = setup.traits.priorities()
@@ -54,35 +54,35 @@ class Ranking(NamedTuple):
         by_state = coding.by_state(rank.reshape(len(rank), coding.arms, -1))
         return cls(coding, by_state, place, willing, np.pad(is_tied, 1) if is_tied.any() else None)
 
-    def first_memory(self, model: Model, worker: Worker) -> tuple[()]:
+    def first_memory(self, constants: Constants, worker: Worker) -> tuple[()]:
         """It needs none."""
         return ()
 
-    def choose(self, model: Model, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
+    def choose(self, constants: Constants, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
-        budget = model.steps.limits[:, 0].astype(jnp.int32)
+        budget = constants.steps.limits[:, 0].astype(jnp.int32)
         rank, place, willing = (of_step(table, clock) for table in (self.rank, self.place, self.willing))
         cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states, place), willing)
-        cut = stage(jnp.minimum(cut, willing))
+        cut = stored(jnp.minimum(cut, willing))
 
         def by_rank() -> jax.Array:
             return self.coding.codes(states, of_states(rank, states) < cut)
 
         def by_the_rule() -> jax.Array:
             actions = loop.in_each_lane(
-                lambda step, held: dynamics.decide(model.controller, (), held.astype(jnp.int32), step)[0],
-                model,
+                lambda step, held: dynamics.decide(constants.controller, (), held.astype(jnp.int32), step)[0],
+                constants,
                 clock,
-                stage(states.T),
+                stored(states.T),
             )
-            return self.coding.codes(states, stage(actions.astype(states.dtype)).T)
+            return self.coding.codes(states, stored(actions.astype(states.dtype)).T)
 
         return by_rank() if self.is_tied is None else lax.cond(lookup(self.is_tied, cut).any(), by_the_rule, by_rank)
 
     def _rank_after(self, count: jax.Array, states: jax.Array, place: Any) -> jax.Array:
         """[lanes]: the rank of the arm that has `count` others before it, if there is one."""
         each_state = jnp.arange(self.coding.states, dtype=states.dtype)[:, None]
-        held = stage((states.ravel() == each_state).astype(jnp.uint8)).reshape(-1, len(count))
+        held = stored((states.ravel() == each_state).astype(jnp.uint8)).reshape(-1, len(count))
         way = _Way(jnp.zeros_like(count), count)
         for level in reversed(_levels_above(held, place)):
             way = way.down(_of_each_lane(level, way.branches(len(level))))
@@ -95,15 +95,15 @@ def _levels_above(held: jax.Array, places: jax.Array) -> list[jax.Array]:
     while len(levels[-1] if levels else places) > _BRANCHES:
         below = levels[-1] if levels else lookup(held, places)
         counter = jnp.uint8 if _BRANCHES ** (len(levels) + 1) < 2**8 else jnp.int32
-        sums = stage(below.reshape(-1, _BRANCHES, held.shape[1]).sum(axis=1, dtype=counter))
-        levels.append(stage(jnp.pad(sums, [(0, -len(sums) % _BRANCHES), (0, 0)])))
+        sums = stored(below.reshape(-1, _BRANCHES, held.shape[1]).sum(axis=1, dtype=counter))
+        levels.append(stored(jnp.pad(sums, [(0, -len(sums) % _BRANCHES), (0, 0)])))
     return levels
 
 
 def _of_each_lane(level: jax.Array, nodes: jax.Array) -> jax.Array:
     """Each lane's own counts at these `nodes` [..., lanes]."""
     lanes = level.shape[1]
-    return stage(lookup(level.ravel(), nodes * lanes + jnp.arange(lanes, dtype=jnp.int32)).astype(jnp.int32))
+    return stored(lookup(level.ravel(), nodes * lanes + jnp.arange(lanes, dtype=jnp.int32)).astype(jnp.int32))
 
 
 class _Way(NamedTuple):
@@ -122,4 +122,4 @@ class _Way(NamedTuple):
         for size in sizes[:-1]:
             passed += size
             node, left = node + (passed <= self.left), jnp.where(passed <= self.left, self.left - passed, left)
-        return stage(_Way(node, left))
+        return stored(_Way(node, left))

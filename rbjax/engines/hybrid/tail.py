@@ -22,7 +22,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import first_refused
 from rbjax.sampling import alias
 from rbjax.sampling.bits import MASK_SIZE
-from rbjax.sampling.fusion import at_step, stage
+from rbjax.sampling.fusion import at_step, stored
 from rbjax.sampling.streams import Purpose, subkey, word_pairs
 from rbjax.schedule import schedule_in_use
 
@@ -65,9 +65,9 @@ def _step(
     (states, actions), padding = shape, rules.moves.shape[1]
     cut, passed = first_refused(rules.budgets.costs, codes, room)
     refused = codes - codes % actions + (rules.refusals * passed).max()
-    rows = stage(jnp.where((jnp.arange(len(codes), dtype=jnp.int32) < cut) | (codes == padding), codes, refused))
+    rows = stored(jnp.where((jnp.arange(len(codes), dtype=jnp.int32) < cut) | (codes == padding), codes, refused))
     # Words are counted from the tail's end, so that they do not depend on the width.
-    words = stage(jnp.stack(word_pairs(key, jnp.arange(len(codes) // 2 - 1, -1, -1, dtype=jnp.uint32), clock), axis=1))
+    words = stored(jnp.stack(word_pairs(key, jnp.arange(len(codes) // 2 - 1, -1, -1, dtype=jnp.uint32), clock), axis=1))
     drawn = alias.draw(*at_step(rules.moves, clock - 1, jnp.minimum(rows, padding - 1)), words.ravel())
     moved = jnp.where(codes == padding, padding, rows - rows % (states * actions) + drawn.astype(jnp.int32))
     return moved, jnp.zeros(padding + 1, jnp.int32).at[rows].add(1, mode="promise_in_bounds")

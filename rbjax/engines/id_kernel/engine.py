@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from rbjax.engines import tallies
-from rbjax.engines.id_kernel import codebook, layout
+from rbjax.engines.id_kernel import codes, layout
 from rbjax.engines.id_kernel.layout import Layout, Replications, TileShape
-from rbjax.engines.id_kernel.parts import Feed
+from rbjax.engines.id_kernel.parts import OutsideRequests
 from rbjax.engines.id_kernel.program import Stack, advance_tiles
 from rbjax.engines.interface import Advanced, Batch, Engine, Recipe
 from rbjax.engines.jobs import START, Job, Phase, Run, packed, replications_in
@@ -22,10 +22,10 @@ from rbjax.sampling.dealing import Deal
 from rbjax.sampling.streams import Purpose, subkey, threefry
 from rbjax.schedule import Schedule
 
-_BOOK_BYTES, _MOST_BOOKS = 2**22, 64
+_CODEBOOK_BYTES, _MOST_CODEBOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
 _ARM_STEPS_IN_SLOTS = 2**30  # Of one replication. An observer holds a byte or two for each.
-_FEED_ENTRIES = 2**16
+_REQUEST_ENTRIES = 2**16
 _LEAST_WORK = 16
 _TILES_PER_BATCH, _MORE_IN_SHORT_CALLS = 16, 4
 _MOST_TABLE_ENTRIES = 10**8
@@ -54,24 +54,24 @@ class IdKernelEngine(Engine):
         if run.setup.start.is_dealt or run.setup.start.states is not None:
             return run.setup, run.arms
         # A card is filled with several problems at once, if their tables have one shape.
-        alone = not schedule.fuses or run.has_short_calls or run.setup.payoff_tables.is_banded
-        return run.setup if alone else codebook.code_count(run.setup)
+        alone = not schedule.fuses or run.has_short_calls or run.setup.payoff_tables.has_outsized
+        return run.setup if alone else codes.code_count(run.setup)
 
     def recipes(self, jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
         setups = list(dict.fromkeys(job.run.setup for job in jobs))
-        fitting = _BOOK_BYTES // (8 * codebook.code_count(setups[0]) ** 2)
-        books = 1 if len(setups) == 1 else min(_MOST_BOOKS, max(1, fitting))
+        fitting = _CODEBOOK_BYTES // (8 * codes.code_count(setups[0]) ** 2)
+        codebooks = 1 if len(setups) == 1 else min(_MOST_CODEBOOKS, max(1, fitting))
         recipes = []
-        for first in range(0, len(setups), books):
-            together = set(setups[first : first + books])
-            recipes += _recipes([job for job in jobs if job.run.setup in together], schedule, books)
+        for first in range(0, len(setups), codebooks):
+            together = set(setups[first : first + codebooks])
+            recipes += _recipes([job for job in jobs if job.run.setup in together], schedule, codebooks)
         return recipes
 
 
-def _recipes(jobs: Sequence[Job], schedule: Schedule, books: int) -> list[Recipe]:
+def _recipes(jobs: Sequence[Job], schedule: Schedule, codebooks: int) -> list[Recipe]:
     """Batches of equal size, in a number that the processors can share evenly."""
     arms, counts = [job.run.arms for job in jobs], [len(job.replications) for job in jobs]
-    shape = layout.choose_shape(arms, counts, schedule)._replace(books=books)
+    shape = layout.choose_shape(arms, counts, schedule)._replace(codebooks=codebooks)
     sizes, length = [shape.blocks_for(each) for each in arms], jobs[0].run.burn_in + jobs[0].run.steps
     # Batches are the unit of saving and of sharing out, so long runs get small ones.
     most_tiles = min(_ARM_STEPS_PER_BATCH // (length * shape.block_size * shape.blocks), _TILES_PER_BATCH)
@@ -87,7 +87,7 @@ def _recipes(jobs: Sequence[Job], schedule: Schedule, books: int) -> list[Recipe
 
 
 class Tiles(Batch[np.ndarray]):
-    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them. A tally is in limbs.
+    """Holds arms `first_arm` to N − 1 of each replication, which by default is all of them. A tally is in halves.
 
     Unless their `first` 2·state + ideal action [R, arms held] are given, they begin from the setup's start.
     """
@@ -100,14 +100,14 @@ class Tiles(Batch[np.ndarray]):
         first_arm: int = 0,
         first: np.ndarray | None = None,
     ) -> None:
-        entries, run = max(_FEED_ENTRIES, 4 * shape.blocks), jobs[0].run
+        entries, run = max(_REQUEST_ENTRIES, 4 * shape.blocks), jobs[0].run
         longest = entries // replications_in(jobs) if first_arm else tallies.LONGEST_CALL
         fitting = _ARM_STEPS_IN_SLOTS // (run.arms - first_arm)
         super().__init__(jobs, worker, min(longest, fitting) if run.is_stepwise else longest)
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
-        self.books = [setup.derived(codebook.codebook) for setup in self.setups]
-        self.tables, self.first = self._tables(shape.books), first
-        self.padding = np.min_scalar_type(self.books[0].padding + 1).type(self.books[0].padding)
+        self.codebooks = [setup.derived(codes.codebook_of) for setup in self.setups]
+        self.tables, self.first = self._tables(shape.codebooks), first
+        self.padding = np.min_scalar_type(self.codebooks[0].padding + 1).type(self.codebooks[0].padding)
         self._lay_out(self._replications(first_arm), shape)
         self.no_requests = worker.shared(self.setup, _zeros, entries)
 
@@ -123,22 +123,22 @@ class Tiles(Batch[np.ndarray]):
                 self.layout.replications.first_arm[0] % shape.block_size,
             )
             self._by_replication(grid)[:, skipped:][:, : first.shape[1]] = (
-                self.books[0].code_of.astype(grid.dtype).take(first)
+                self.codebooks[0].code_of.astype(grid.dtype).take(first)
             )
             self.stacks = self.layout.as_stacks(grid)
 
     def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Advanced:
         """The arms before `first_arm` have `spent` [steps or more, R or more, limits]."""
-        feed = Feed(self.no_requests, np.int32(0), np.zeros(tallies.LONGEST_CALL, np.int32))
+        outside = OutsideRequests(self.no_requests, np.int32(0), np.zeros(tallies.LONGEST_CALL, np.int32))
         if spent is not None:
-            feed = Feed(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), feed.spill)
-            feed.incoming[: phase.steps * self.count] = spent[: phase.steps, : self.count, 0].ravel()
+            outside = OutsideRequests(np.zeros(len(self.no_requests), np.int32), np.int32(self.count), outside.carry)
+            outside.incoming[: phase.steps * self.count] = spent[: phase.steps, : self.count, 0].ravel()
         static: dict[str, Any] = {"slots": self.slots, "observed": bool(self.setup.observers)}
         by_segment, rows = [], []
         for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
             stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
-            done = self.worker.call(advance_tiles, stack, self.tables, feed, phase.as_argument(), **static)
-            self.stacks[number], feed = done.pairs, feed._replace(spill=done.spill)
+            done = self.worker.call(advance_tiles, stack, self.tables, outside, phase.as_argument(), **static)
+            self.stacks[number], outside = done.pairs, outside._replace(carry=done.carry)
             by_segment.append(np.asarray(done.tally)[filled])
             rows.append(done.rows)
             self.worker.report(phase.step + phase.steps * (number + 1) / len(self.segments))
@@ -148,29 +148,31 @@ class Tiles(Batch[np.ndarray]):
         )
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
-        totals, books = self.setup.payoff_tables.of_limbs(step, tally), self.layout.replications.book
-        for book, setup in enumerate(self.setups[1:], 1):
-            for whole, own in zip(totals, setup.payoff_tables.of_limbs(step, tally[:, books == book]), strict=True):
-                whole[:, books == book] = own
+        totals, codebooks = self.setup.payoff_tables.of_halves(step, tally), self.layout.replications.codebook
+        for codebook, setup in enumerate(self.setups[1:], 1):
+            for whole, own in zip(
+                totals, setup.payoff_tables.of_halves(step, tally[:, codebooks == codebook]), strict=True
+            ):
+                whole[:, codebooks == codebook] = own
         return totals
 
     def histogram(self) -> np.ndarray:
-        grid, book = self.layout.as_grid(self.stacks), self.books[0]
+        grid, codebook = self.layout.as_grid(self.stacks), self.codebooks[0]
         by_code = [
-            np.bincount(grid[first:stop].ravel(), minlength=book.padding + 2)
+            np.bincount(grid[first:stop].ravel(), minlength=codebook.padding + 2)
             for first, stop in itertools.pairwise(self.layout.offsets)
         ]
-        return np.array(by_code) @ (book.sources[::2, None] // 2 == np.arange(len(book.code_of)))
+        return np.array(by_code) @ (codebook.sources[::2, None] // 2 == np.arange(len(codebook.code_of)))
 
     def states(self) -> np.ndarray:
-        codes = self._by_replication(self.layout.as_grid(self.stacks))[:, : self.run.arms]
-        return (self.books[0].sources[::2] // 2).astype(codes.dtype).take(codes)
+        held = self._by_replication(self.layout.as_grid(self.stacks))[:, : self.run.arms]
+        return (self.codebooks[0].sources[::2] // 2).astype(held.dtype).take(held)
 
     def _rows(self, by_stack: list[Any], phase: Phase) -> np.ndarray:
         """Those of `Advanced`, from the program's [tiles, slots, 2, block size / 2, blocks]."""
         by_step = np.concatenate(by_stack)[:, : phase.steps].transpose(1, 0, 4, 3, 2)
         grids = by_step.reshape(phase.steps, -1, self.layout.shape.block_size)
-        return self.books[0].sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])
+        return self.codebooks[0].sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])
 
     def _by_replication(self, grid: np.ndarray) -> np.ndarray:
         """A view [..., R, any] of a grid whose replications all hold the same arms."""
@@ -187,7 +189,7 @@ class Tiles(Batch[np.ndarray]):
         shifts = np.repeat(self.layout.offsets[1:] - np.cumsum(sizes), sizes)
         grid = self.layout.blank_grid(self.padding)
         grid[np.arange(sizes.sum()) + shifts] = held[: sizes.sum()]
-        grid.ravel()[self.layout.position(replications, ids)] = self.books[0].code_of.take(groups)
+        grid.ravel()[self.layout.position(replications, ids)] = self.codebooks[0].code_of.take(groups)
         self.stacks = self.layout.as_stacks(grid)
 
     def _lay_out(self, replications: Replications, shape: TileShape) -> None:
@@ -196,12 +198,12 @@ class Tiles(Batch[np.ndarray]):
         self.segments = self.worker.put(list(self.layout.segments))
 
     def _replications(self, first_arm: int) -> Replications:
-        arms, book = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))
+        arms, codebook = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))
         key_high, key_low = subkey(self.keys(), Purpose.MOVES)
         active_limit, passive_limit = self.each(lambda run: limits(run.setup.problem, run.arms)).T
-        requesting = np.array([each.requesting for each in self.books])[book]
+        requesting = np.array([each.requesting for each in self.codebooks])[codebook]
         first_arms = np.full_like(arms, first_arm)
-        return Replications(key_high, key_low, first_arms, arms, active_limit, passive_limit, requesting, book)
+        return Replications(key_high, key_low, first_arms, arms, active_limit, passive_limit, requesting, codebook)
 
     def _from_given_states(self) -> np.ndarray | None:
         """2·state + ideal action [R, N], unless the arms are to draw their states. It takes the words of clock 0."""
@@ -214,12 +216,12 @@ class Tiles(Batch[np.ndarray]):
         words = np.stack(pairs, axis=-1).reshape(self.count, -1)[:, :arms]
         return 2 * states + (words < (self.setup.policy_at(0)[0, :, 1] * 2**32).take(states))
 
-    def _tables(self, books: int) -> codebook.Tables:
+    def _tables(self, codebooks: int) -> codes.KernelTables:
         """With each codebook, and as many more as the shape has room for."""
-        if books == 1:
-            return self.worker.shared(self.setup, codebook.tables)
-        spare = [(0, 0), (0, books - len(self.setups)), (0, 0), (0, 0)]
-        own = [setup.derived(codebook.tables)._replace(by_pair=None) for setup in self.setups]
+        if codebooks == 1:
+            return self.worker.shared(self.setup, codes.tables)
+        spare = [(0, 0), (0, codebooks - len(self.setups)), (0, 0), (0, 0)]
+        own = [setup.derived(codes.tables)._replace(by_pair=None) for setup in self.setups]
         return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables, axis=1), spare), *own))
 
 

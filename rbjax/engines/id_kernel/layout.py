@@ -14,11 +14,11 @@ from rbjax.schedule import Schedule
 
 
 class TileShape(NamedTuple):
-    """`block_size` is in arms, and `books` is the number of problems that may share a tile."""
+    """`block_size` is in arms, and `codebooks` is the number of problems that may share a tile."""
 
     block_size: int
     blocks: int
-    books: int = 1
+    codebooks: int = 1
 
     def blocks_for(self, arms: Any) -> Any:
         """How many blocks these arms fill."""
@@ -45,26 +45,26 @@ class Replications(NamedTuple):
     active_limit: Any
     passive_limit: Any
     requesting: Any
-    book: Any
+    codebook: Any
 
 
-class Places(NamedTuple):
+class Positions(NamedTuple):
     """Where each segment lies. `head` is its first block, and `origin` the ID that the tile's first block would have.
 
-    `feed` is its column of the requests from outside, or −1 if it carries on from the tile before.
+    `outside` is its column of the requests from outside, or −1 if it carries on from the tile before.
     """
 
     head: Any
     origin: Any
-    feed: Any
+    outside: Any
 
 
-def split_fields(segments: Any) -> tuple[Replications, Places]:
+def split_fields(segments: Any) -> tuple[Replications, Positions]:
     """Names the rows of `segments` [fields, ...].
 
     They travel as one array, which one lookup spreads over the blocks.
     """
-    return Replications(*segments[: len(Replications._fields)]), Places(*segments[len(Replications._fields) :])
+    return Replications(*segments[: len(Replications._fields)]), Positions(*segments[len(Replications._fields) :])
 
 
 class Layout:
@@ -87,17 +87,17 @@ class Layout:
         stack, tile, segment = np.unravel_index(np.flatnonzero(self.filled), self.filled.shape)
         owner = firsts[stack, tile, 0] + segment
         self._first_segment = np.searchsorted(owner, np.arange(len(self.first_block)))
-        fields = (*(field[owner] for field in replications), *self._places(owner, tops[stack, tile, 0]))
+        fields = (*(field[owner] for field in replications), *self._positions(owner, tops[stack, tile, 0]))
         self.segments = np.zeros((stacks, height, len(fields), capacity), np.int32)
         by_field = np.moveaxis(self.segments, 2, 0)
         split_fields(by_field)[1].head[:] = shape.blocks  # Segments that do not exist begin past the tile's end.
         by_field[:, stack, tile, segment] = fields
 
-    def _places(self, owner: np.ndarray, top: np.ndarray) -> Places:
+    def _positions(self, owner: np.ndarray, top: np.ndarray) -> Positions:
         """For segments of the replications `owner`, in the tiles that begin at the blocks `top`."""
         head = self.offsets[owner] - top
         origin = (self.first_block[owner] - head) * self.shape.block_size
-        return Places(np.maximum(head, 0), origin, np.where(head < 0, -1, owner))
+        return Positions(np.maximum(head, 0), origin, np.where(head < 0, -1, owner))
 
     def by_replication(self, by_segment: np.ndarray) -> np.ndarray:
         """Adds up values of the segments that exist, given in order."""

@@ -7,43 +7,43 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.id_kernel.codebook import Tables
+from rbjax.engines.id_kernel.codes import KernelTables
 from rbjax.engines.id_kernel.layout import split_fields
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import at_step, lookup, stage
+from rbjax.sampling.fusion import at_step, lookup, stored
 from rbjax.sampling.streams import word_pairs
 from rbjax.schedule import schedule_in_use
 
 PARITIES = (0, 1)
 
 
-class Feed(NamedTuple):
+class OutsideRequests(NamedTuple):
     """The requests of lower IDs that lie outside a tile, for each step of a call.
 
-    `incoming` holds `stride` numbers a step, one for each replication. `spill` holds those up to the end of the tile
+    `incoming` holds `stride` numbers a step, one for each replication. `carry` holds those up to the end of the tile
     before, for the replication that carries on from there.
     """
 
     incoming: Any
     stride: Any
-    spill: Any
+    carry: Any
 
 
-class Progress(NamedTuple):
-    """What a tile carries from step to step: its `pairs` of codes, its `tally` by block, and its own spill.
+class TileState(NamedTuple):
+    """What a tile carries from step to step: its `pairs` of codes, its `tally` by block, and its own carry.
 
     For observers it keeps each step's `rows` [slots, 2, block size / 2, blocks].
     """
 
     pairs: jax.Array
     tally: jax.Array
-    spill: jax.Array
+    carry: jax.Array
     rows: jax.Array | None
 
-    def noting(self, index: jax.Array, requests: jax.Array, rows: list[jax.Array]) -> "Progress":
+    def noting(self, index: jax.Array, requests: jax.Array, rows: list[jax.Array]) -> "TileState":
         """With the `requests` up to the end of the tile, and the `rows`, of the step of that index."""
         kept = None if self.rows is None else self.rows.at[index].set(jnp.stack(rows))
-        return self._replace(spill=self.spill.at[index].set(requests), rows=kept)
+        return self._replace(carry=self.carry.at[index].set(requests), rows=kept)
 
 
 class Grant(NamedTuple):
@@ -56,20 +56,20 @@ class Grant(NamedTuple):
 class Tile:
     """What stays the same for a tile during a call, spread over its blocks. It exists only while tracing."""
 
-    def __init__(self, pairs: jax.Array, segments: jax.Array, tables: Tables, feed: Feed) -> None:
-        self.shape, self.pair_type, self.feed = pairs.shape, pairs.dtype, feed
+    def __init__(self, pairs: jax.Array, segments: jax.Array, tables: KernelTables, outside: OutsideRequests) -> None:
+        self.shape, self.pair_type, self.outside = pairs.shape, pairs.dtype, outside
         block = jnp.arange(pairs.shape[1], dtype=jnp.int32)
         heads = split_fields(segments)[1].head
-        self.segment = stage(jnp.cumsum(jnp.zeros_like(block).at[heads[1:]].add(1, mode="drop")))
-        self.owner, self.place = split_fields(stage(segments[:, self.segment]))
+        self.segment = stored(jnp.cumsum(jnp.zeros_like(block).at[heads[1:]].add(1, mode="drop")))
+        self.owner, self.position = split_fields(stored(segments[:, self.segment]))
         self.key = lax.bitcast_convert_type(jnp.stack([self.owner.key_high, self.owner.key_low]), jnp.uint32)
-        self.first_id = stage(self.place.origin + 2 * pairs.shape[0] * block)
-        _, books, self.rows_per_book, _ = tables.moves.shape
+        self.first_id = stored(self.position.origin + 2 * pairs.shape[0] * block)
+        _, codebooks, self.rows_per_codebook, _ = tables.moves.shape
         self.tables = jax.tree.map(
-            lambda table: table.reshape(len(table), books * table.shape[2], table.shape[3]), tables
+            lambda table: table.reshape(len(table), codebooks * table.shape[2], table.shape[3]), tables
         )
-        self.row_type = np.min_scalar_type(books * self.rows_per_book - 1)
-        self.first_row = (self.owner.book * self.rows_per_book).astype(self.row_type) if books > 1 else 0
+        self.row_type = np.min_scalar_type(codebooks * self.rows_per_codebook - 1)
+        self.first_row = (self.owner.codebook * self.rows_per_codebook).astype(self.row_type) if codebooks > 1 else 0
         self.requesting = self.owner.requesting.astype(pairs.dtype)
 
     def offsets(self, parity: int) -> jax.Array:
@@ -90,7 +90,7 @@ def joined(tile: Tile, even: jax.Array, odd: jax.Array) -> jax.Array:
 
 def unstarted(tile: Tile) -> jax.Array:
     """The pairs before the first step: every arm has the code that draws from the start, and the rest is padding."""
-    padding = tile.rows_per_book // 2 - 2
+    padding = tile.rows_per_codebook // 2 - 2
     ids = (tile.first_id + tile.offsets(parity) for parity in PARITIES)
     return joined(tile, *(padding + ((each >= tile.owner.first_arm) & (each < tile.owner.arms)) for each in ids))
 
@@ -98,9 +98,9 @@ def unstarted(tile: Tile) -> jax.Array:
 def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
     """Serves the requests in ID order, at step `index` of the call."""
     requests = bits.pack([code < tile.requesting for pair in pairs for code in split(pair)])
-    asked = stage(bits.ones(requests))
-    earlier = stage(schedule_in_use().running_sums(asked) - asked)
-    earlier = stage(earlier - lookup(earlier, tile.place.head) + _requests_from_outside(tile, index))
+    asked = stored(bits.ones(requests))
+    earlier = stored(schedule_in_use().running_sums(asked) - asked)
+    earlier = stored(earlier - lookup(earlier, tile.position.head) + _requests_from_outside(tile, index))
     # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
     crowded = earlier + asked > tile.owner.active_limit
     room = jnp.where(crowded, tile.owner.active_limit - earlier, tile.owner.passive_limit - (tile.first_id - earlier))
@@ -109,16 +109,16 @@ def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
 
 
 def _requests_from_outside(tile: Tile, index: jax.Array) -> jax.Array:
-    feed, column = tile.feed, tile.place.feed
+    outside, column = tile.outside, tile.position.outside
     fed = lookup(
-        feed.incoming,
-        jnp.minimum(index * feed.stride + jnp.maximum(column, 0) * (feed.stride > 0), len(feed.incoming) - 1),
+        outside.incoming,
+        jnp.minimum(index * outside.stride + jnp.maximum(column, 0) * (outside.stride > 0), len(outside.incoming) - 1),
     )
-    return jnp.where(column < 0, lookup(feed.spill, index), fed)
+    return jnp.where(column < 0, lookup(outside.carry, index), fed)
 
 
 def table_rows(tile: Tile, pairs: jax.Array, active: jax.Array) -> list[jax.Array]:
-    """For each parity, each arm's row of the tables: from its book, its code and its action."""
+    """For each parity, each arm's row of the tables: from its codebook, its code and its action."""
     actions = ((active >> tile.offsets(parity).astype(jnp.uint32)) & 1 for parity in PARITIES)
     return [
         tile.first_row + 2 * code.astype(tile.row_type) + action.astype(tile.row_type)

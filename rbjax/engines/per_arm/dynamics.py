@@ -18,7 +18,7 @@ from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
 from rbjax.sampling import alias, streams
 from rbjax.sampling.dealing import Deal
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 MAX_ARMS = 10**8
@@ -116,7 +116,7 @@ def decide(controller: Controller, memory: object, states: jax.Array, step: Step
 def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
     """What is wrong with these actions, if anything."""
     unknown = ((actions < 0) | (actions >= step.actions)).any()
-    rows = stage(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
+    rows = stored(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
     costs = jnp.where(step.present[:, None], lookup(step.costs, rows), 0)
     spent = costs.sum(axis=0)
     kind = jnp.where(

@@ -13,15 +13,15 @@ from rbjax.engines.interface import Advanced, Engine, Recipe
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
-from rbjax.engines.per_arm.loop import Arms, Decided, Model
+from rbjax.engines.per_arm.loop import ArmState, Constants, Decided
 from rbjax.engines.setup import Setup, payoff_tables, same_from_any_start
 from rbjax.engines.tallies import PayoffTables
-from rbjax.engines.tracing import TracedCode, traced_code
+from rbjax.engines.tracing import Traced, trace_controller
 from rbjax.engines.worker import Worker
 from rbjax.policies.step import Step
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.bits import MASK_SIZE
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 from rbjax.schedule import Schedule
 
 _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
@@ -67,15 +67,15 @@ def _lanes_planned(setup: Setup, width: int, schedule: Schedule) -> set[int]:
     return set()
 
 
-def code_of(run: Run) -> TracedCode:
+def traced_controller(run: Run) -> Traced:
     """The code of the run's controller, traced at the width at which it runs."""
-    return code_for(run.setup, run.arms)
+    return traced_for(run.setup, run.arms)
 
 
-def code_for(setup: Setup, arms: int) -> TracedCode:
+def traced_for(setup: Setup, arms: int) -> Traced:
     """The same for N arms. What a count rule computes does not depend on the width."""
     on_counts = setup.traits.count_rule and not setup.problem.has_individuals
-    return setup.derived(_code, width_for(setup, 1 if on_counts else arms))
+    return setup.derived(_traced, width_for(setup, 1 if on_counts else arms))
 
 
 class Sums(NamedTuple):
@@ -87,8 +87,8 @@ class Sums(NamedTuple):
 
 
 def advance(
-    arms: Arms,
-    model: Model,
+    arms: ArmState,
+    constants: Constants,
     tables: PayoffTables,
     rewards: Any,
     weights: Any,
@@ -97,10 +97,10 @@ def advance(
     slots: int,
     earners: int,
     observed: bool,
-) -> tuple[Arms, Sums]:
-    """Runs the steps of `phase`, and adds up each lane's tally as limbs.
+) -> tuple[ArmState, Sums]:
+    """Runs the steps of `phase`, and adds up each lane's tally as halves.
 
-    The first `earners` lanes keep each arm's `rewards` [M·S·A + 1, bands], with the steps' `weights`.
+    The first `earners` lanes keep each arm's `rewards` [M·S·A + 1, tiers], with the steps' `weights`.
     """
     (lanes, width), row_type = arms.states.shape, np.min_scalar_type(len(rewards))
 
@@ -111,28 +111,28 @@ def advance(
         tally = tallies.with_step(sums.tally, index, phase, tables.parts, lambda: rows.reshape(-1, MASK_SIZE))
         earned, weight = sums.earned, None if weights is None else weights[index]
         if earned is not None:
-            earned += tallies.weighted(lookup(rewards, stage(rows[:earners])), weight)
+            earned += tallies.weighted(lookup(rewards, stored(rows[:earners])), weight)
         return Sums(tally, earned, None if sums.rows is None else sums.rows.at[index].set(rows))
 
-    first = _end_rows(arms, model, len(tables.ends))
+    first = _end_rows(arms, constants, len(tables.ends))
     sums = Sums(
         jnp.zeros((slots, len(first), tables.unit.shape[1]), jnp.int64),
         jnp.zeros((earners, width, rewards.shape[1]), jnp.int64) if earners else None,
         jnp.zeros((slots, lanes, width), row_type) if observed else None,
     )
     arms, sums = loop.run_steps(
-        arms, model, phase, look, add, sums, checked=not model.controller.feasible_by_construction
+        arms, constants, phase, look, add, sums, checked=not constants.controller.feasible_by_construction
     )
-    by_block = tallies.limbs(
-        tallies.with_ends(sums.tally, tables.ends, first, _end_rows(arms, model, len(tables.ends)))
+    by_block = tallies.halves(
+        tallies.with_ends(sums.tally, tables.ends, first, _end_rows(arms, constants, len(tables.ends)))
     )
     return arms, sums._replace(tally=by_block.reshape(slots, lanes, -1, *by_block.shape[2:]).sum(axis=2))
 
 
-def _end_rows(arms: Arms, model: Model, size: int) -> jax.Array:
+def _end_rows(arms: ArmState, constants: Constants, size: int) -> jax.Array:
     """[blocks, arms of a block]: each arm's row in a table over kinds and states."""
     rows = loop.in_each_lane(
-        lambda step, states: _or_padding(step.flat(states), step, size), model, jnp.int32(0), arms.states
+        lambda step, states: _or_padding(step.flat(states), step, size), constants, jnp.int32(0), arms.states
     )
     return rows.reshape(-1, MASK_SIZE)
 
@@ -149,20 +149,23 @@ class PerArm(ArmBatch):
         run = jobs[0].run
         work = lanes * (width_for(run.setup, run.arms) + run.setup.traits.work_of_a_step)
         super().__init__(jobs, worker, lanes, _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // work)
-        self.code, self.model = code_of(run).program_key, self.model._replace(moves=worker.shared(self.setup, _moves))
+        self.program_key, self.constants = (
+            traced_controller(run).program_key,
+            self.constants._replace(moves=worker.shared(self.setup, _moves)),
+        )
         self.tables = (worker.shared(self.setup, payoff_tables), worker.shared(self.setup, _rewards))
 
     def begin(self) -> None:
-        self.arms = self.first_arms(self.model, self.code)
+        self.arms = self.first_arms(self.constants, self.program_key)
 
     def advance(self, phase: Phase) -> Advanced:
         weights = self.weights(phase) if self.run.weights != (1,) else None
-        arguments = (self.arms, self.model, *self.tables, weights, phase.as_argument())
+        arguments = (self.arms, self.constants, *self.tables, weights, phase.as_argument())
         static: dict[str, Any] = {"slots": self.slots, "earners": self.earners, "observed": bool(self.setup.observers)}
-        self.arms, sums = self.worker.call(advance, *arguments, code=self.code, **static)
+        self.arms, sums = self.worker.call(advance, *arguments, program_key=self.program_key, **static)
         self.arms.fault.raise_if_any(self.setup.controller)
         if len(self.earned) and phase.measuring:
-            self.earned += tallies.limbs(np.asarray(sums.earned))
+            self.earned += tallies.halves(np.asarray(sums.earned))
         return self.advanced(phase, sums.tally, sums.rows)
 
     def states_by_lane(self) -> np.ndarray:
@@ -170,9 +173,9 @@ class PerArm(ArmBatch):
 
 
 @same_from_any_start
-def _code(setup: Setup, width: int) -> TracedCode:
+def _traced(setup: Setup, width: int) -> Traced:
     problem = setup.problem
-    return traced_code(setup.controller, problem, problem.types if problem.has_individuals else width, width)
+    return trace_controller(setup.controller, problem, problem.types if problem.has_individuals else width, width)
 
 
 @same_from_any_start

@@ -18,12 +18,12 @@ from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.limits import cost_table
 from rbjax.engines.outputs import RewardByType
 from rbjax.engines.per_arm import dynamics, loop
-from rbjax.engines.per_arm.loop import Arms, Model
+from rbjax.engines.per_arm.loop import ArmState, Constants
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
 from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
-from rbjax.programs import NO_CONTROLLER, Code
+from rbjax.programs import NO_CONTROLLER, ProgramKey
 from rbjax.sampling.bits import MASK_SIZE
 from rbjax.sampling.streams import replication_keys
 
@@ -38,10 +38,10 @@ def width_for(setup: Setup, arms: int) -> int:
 
 
 class ArmBatch(Batch[np.ndarray]):
-    """Replications of one controller at one width, each in a lane. Spare lanes repeat the last. A tally is in limbs.
+    """Replications of one controller at one width, each in a lane. Spare lanes repeat the last. A tally is in halves.
 
-    The `model` still lacks its moves. The first `earners` lanes add up what each arm earns, and a subclass puts that
-    into `earned` [lanes that keep it, width, bands, 2], as limbs.
+    The `constants` still lack the moves. The first `earners` lanes add up what each arm earns, which a subclass puts
+    into `earned` [lanes that keep it, width, tiers, 2], as halves.
     """
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, longest: int) -> None:
@@ -49,7 +49,7 @@ class ArmBatch(Batch[np.ndarray]):
         self.width = width_for(self.setup, self.run.arms)
         steps, self.starts, shared_types = self._by_lane(lanes)
         controller, costs = worker.shared(self.setup, _controller), worker.shared(self.setup, _costs, self.width)
-        self.model = Model(controller, None, worker.put(steps), costs, worker.put(shared_types))
+        self.constants = Constants(controller, None, worker.put(steps), costs, worker.put(shared_types))
         self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, self.width))
         # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
         by_type = sum(each.replications for each in self.run.wanted if each.output is RewardByType)
@@ -77,9 +77,11 @@ class ArmBatch(Batch[np.ndarray]):
         roots = replication_keys(run.seed, run.arms, job.replications)
         return dynamics.Starts.by_lane(run.setup, run.arms, self.width, roots)
 
-    def first_arms(self, model: Model, code: Code = NO_CONTROLLER) -> Arms:
-        """The arms at the start, with the first memory of that model's controller."""
-        return self.worker.call(loop.begin, model, self.starts, self.worker.shared(self.setup, _start_table), code=code)
+    def first_arms(self, constants: Constants, program_key: ProgramKey = NO_CONTROLLER) -> ArmState:
+        """The arms at the start, with the first memory of any controller in `constants`."""
+        return self.worker.call(
+            loop.begin, constants, self.starts, self.worker.shared(self.setup, _start_table), program_key=program_key
+        )
 
     @abstractmethod
     def states_by_lane(self) -> np.ndarray:
@@ -99,13 +101,13 @@ class ArmBatch(Batch[np.ndarray]):
         return Advanced(phase.steps, tallies.with_carry(np.asarray(tally)[own]), rows)
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
-        return self.setup.payoff_tables.of_limbs(step, tally)
+        return self.setup.payoff_tables.of_halves(step, tally)
 
     def reward_by_type(self) -> np.ndarray:
         assert self.types is not None
         tables, kinds = self.setup.payoff_tables, self.setup.problem.types
         unit = tables.unit[0, np.flatnonzero(tables.payoff_of == 0)]
-        earned = (tallies.from_limbs(self.earned[: self.count]) * unit).sum(axis=-1)
+        earned = (tallies.from_halves(self.earned[: self.count]) * unit).sum(axis=-1)
         by_lane = [np.bincount(types, each, kinds) for types, each in zip(self.types, earned, strict=False)]
         return np.reshape(by_lane, (-1, kinds))
 

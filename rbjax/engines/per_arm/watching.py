@@ -11,13 +11,13 @@ import numpy as np
 from rbjax.engines.jobs import Phase
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics, loop
-from rbjax.engines.per_arm.loop import Arms, Decided, Model
+from rbjax.engines.per_arm.loop import ArmState, Constants, Decided
 from rbjax.engines.setup import Setup
 from rbjax.engines.tallies import LONGEST_CALL
-from rbjax.engines.tracing import traced_code
+from rbjax.engines.tracing import trace_controller
 from rbjax.engines.worker import Worker
 from rbjax.policies.single_arm import action_table, ideal_actions
-from rbjax.programs import Code
+from rbjax.programs import ProgramKey
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.streams import replication_keys
 
@@ -47,19 +47,24 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
     """The mean sights in one stretch of steps after another, with no burn-in. It needs 64-bit types on."""
     problem, worker, longest = setup.problem, Worker.on_first_device(), max(_ARM_STEPS_PER_CALL // arms, 1)
     worker = worker.using(worker.schedule.for_calls(max(lengths), longest))
-    code = setup.derived(_program_key, arms)
+    program_key = setup.derived(_program_key, arms)
     blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
     steps = jax.tree.map(lambda array: np.asarray(array)[None], blank)
     starts = dynamics.Starts.by_lane(setup, arms, arms, replication_keys(seed, arms, [0]))
-    model = worker.put(Model(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
+    constants = worker.put(Constants(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
     ideal = worker.put(action_table(setup.policy_by_step))
-    state, clock = worker.call(loop.begin, model, starts, dynamics.start_table(setup.start), code=code), 1
+    state, clock = (
+        worker.call(loop.begin, constants, starts, dynamics.start_table(setup.start), program_key=program_key),
+        1,
+    )
     for length in lengths:
         parts, rest = [], Phase(clock, length, measuring=True)
         while rest.steps:
             part = rest.first(worker.schedule.length or min(longest, LONGEST_CALL))
-            state, counted = worker.call(_watch, state, model, ideal, part.as_argument(), ranges=ranges, code=code)
+            state, counted = worker.call(
+                _watch, state, constants, ideal, part.as_argument(), ranges=ranges, program_key=program_key
+            )
             rest = rest.after(part.steps)
             state.fault.raise_if_any(setup.controller)
             parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
@@ -67,24 +72,26 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
 
 
-def _program_key(setup: Setup, arms: int) -> Code:
-    return traced_code(setup.controller, setup.problem, arms, arms).program_key
+def _program_key(setup: Setup, arms: int) -> ProgramKey:
+    return trace_controller(setup.controller, setup.problem, arms, arms).program_key
 
 
-def _watch(arms: Arms, model: Model, ideal: Any, phase: Phase, *, ranges: int) -> tuple[Arms, _Counted]:
+def _watch(arms: ArmState, constants: Constants, ideal: Any, phase: Phase, *, ranges: int) -> tuple[ArmState, _Counted]:
 
     def look(move: Decided) -> _Counted:
         step = move.step
         follows = (move.actions == ideal_actions(ideal, step.flat(move.states), step)).astype(jnp.int32)
-        id_range = model.controller.places(move.memory, step).astype(jnp.int64) * ranges // step.width
+        id_range = constants.controller.places(move.memory, step).astype(jnp.int64) * ranges // step.width
         return _Counted(
             jnp.bincount(2 * move.states + follows, length=2 * step.states),
             jnp.bincount(id_range, follows, length=ranges),
-            jnp.bincount(move.rows, length=len(model.moves)),
+            jnp.bincount(move.rows, length=len(constants.moves)),
         )
 
     def add(_: jax.Array, totals: _Counted, seen: _Counted) -> _Counted:
         return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, seen)
 
-    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in (2 * model.steps.states, ranges, len(model.moves))))
-    return loop.run_steps(arms, model, phase, look, add, nothing, checked=True)
+    nothing = _Counted(
+        *(jnp.zeros(size, jnp.int64) for size in (2 * constants.steps.states, ranges, len(constants.moves)))
+    )
+    return loop.run_steps(arms, constants, phase, look, add, nothing, checked=True)

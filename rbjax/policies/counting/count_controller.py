@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.errors import InputError, users_code
-from rbjax.policies.counting.count_rule import Crowd
+from rbjax.policies.counting.count_rule import Context
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import CountStep, LaneRule, Terms
 from rbjax.policies.interface import Controller, Frozen, checked_memory
@@ -67,10 +67,10 @@ class _UsersRule(LaneRule):
     def engine_traits(self) -> Traits:
         return super().engine_traits._replace(runs_users_code=True)
 
-    def _arguments(self, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, CountStep]:
-        budgets = crowd.limits[:1].astype(int) if self.unit_cost else crowd.limits
+    def _arguments(self, groups: jax.Array, context: Context) -> tuple[jax.Array, CountStep]:
+        budgets = context.limits[:1].astype(int) if self.unit_cost else context.limits
         return groups.astype(int).reshape(self.shape[:-1]), CountStep(
-            crowd.arms.astype(int), budgets, crowd.clock, crowd.keys
+            context.arms.astype(int), budgets, context.clock, context.keys
         )
 
     def _unpacked(self, output: object, array: Any) -> tuple[Any, Any]:
@@ -92,13 +92,13 @@ class _Compiled(_UsersRule):
     def display_name(self) -> str:
         return type(self.user).__name__
 
-    def start_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
+    def start_memory(self, groups: jax.Array, context: Context) -> Any:
         with users_code(f"{self.display_name}.init"):
-            return jax.tree.map(jnp.asarray, self.user.init(*self._arguments(groups, crowd)))
+            return jax.tree.map(jnp.asarray, self.user.init(*self._arguments(groups, context)))
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         with users_code(f"{self.display_name}.allocate"):
-            rows, changed = self._unpacked(self.user.allocate(memory, *self._arguments(groups, crowd)), jnp.asarray)
+            rows, changed = self._unpacked(self.user.allocate(memory, *self._arguments(groups, context)), jnp.asarray)
         return rows, checked_memory(f"{self.display_name}.allocate", memory, changed)
 
 
@@ -120,16 +120,16 @@ class _OnHost(_UsersRule):
     def display_name(self) -> str:
         return type(self.held.user).__name__
 
-    def start_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
+    def start_memory(self, groups: jax.Array, context: Context) -> Any:
         # The memory's shapes are found from a system with one arm in each state.
         counts, budgets = np.ones(self.shape[:-1], int), np.ones(len(self.terms.budgets_per_arm), int)
         with _ONE_AT_A_TIME, users_code(f"{self.display_name}.init"):
             like = self.held.user.init(counts, CountStep(counts.size, budgets, 0, np.zeros(2, np.uint32)))
         if not jax.tree.leaves(like):
             return like
-        return self._in_each_lane("init", self.held.user.init, like, *self._arguments(groups, crowd))
+        return self._in_each_lane("init", self.held.user.init, like, *self._arguments(groups, context))
 
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         def allocate(memory: Any, counts: np.ndarray, step: CountStep) -> tuple[np.ndarray, Any]:
             rows, changed = self._unpacked(self.held.user.allocate(memory, counts, step), np.asarray)
             if jax.tree.map(np.shape, changed) != jax.tree.map(np.shape, memory):
@@ -137,7 +137,7 @@ class _OnHost(_UsersRule):
             return rows, changed
 
         like = (jnp.zeros((len(groups), self.shape[-1])), memory)
-        return self._in_each_lane("allocate", allocate, like, memory, *self._arguments(groups, crowd))
+        return self._in_each_lane("allocate", allocate, like, memory, *self._arguments(groups, context))
 
     def _in_each_lane(self, method: str, function: Any, like: Any, *arguments: Any) -> Any:
         """Calls the user's code for each lane that has arms."""

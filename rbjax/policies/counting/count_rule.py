@@ -27,7 +27,7 @@ from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 
 
-class Crowd(NamedTuple):
+class Context(NamedTuple):
     """What a count rule is told beside the counts: N as `arms` [lanes], and the `real_limits` [L, lanes].
 
     A simulation also tells it the `clock`, and the `keys` [2, lanes] of a random stream of its own.
@@ -103,15 +103,15 @@ class CountRule(Controller):
         """Any pytree that `allocate_groups` needs, and that single arms do not. It is made once, on the host."""
         return ()
 
-    def first_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
+    def first_memory(self, groups: jax.Array, context: Context) -> Any:
         """The memory before the first step: any pytree of arrays with a leading axis of lanes."""
         return ()
 
     @abstractmethod
-    def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
+    def allocate_groups(self, tables: Any, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
         """This step's decisions and the new memory, given the counts by group [groups, lanes]."""
 
-    def fault_in(self, rows: Any, groups: Any, crowd: Crowd) -> Any:
+    def fault_in(self, rows: Any, groups: Any, context: Context) -> Any:
         """[lanes]: what is wrong with the rows, for a rule that is not `feasible_by_construction`."""
         raise NotImplementedError
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from rbjax.errors import InputError
 from rbjax.policies import faults
 from rbjax.policies.counting.allocation import Allocation, Settled
-from rbjax.policies.counting.count_rule import CountRule, Crowd, real_costs
+from rbjax.policies.counting.count_rule import Context, CountRule, real_costs
 from rbjax.policies.interface import changed
 from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
@@ -102,7 +102,7 @@ class _OnArms(NamedTuple):
 class LaneRule(CountRule):
     """A count rule that leaves no ties to chance, and is written for one replication. Every step is checked.
 
-    `crowd` holds one lane's values in the methods that a subclass defines.
+    `context` holds one lane's values in the methods that a subclass defines.
     """
 
     in_whole_arms = True
@@ -117,12 +117,12 @@ class LaneRule(CountRule):
         """It keeps to the terms of the problem that it runs on, even if it was built for another."""
         return changed(self, terms=Terms.of(problem))
 
-    def start_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
+    def start_memory(self, groups: jax.Array, context: Context) -> Any:
         """The memory before the first step."""
         return ()
 
     @abstractmethod
-    def rows_for(self, memory: Any, groups: jax.Array, crowd: Crowd) -> tuple[jax.Array, Any]:
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         """The counts by group and action [groups, A], and the new memory."""
 
     def draw_wishes(self, classes: jax.Array, step: Step) -> jax.Array | int:
@@ -139,19 +139,19 @@ class LaneRule(CountRule):
     def wishing(self, problem: Problem) -> sparse.csr_array:
         return sparse.eye_array(self.tags * len(self.terms.costs), format="csr")
 
-    def first_memory(self, groups: jax.Array, crowd: Crowd) -> Any:
-        return jax.vmap(self.start_memory, in_axes=(-1, _LANES_OF_A_CROWD))(groups, crowd)
+    def first_memory(self, groups: jax.Array, context: Context) -> Any:
+        return jax.vmap(self.start_memory, in_axes=(-1, _LANES_OF_A_CONTEXT))(groups, context)
 
-    def allocate_groups(self, tables: Any, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
-        rows, memory = jax.vmap(self.rows_for, in_axes=(0, -1, _LANES_OF_A_CROWD), out_axes=(-1, 0))(
-            memory, groups, crowd
+    def allocate_groups(self, tables: Any, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
+        rows, memory = jax.vmap(self.rows_for, in_axes=(0, -1, _LANES_OF_A_CONTEXT), out_axes=(-1, 0))(
+            memory, groups, context
         )
         return Settled(rows), memory
 
-    def fault_in(self, rows: Any, groups: Any, crowd: Crowd) -> Any:
+    def fault_in(self, rows: Any, groups: Any, context: Context) -> Any:
         visits = self.visits(rows, len(self.terms.costs))
         spent = (visits[:, None] * self.terms.costs.reshape(len(visits), -1, 1)).sum(axis=0)
-        overspent = (spent > crowd.limits * (1 + _BUDGET_ROUNDING)).any(axis=0)
+        overspent = (spent > context.limits * (1 + _BUDGET_ROUNDING)).any(axis=0)
         kind = jnp.where(overspent, faults.BROKEN_BUDGET, faults.NO_FAULT)
         if self.terms.unavailable is not None:
             kind = jnp.where((visits * self.terms.unavailable[:, None]).any(axis=0), faults.UNAVAILABLE, kind)
@@ -161,17 +161,17 @@ class LaneRule(CountRule):
 
     def init(self, states: jax.Array, step: Step) -> _OnArms:
         tags = jnp.zeros(step.width, jnp.int32) if self.retags else None
-        return _OnArms(tags, self.start_memory(self._count(self.wishes * step.flat(states), step), self._crowd(step)))
+        return _OnArms(tags, self.start_memory(self._count(self.wishes * step.flat(states), step), self._context(step)))
 
     def act(self, memory: _OnArms, states: jax.Array, step: Step) -> tuple[jax.Array, _OnArms]:
-        places, size, tags, crowd = step.flat(states), len(self.terms.costs), memory.tags, self._crowd(step)
+        places, size, tags, context = step.flat(states), len(self.terms.costs), memory.tags, self._context(step)
         if tags is not None:
             by_class = self._count(self.wishes * (tags * size + places), step)[:: self.wishes]
-            tags = _dealt(places, self.retag(by_class, crowd.arms).reshape(self.tags, size).T, step)
+            tags = _dealt(places, self.retag(by_class, context.arms).reshape(self.tags, size).T, step)
         classes = places if tags is None else tags * size + places
         group = self.wishes * classes + self.draw_wishes(classes, step)
         groups = self._count(group, step)
-        rows, own = self.rows_for(memory.own, groups, crowd)
+        rows, own = self.rows_for(memory.own, groups, context)
         return jnp.where(_adds_up(rows, groups), _dealt(group, rows, step), faults.MISCOUNTED_ACTION), _OnArms(
             tags, own
         )
@@ -180,14 +180,14 @@ class LaneRule(CountRule):
         length = self.tags * len(self.terms.costs) * self.wishes
         return jnp.bincount(groups, step.present.astype(jnp.int32), length=length).astype(float)
 
-    def _crowd(self, step: Step) -> Crowd:
+    def _context(self, step: Step) -> Context:
         arms = step.arms.astype(float)
         limits = step.limits.astype(float) if step.unit_cost else arms * self.terms.budgets_per_arm
         clock = None if step.clock is None else step.clock.astype(jnp.int32)
-        return Crowd(arms, limits, clock, step.stream(POLICY_STREAMS - 2))
+        return Context(arms, limits, clock, step.stream(POLICY_STREAMS - 2))
 
 
-_LANES_OF_A_CROWD = Crowd(arms=0, limits=-1, clock=None, keys=-1)
+_LANES_OF_A_CONTEXT = Context(arms=0, limits=-1, clock=None, keys=-1)
 
 
 def _adds_up(rows: Any, groups: Any) -> Any:

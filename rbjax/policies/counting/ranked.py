@@ -14,18 +14,18 @@ import numpy as np
 from scipy import sparse
 
 from rbjax.policies.counting.allocation import Allocation, Settled, Tie, two_actions
-from rbjax.policies.counting.count_rule import CountRule, Crowd, block_diagonal
+from rbjax.policies.counting.count_rule import Context, CountRule, block_diagonal
 from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import action_table, ideal_actions, on_average, varies_by_step
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import lookup, stage
+from rbjax.sampling.fusion import lookup, stored
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Ranking:
+class GroupRanks:
     """`order` lists the groups from the highest rank down. In it, group g's rank runs from `first[g]` to `stop[g]`.
 
     `asking` lists the groups that ask to be active. It `has_ties` if two groups that can hold arms share a rank.
@@ -104,11 +104,11 @@ class RankedRule(CountRule):
 
     def decide(self, state: jax.Array, protected: jax.Array | None, step: Step, tag: Any = None) -> Decision:
         """One step, given the masks of the `protected` arms."""
-        asks = stage(self.asks(self.asker(state, tag), step) & step.present)
+        asks = stored(self.asks(self.asker(state, tag), step) & step.present)
         masks = self.preferences(bits.marked(asks & self.may_ask(state)), protected)
         if self.merit_bits:
             masks += list(bits.planes(lookup(self.merit, state), self.merit_bits))
-        return Decision(stage(step.activate(masks, bits.size(masks[0]))), asks.astype(jnp.int32))
+        return Decision(stored(step.activate(masks, bits.size(masks[0]))), asks.astype(jnp.int32))
 
     # On counts.
 
@@ -116,7 +116,7 @@ class RankedRule(CountRule):
         tag, state = np.indices((self.tags, len(self.merit))).reshape(2, -1)
         return block_diagonal(on_average(self.policy).reshape(-1, 1, 2)[self.asker(state, tag)])
 
-    def count_tables(self, problem: Problem) -> Ranking:
+    def count_tables(self, problem: Problem) -> GroupRanks:
         tag, state, ideal = np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
         rank, asks = np.zeros_like(state), (ideal > 0) & self.may_ask(state)
         for test in self.preferences(asks, self.protected(state, tag)):
@@ -124,11 +124,11 @@ class RankedRule(CountRule):
         descending = -((rank << self.merit_bits) + self.merit[state])
         order, possible = np.argsort(descending, kind="stable"), descending[self.wishing(problem).sum(axis=0) > 0]
         first, stop = (np.searchsorted(descending[order], descending, side) for side in ("left", "right"))
-        return Ranking(order, first, stop, np.flatnonzero(asks), has_ties=len(np.unique(possible)) < len(possible))
+        return GroupRanks(order, first, stop, np.flatnonzero(asks), has_ties=len(np.unique(possible)) < len(possible))
 
-    def allocate_groups(self, tables: Ranking, memory: Any, groups: Any, crowd: Crowd) -> tuple[Allocation, Any]:
+    def allocate_groups(self, tables: GroupRanks, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
         xp = groups.__array_namespace__()
-        wanted = xp.clip(groups[tables.asking].sum(axis=0), crowd.arms - crowd.limits[1], crowd.limits[0])
+        wanted = xp.clip(groups[tables.asking].sum(axis=0), context.arms - context.limits[1], context.limits[0])
         above = xp.cumulative_sum(groups[tables.order], axis=0, include_initial=True)
         # For each group: the arms of its rank, and how many of those are activated.
         size = above[tables.stop] - above[tables.first]

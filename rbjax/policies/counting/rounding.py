@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from rbjax.problems.model import BUDGET_ALLOWANCE
-from rbjax.sampling.fusion import stage
+from rbjax.sampling.fusion import stored
 
 _PAIRWISE_STATES = 64
 # In arms: what is whole but for rounding error must not be rounded down.
@@ -18,7 +18,7 @@ def largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:
     """Whole numbers near `shares` [up to 8,192] that add up to `total`. Equal remainders favour the first."""
     whole = jnp.floor(shares)
     # Coarse remainders with the state's number below them: no ties, and no dependence on the last bits.
-    order = stage(
+    order = stored(
         jnp.round((shares - whole) * 2**17).astype(jnp.int32) * 2**13 - jnp.arange(len(shares), dtype=jnp.int32)
     )
     if len(shares) <= _PAIRWISE_STATES:  # XLA's sort is slow on short rows.

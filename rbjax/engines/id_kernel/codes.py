@@ -30,8 +30,8 @@ class Codebook(NamedTuple):
         return len(self.sources) // 2 - 2
 
 
-class Tables(NamedTuple):
-    """What the kernel looks up, for each step and codebook: [T or 1, books, rows, columns].
+class KernelTables(NamedTuple):
+    """What the kernel looks up, for each step and codebook: [T or 1, codebooks, rows, columns].
 
     `moves` is the alias table. If it is small, `by_pair` holds the sums of the `payoffs` of each pair of rows.
     """
@@ -53,7 +53,7 @@ def _allowed(setup: Setup) -> np.ndarray:
     return setup.policy_by_step[:, 0].max(axis=0) > 0
 
 
-def codebook(setup: Setup) -> Codebook:
+def codebook_of(setup: Setup) -> Codebook:
     """The codes of the pairs of a state and an ideal action that the single-arm policy allows, and their moves."""
     states, count = setup.problem.states, code_count(setup)
     passive, state = np.nonzero(setup.derived(_allowed).T[::-1])
@@ -70,11 +70,11 @@ def codebook(setup: Setup) -> Codebook:
     return Codebook(code_of, int(ideal.sum()), moves, sources)
 
 
-def tables(setup: Setup) -> Tables:
+def tables(setup: Setup) -> KernelTables:
     """With one codebook."""
-    book, measured = setup.derived(codebook), setup.payoff_tables
-    payoffs, ends = measured.whole.take(book.sources, axis=1), measured.ends[book.sources // 2]
+    codebook, measured = setup.derived(codebook_of), setup.payoff_tables
+    payoffs, ends = measured.whole.take(codebook.sources, axis=1), measured.ends[codebook.sources // 2]
     steps, rows, columns = payoffs.shape
     is_small = rows <= _MOST_ROWS_TO_PAIR and steps * rows**2 <= _MOST_PAIRS
     by_pair = (payoffs[:, :, None] + payoffs[:, None]).reshape(steps, 1, -1, columns) if is_small else None
-    return Tables(book.moves[:, None], payoffs[:, None], ends[None, None], by_pair)
+    return KernelTables(codebook.moves[:, None], payoffs[:, None], ends[None, None], by_pair)

@@ -10,18 +10,18 @@ import jax.numpy as jnp
 from jax import lax
 
 from rbjax.engines.id_kernel import parts
-from rbjax.engines.id_kernel.parts import Progress, Tile
+from rbjax.engines.id_kernel.parts import Tile, TileState
 from rbjax.engines.jobs import Phase
 from rbjax.sampling.fusion import at_step, disguised, lookup
 from rbjax.schedule import schedule_in_use
 
 
-def run_steps(tile: Tile, phase: Phase, progress: Progress) -> Progress:
+def run_steps(tile: Tile, phase: Phase, progress: TileState) -> TileState:
     """Runs all the steps of `phase`, in a loop of the schedule's length, which is even."""
     return lax.fori_loop(0, (schedule_in_use().length or 0) // 2, partial(_two_steps, tile, phase), progress)
 
 
-def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: Progress) -> Progress:
+def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: TileState) -> TileState:
     index, pairs = 2 * turn.astype(jnp.int32), progress.pairs
     first = parts.grant(tile, pairs, index)
     later = lax.optimization_barrier(_moved(tile, pairs, first.active, phase, index))
@@ -42,7 +42,7 @@ def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: Progress) ->
 
 def _payoffs(tile: Tile, phase: Phase, index: jax.Array, rows: list[jax.Array]) -> jax.Array:
     """Of each pair of arms. The steps past the end look up the last row, which is zero."""
-    counted = (jnp.where(index < phase.steps, each, tile.rows_per_book - 1) for each in rows)
+    counted = (jnp.where(index < phase.steps, each, tile.rows_per_codebook - 1) for each in rows)
     return jnp.add(*(lookup(*at_step(tile.tables.payoffs, phase.step + index, each)) for each in counted))
 
 
