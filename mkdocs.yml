@@ -18,6 +18,7 @@ nav:
       - Traces and tuning: tuning.md
   - Results:
       - Estimates: estimates.md
+      - Recording: recording.md
       - Laws: laws.md
       - Figures and tables: reports.md
       - The ID policy's constant: limit.md

@@ -19,6 +19,7 @@ from benchmarks import (
     kernel,
     precision,
     programs,
+    recording,
     release,
     solvers,
 )
@@ -27,7 +28,7 @@ from rbjax.reports.tables import as_markdown
 SECTIONS = [
     *(kernel.kernel, kernel.untuned, distinct.distinct),
     *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
-    *(programs.programs, horizons.horizons, horizons.timed_lp),
+    *(programs.programs, horizons.horizons, horizons.timed_lp, recording.recording),
     *(cluster.cluster, cluster.dispatch),
     *(precision.limit, precision.controls),
     *(solvers.indices, solvers.lp, growth.growth, growth.sizes, growth.saving),

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 import rbjax
 from benchmarks.rows import Row, seconds_of
 from rbjax.engines.jobs import Job, Records, Run
-from rbjax.engines.schedule import SECONDS_PER_WORK_ON_A_CORE
+from rbjax.engines.tallies import Totals
 from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.objectives.settings import Settings
 from rbjax.runtime import remote
@@ -18,6 +18,7 @@ from rbjax.runtime.cluster import Cluster
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.queues import Seconds
 from rbjax.runtime.runner import Runner
+from rbjax.schedule import SECONDS_PER_WORK_ON_A_CORE
 from tests.runtime.local_cluster import LOOPBACK, scheduler
 
 # Two hundred workers in one process would otherwise fill it with watching themselves.
@@ -50,7 +51,7 @@ def stand_in(setup, order):
     """Takes as long as a core would, and returns records of the right size."""
     count = len(order.replications)
     time.sleep(seconds := Run(setup.open(), **order.fields).work * count * SECONDS_PER_WORK_ON_A_CORE)
-    records = Records(*(np.zeros((count, *shape)) for shape in [(2, 4), (0,), (8, 4), (2,)]))
+    records = Records({name: np.zeros((count, 8, 2)) for name in Totals._fields})
     return [remote.Answer(order.replications, records, "stand-in", Seconds(seconds, 0))]
 
 

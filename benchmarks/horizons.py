@@ -19,7 +19,7 @@ def patients(count, seed=0, **options):
 
 
 def horizons():
-    """Forty steps from a dealt start, against the same engine in the long run. Setting up is counted in both."""
+    """Forty steps from one state and from a dealt start, against the long run. Setting up is counted in all."""
     three, typed = rbjax.load("three-state"), rbjax.load("typed", states=4)
     for problem, policy, arms, engine, replications in [
         (three, "id", 1000, "per_arm", 8192),
@@ -31,10 +31,11 @@ def horizons():
         (three, "id", 10**6, "hybrid", 1024),
         (typed, "id", 10**6, "hybrid", 256),
     ]:
-        timed = problem.replace(horizon=40, start="uniform")
-        seconds, compiling = step_time(timed, policy, arms, replications, engine)
         against = step_time(problem, policy, arms, min(replications, 256), engine)[0]
-        yield Row(f"{policy}, {problem.name}, N = {arms:,}, {engine}", seconds, "the long run", against, 0.5, compiling)
+        for start in (0, "uniform"):
+            seconds, compiling = step_time(problem.replace(horizon=40, start=start), policy, arms, replications, engine)
+            case = f"{policy}, {problem.name}, N = {arms:,}, {engine}, from {start}"
+            yield Row(case, seconds, "the long run", against, 1 / 1.3, compiling)
 
 
 def timed_lp():

@@ -22,6 +22,10 @@ def limit():
         yield Row(f"limit, dirichlet {seed} ({score:+.1f} s.e. off)", ours, "N = 1e7, as precise", as_precise, 1)
 
 
+def _martingales_alone(samples):
+    return [control for control in samples._informative if control.mix is not None]
+
+
 def controls():
     """The time to ±0.1% at N = 10⁵, from the time and the error of 256 replications."""
 
@@ -31,6 +35,6 @@ def controls():
 
     for name in ("three-state", "dirichlet", "no-sync-8", "adherence", "gilbert-elliott"):
         needed = partial(seconds_needed, rbjax.load(name))
-        with mock.patch.object(Samples, "_extra_controls", lambda samples: samples.means[:, :0]):
+        with mock.patch.object(Samples, "_usable", property(_martingales_alone)):
             without = needed()
         yield Row(name, needed(), "martingale controls alone", without, 4)

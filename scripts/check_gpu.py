@@ -24,16 +24,16 @@ import rbjax
 from benchmarks.baselines import plain_jax
 from benchmarks.kernel import yardstick
 from benchmarks.rows import race, seconds_of
-from rbjax.engines.choice import pick
-from rbjax.engines.jobs import Job, Run
+from rbjax.engines.jobs import Job
 from rbjax.objectives.choice import setup_for
+from rbjax.objectives.lengths import averaging
 from rbjax.reports.tables import as_markdown
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 
 ON_CPU = jax.default_backend() == "cpu"
 ARMS_AT_ONCE = 2**17 if ON_CPU else 2**25
-CARD, HOST = Hardware.local("gpu"), Hardware(Pool.staged(tuple(jax.local_devices(backend="cpu"))))
+CARD, HOST = Hardware.local("gpu"), Hardware(Pool.of_cores(tuple(jax.local_devices(backend="cpu"))))
 # A problem, a policy, N, an engine, and the replications that fill a card.
 CASES = [
     ("flappy-bird", "id", 1000, "per_arm", ARMS_AT_ONCE // 1024),
@@ -49,13 +49,13 @@ STEPS = 64 if ON_CPU else 1000
 
 
 def totals(hardware, run, count):
-    return Runner(hardware).fetch([Job(run, range(count))])[0].features
+    return Runner(hardware).fetch([Job(run, range(count))])[0]["payoffs"]
 
 
 def engine_row(name, policy, arms, engine, count):
     """The host runs only the first few replications, which is enough both to compare and to time."""
     setup = setup_for(rbjax.load(name), policy, arms)
-    run, few = Run(setup, arms, pick(engine, setup, arms), 0, 0, STEPS), min(count, 512)
+    run, few = averaging(setup, arms, engine, 0, 0, STEPS), min(count, 512)
     on_card, on_host = partial(totals, CARD, run, count), partial(totals, HOST, run, few)
     same = np.array_equal(on_card()[:few], on_host())
     card, host = np.divide(race(on_card, on_host, repeats=2), [count * STEPS, few * STEPS])

@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 if (nvidia := importlib.util.find_spec("nvidia")) is None:
@@ -19,16 +20,19 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import jax
 from jax.experimental import topologies
 from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding, use_abstract_mesh
-from rbjax.engines.schedule import Schedule
 
 import rbjax
 from benchmarks.baselines import plain_jax
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, Phase, Run
+from rbjax.engines.hybrid.bulk import Bulk
+from rbjax.engines.hybrid.sizes import draws_per_step
+from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import setup_for
+from rbjax.objectives.lengths import averaging
 from rbjax.reports import tables
 from rbjax.sampling.bits import SPARE_FLIPS
+from rbjax.schedule import GpuSchedule, using
 from scripts.hlo import Program
 
 ARMS_AT_ONCE = 2**24
@@ -75,15 +79,20 @@ class Captured(Exception):
     """Carries a function and its arguments out of a batch."""
 
 
-class Capturing(Worker):
-    """Hands over the program called `wanted` instead of running it."""
+def capturing(wanted):
+    """In place of `Worker.call`: hands over the program of that name instead of running it."""
+    usual = Worker.call
 
-    wanted = ""
+    def call(worker, function, *arguments, **static):
+        def scheduled(*values):
+            with using(worker.schedule):
+                return function(*values, **{name: static[name] for name in static if name != "program_key"})
 
-    def call(self, function, *arguments, program_key=None, **static):
-        if function.__name__ == self.wanted:
-            raise Captured(lambda *values: function(*values, **static), arguments)
-        return super().call(function, *arguments, **static)
+        if function.__name__ == wanted:
+            raise Captured(scheduled, arguments)
+        return usual(worker, function, *arguments, **static)
+
+    return call
 
 
 def compiled(function, arguments):
@@ -97,13 +106,15 @@ def compiled(function, arguments):
 
 def engine_program(case):
     arms, runs = (ARMS, RUNS) if case.engine == "per_arm" else (10**6, 1024)
-    schedule, setup = Schedule(staged=False, arms_at_once=ARMS_AT_ONCE), setup_for(case.problem, case.policy, arms)
-    run = Run(setup, arms, choice.pick(case.engine, setup, arms), 0, 0, 1000)
-    plan, worker = choice.plan([Job(run, range(runs))], schedule)[0], Capturing(jax.devices()[0], schedule)
-    worker.wanted = case.function
-    with jax.enable_x64(True):
+    schedule, setup = GpuSchedule(ARMS_AT_ONCE), setup_for(case.problem, case.policy, arms)
+    recipe = choice.recipes([Job(averaging(setup, arms, case.engine, 0, 0, 1000), range(runs))], schedule)[0]
+    with jax.enable_x64(True), mock.patch.object(Worker, "call", capturing(case.function)):
         try:
-            plan.make(plan.jobs, worker).advance(Phase(1, 1, True))
+            batch = recipe.make(recipe.jobs, Worker(jax.devices()[0], schedule))
+            if case.engine == "hybrid":  # Starting its tails on this CPU would take minutes.
+                batch = Bulk(recipe.jobs, batch.worker, arms, runs, draws_per_step(setup))
+            batch.begin()
+            batch.advance(Phase(1, 1, True))
         except Captured as captured:
             return compiled(*captured.args)
 

@@ -66,6 +66,7 @@ class Design:
     states: int
     settles: bool
     schedule: str | None
+    records: bool
     number: int
 
     @classmethod
@@ -82,9 +83,8 @@ class Design:
         states = one_of(random, 2, 3, 3) if size == "tiny" else one_of(random, 2, 3, 5)
         settles = objective == "long_run" and rows == "dense" and policy != "own_on_host" and random.random() < 0.6
         schedule = "gpu" if random.random() < 0.05 else None
-        return cls(
-            objective, population, is_coupled, rows, has_unavailable, policy, size, states, settles, schedule, number
-        )
+        shape = (objective, population, is_coupled, rows, has_unavailable, policy, size, states)
+        return cls(*shape, settles, schedule, bool(random.random() < 0.3), number)
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,12 @@ def _compare(case):
     results = [rbjax.simulate(problem, policy, case.arms, engine=each, **case.options()) for each in _engines(case)]
     for result in results:
         _keeps_its_budgets(case, result)
+        if case.design.records:
+            _records_agree(case, problem, result)
     results = [result for result in results if result.convergence != "failed" or not case.design.settles]
     comparisons = (_lp, _engines_agree, _brute_force, _exact_reward, _optimum, _bound, _nears_the_bound, _mean_field)
-    return ["budgets"] + [each.__name__.strip("_") for each in comparisons if results and each(case, problem, results)]
+    compared = [each.__name__.strip("_") for each in comparisons if results and each(case, problem, results)]
+    return ["budgets", *["records"] * case.design.records, *compared]
 
 
 def _engines(case):
@@ -102,6 +105,20 @@ def _keeps_its_budgets(case, result):
         excess = use.mean / case.cost_unit - budget
         assert (abs(excess) if case.model.constraint == "exactly" else excess) <= 1e-10, f"{use} of {budget}"
     assert np.isfinite([result.reward.mean, result.reward.se, result.upper_bound]).all()
+
+
+def _records_agree(case, problem, result):
+    """Recording changes nothing, and what it keeps adds up to the result."""
+    record = ["reward_by_step", *["actions_by_arm", "reward_by_arm"] * (result.engine == "per_arm")]
+    again = rbjax.simulate(problem, case.policy(), case.arms, engine=result.engine, record=record, **case.options())
+    assert (again.reward, again.convergence) == (result.reward, result.convergence)
+    found, tolerance = again.recorded, 1e-9 * _size(case) * case.reward_unit
+    weights = _weights(case) if case.is_timed else np.full(result.steps, 1 / result.steps)
+    assert np.allclose(found["reward_by_step"] @ weights, result.rewards, 0, tolerance)
+    if result.engine == "per_arm":
+        assert np.allclose(found["reward_by_arm"].mean(axis=1), result.rewards, 0, tolerance)
+        if not (case.design.is_coupled or case.model.discount):
+            assert abs(found["actions_by_arm"].mean() / result.steps - result.budget_use[0].mean) < 1e-12
 
 
 def _kind_counts(case):

@@ -50,6 +50,14 @@ class OnHost(CountController):
         return np.stack([counts - active, active], axis=-1), memory
 
 
+class WatchesAGlobal(rbjax.Observer):
+    def init(self, states, step):
+        return 0
+
+    def update(self, memory, move, step):
+        return memory + (move.states == EDITED["favourite"]).sum()
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How a problem was made: from that seed, and then by these changes in turn."""
@@ -80,10 +88,11 @@ def _simulate(problem, policy, sizes, options, folder):
 
 def _study(problem, policy, sizes, options, folder):
     """It is saved with none of its figures, which take longer than all the rest."""
+    record = WatchesAGlobal() if options["seed"] and max(sizes) <= 20 else None
     with mock.patch.object(rbjax.Study, "export"):
-        study = rbjax.study(problem, policy, sizes, out=folder, **options, **_lengths(problem))
+        study = rbjax.study(problem, policy, sizes, out=folder, record=record, **options, **_lengths(problem))
     study = rbjax.load_study(folder) if folder else study
-    return [*study.rewards, study.table[["reward", "reward_se", "upper_bound"]].to_numpy(float)]
+    return [*study.rewards, study.recorded, study.table[["reward", "reward_se", "upper_bound"]].to_numpy(float)]
 
 
 def _trace(problem, policy, sizes, options, folder):
