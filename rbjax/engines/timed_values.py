@@ -11,7 +11,7 @@ import numpy as np
 from rbjax.engines.poisson import PoissonSolution, payoffs_by_tier
 from rbjax.engines.tallies import PayoffTables, counted, fold, unit_for
 from rbjax.problems.model import Problem
-from rbjax.relaxation.passes import Passes, by_action
+from rbjax.relaxation.timed.passes import Passes, by_action
 
 _ROUNDING = 1e-12
 
@@ -26,7 +26,7 @@ class TimedValues:
         self._problem, self._passes, policy = problem, Passes(problem), by_action(policy)
         self._payoffs, self._payoff_of = payoffs_by_tier(problem)
         self.shares = np.array([y.sum(axis=0) for y in self._passes.forward(policy)])
-        self._values = np.zeros((problem.steps + 1, self._passes.places, len(self._payoff_of)))
+        self._values = np.zeros((problem.steps + 1, self._passes.kind_states, len(self._payoff_of)))
         self._rates = np.pad(prices, [(0, 0), (1, 0)], constant_values=1)[:, self._payoff_of]
         by_tier = by_action(np.moveaxis(self._payoffs, -1, 0))
         for step in reversed(range(problem.steps)):
@@ -71,5 +71,5 @@ class TimedValues:
             drift = self._drift(step, self._values[step]).reshape(rows, count)
             units[step] = unit_for(drift)
             drifts[step] = counted(drift, units[step])
-        no_ends = np.zeros((self._passes.places + 1, 0), np.int64)
+        no_ends = np.zeros((self._passes.kind_states + 1, 0), np.int64)
         return PayoffTables.of(self._payoffs.reshape(rows, count), self._payoff_of, drifts, units, no_ends)

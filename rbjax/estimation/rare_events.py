@@ -18,7 +18,7 @@ from rbjax.engines.setup import Setup, same_from_any_start, values
 from rbjax.estimation.margins import bends, margins
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import under
-from rbjax.relaxation.passes import Passes, by_place
+from rbjax.relaxation.timed.passes import Passes, by_kind_state
 
 _UNSEEN_EVENTS = 2
 _STEPS_LOOKED_AT = 8  # Of a timed problem.
@@ -96,7 +96,7 @@ def _worth_at_prices(setup: Setup, steps: Container[int]) -> Iterator[tuple[int,
     problem, prices = setup.problem, setup.relaxation.prices
     if problem.is_timed:
         by_step = Passes(problem).backward(prices)
-        yield from ((step, by_place(worth, problem)) for step, worth in by_step if step in steps)
+        yield from ((step, by_kind_state(worth, problem)) for step, worth in by_step if step in steps)
     else:
         solution = setup.derived(values).at(0).folded()
         yield 0, (solution.payoffs + solution.drift) @ np.r_[1, -prices]

@@ -71,23 +71,23 @@ class Equations(NamedTuple):
 
 
 def equations(problem: Problem, actions: np.ndarray, reached: np.ndarray, shrinking: float = 1.0) -> Equations:
-    """For the `actions` [M, S, A] in the places that are `reached` [steps, M·S]. Step t is scaled by `shrinking`ᵗ."""
-    (steps, places), budgets, each_step = reached.shape, len(problem.c), sparse.eye_array(len(reached))
+    """For the `actions` [M, S, A] in the states that are `reached` [steps, M·S]. Step t is scaled by `shrinking`ᵗ."""
+    (steps, kind_states), budgets, each_step = reached.shape, len(problem.c), sparse.eye_array(len(reached))
     units, slacks = cost_units(problem), 0 if problem.spends_exactly else steps * budgets
     rows = np.r_[reached.ravel(), np.ones(steps * budgets, bool)]
-    columns = np.r_[(reached[..., None] & actions.reshape(places, -1)).ravel(), np.ones(slacks, bool)]
-    leaving = sparse.kron(sparse.eye_array(steps * places), np.ones((1, problem.actions)), "coo")
+    columns = np.r_[(reached[..., None] & actions.reshape(kind_states, -1)).ravel(), np.ones(slacks, bool)]
+    leaving = sparse.kron(sparse.eye_array(reached.size), np.ones((1, problem.actions)), "coo")
     spending = sparse.kron(each_step, sparse.csr_array(scaled_costs(problem)), "coo")
+    unspent = sparse.eye_array(len(rows), slacks, k=-reached.size) if slacks else sparse.coo_array((len(rows), 0))
 
     def matrix_for(moves: np.ndarray) -> sparse.csc_array:
         arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in moves])
         flow = leaving - sparse.kron(sparse.eye_array(steps, k=-1), shrinking * arriving, "coo")
-        unspent = sparse.eye_array(len(rows), slacks, k=-steps * places) if slacks else sparse.coo_array((len(rows), 0))
         return sparse.csc_array(sparse.hstack([sparse.vstack([flow, spending]), unspent], "csr")[rows][:, columns])
 
     coarse_moves = coarsened(problem.P, SMALLEST_ENTRY / shrinking)
     coarse = matrix_for(coarse_moves)
     matrix = coarse if np.array_equal(coarse_moves, problem.P) else matrix_for(problem.P)
     limits = np.kron(shrinking ** np.arange(steps)[:, None], np.diag(1 / units))
-    targets = sparse.block_diag([sparse.eye_array(steps * places, places), sparse.csr_array(limits)], "csr")
+    targets = sparse.block_diag([sparse.eye_array(reached.size, kind_states), sparse.csr_array(limits)], "csr")
     return Equations(matrix, coarse, sparse.csr_array(targets[rows]), columns)

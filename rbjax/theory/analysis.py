@@ -103,14 +103,14 @@ class Analysis:
         )
 
     def _policy_lines(self) -> list[str]:
-        places = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
+        listed = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
         axes = "step, " * (self.prices.ndim > 1) + "kind, " * (self.y.ndim > self.prices.ndim + 1)
         lines = [f"Single-arm policy ({axes}state, μ, then the chance of each action)"]
-        for place in places:
-            label = " ".join([*map(str, place[:-1]), name_of(self.state_names, place[-1])])
-            chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[place])
-            lines.append(f"  {label:<8} {self.y[place].sum():8.6f}   {chances}")
-        return lines + ["  ... (the rest is in single_arm_policy)"] * (len(places) < self.y[..., 0].size)
+        for entry in listed:
+            label = " ".join([*map(str, entry[:-1]), name_of(self.state_names, entry[-1])])
+            chances = "  ".join(f"{chance:6.4f}" for chance in self.single_arm_policy[entry])
+            lines.append(f"  {label:<8} {self.y[entry].sum():8.6f}   {chances}")
+        return lines + ["  ... (the rest is in single_arm_policy)"] * (len(listed) < self.y[..., 0].size)
 
 
 def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = None) -> Analysis:

@@ -55,9 +55,9 @@ def exact_optimum(problem: Problem, arms: int, *, start: StartLike | None = None
     """
     arms = _checked(require_problem(problem), arms)
     problem, parsed = started(problem, arms, start)
-    places = problem.types * problem.states
-    _refuse_past_limit(problem, arms, 2 * _choice_count(problem, arms) * composition_count(arms, places))
-    counts = compositions(arms, places)
+    kind_states = problem.types * problem.states
+    _refuse_past_limit(problem, arms, 2 * _choice_count(problem, arms) * composition_count(arms, kind_states))
+    counts = compositions(arms, kind_states)
     owner, rows = _feasible_rows(problem, counts, arms)
     # Counts with fewer choices repeat their last.
     first, stop = (np.searchsorted(owner, np.arange(len(counts)), side) for side in ("left", "right"))
@@ -121,13 +121,12 @@ def _total_reward(problem: Problem, decider: Decider, chain: _CountChain, law: n
 
 def _choice_count(problem: Problem, arms: int) -> int:
     """At least the number of feasible rows."""
-    places = problem.types * problem.states
+    kind_states = problem.types * problem.states
     if not problem.unit_cost:
         return composition_count(arms, problem.r.size)
     least, most = _active_range(problem, arms)
-    return sum(
-        composition_count(each, places) * composition_count(arms - each, places) for each in range(least, most + 1)
-    )
+    ways = functools.partial(composition_count, parts=kind_states)
+    return sum(ways(active) * ways(arms - active) for active in range(least, most + 1))
 
 
 def _active_range(problem: Problem, arms: int) -> tuple[int, int]:
@@ -213,18 +212,18 @@ def _refuse_if_imprecise(problem: Problem, chain: Factored, rewards: np.ndarray,
 
 def _first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     """Over the counts by class."""
-    places = problem.types * problem.states
-    tagging = np.kron(tags, np.eye(places))
+    kind_states = problem.types * problem.states
+    tagging = np.kron(tags, np.eye(kind_states))
     if start.states is not None:
-        counts = np.bincount(problem.arm_types(arms) * problem.states + start.states, minlength=places)
+        counts = np.bincount(problem.arm_types(arms) * problem.states + start.states, minlength=kind_states)
         return multinomial_laws(counts[None], tagging)[0]
     drawn = multinomial_laws(problem.type_counts(arms)[None], np.kron(tags, _by_kind(start.distribution)))[0]
     if not start.is_dealt:
         return drawn
     ways, chances = Deal.of(problem, start, arms).outcomes()
     if not problem.has_individuals:
-        return chances @ multinomial_laws(ways.reshape(-1, places), tagging)
+        return chances @ multinomial_laws(ways.reshape(-1, kind_states), tagging)
     # Dealing among individuals is drawing for each, given the totals.
-    by_state = compositions(arms, len(tags) * places).reshape(len(drawn), -1, problem.states).sum(axis=1)
+    by_state = compositions(arms, len(tags) * kind_states).reshape(len(drawn), -1, problem.states).sum(axis=1)
     laws = drawn * (by_state == ways).all(axis=-1)
     return chances @ (laws / laws.sum(axis=1, keepdims=True))

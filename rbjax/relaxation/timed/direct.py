@@ -10,9 +10,9 @@ from scipy import sparse
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation import fluid
-from rbjax.relaxation.passes import Passes, by_action
 from rbjax.relaxation.simplex import Way
 from rbjax.relaxation.thrifty import ThriftySimplex
+from rbjax.relaxation.timed.passes import Passes, by_action
 
 _INTERIOR_TOLERANCE, _MOST_ITERATIONS = 1e-11, 400
 
@@ -48,7 +48,7 @@ class _Program:
         return np.r_[columns, np.zeros(len(values), bool), np.ones(prices.size, bool)], np.r_[values, prices.ravel()]
 
     def solution(self, values: np.ndarray, duals: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
-        """From the solver's `values` of v and `duals` of the rows. A place with a share below `noise` has no arms."""
+        """From the solver's `values` of v and `duals` of the rows. A state with a share below `noise` has no arms."""
         problem, v = self.problem, np.zeros(len(self._columns))
         v[self._columns] = np.maximum(values, 0)
         y = by_action(v[: len(v) - self.slacks].reshape(-1, *problem.r.shape))

@@ -14,7 +14,7 @@ from scipy import linalg, sparse
 
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
-from rbjax.relaxation.passes import Passes
+from rbjax.relaxation.timed.passes import Passes
 
 _HOTTEST, _COLDEST, _COOLING = 0.3, 1e-10, 0.2  # Temperatures are in ordinary rewards.
 _SAMPLED_FROM, _SAMPLE_TEMPERATURE = 5000, 3e-3
@@ -90,7 +90,7 @@ class _SmoothDual:
 
     def at(self, prices: np.ndarray) -> _Point:
         """One pass each way."""
-        passes, values = self.passes, np.zeros(self.passes.places)
+        passes, values = self.passes, np.zeros(self.passes.kind_states)
         policy = np.empty((len(prices), *passes.rewards.shape))
         for step in reversed(range(len(prices))):
             worth = passes.worth(values, prices[step])
@@ -153,30 +153,30 @@ class _SmoothDual:
     def _switch_effects(self, point: _Point) -> np.ndarray:
         """[switches, T·K]: what each of a sample of *switches* does to the spending at every later step.
 
-        A switch gives one action to the arms of one place at one step, in place of their mixture.
+        A switch gives one action to the arms of one kind and state at one step, instead of their mixture.
         """
-        passes, (steps, actions, places) = self.passes, point.policy.shape
-        when, action, place, weights = self._switches(point)
-        changes = (np.eye(actions)[action] - point.policy[when, :, place]) * np.sqrt(weights)[:, None]
+        passes, (steps, actions, kind_states) = self.passes, point.policy.shape
+        when, action, kind_state, weights = self._switches(point)
+        changes = (np.eye(actions)[action] - point.policy[when, :, kind_state]) * np.sqrt(weights)[:, None]
         costs, effects = passes.costs.reshape(len(self.budgets), -1).T, np.zeros((len(when), steps, len(self.budgets)))
-        moved = sparse.csr_array((0, places))
+        moved = sparse.csr_array((0, kind_states))
         for step in range(when.min(initial=steps), steps):
             new = slice(moved.shape[0], np.searchsorted(when, step, "right"))
             spread = moved.data[:, None] * point.policy[step][:, moved.indices].T
-            entries, at = np.concatenate([spread, changes[new]]), np.concatenate([moved.indices, place[new]])
+            entries, at = np.concatenate([spread, changes[new]]), np.concatenate([moved.indices, kind_state[new]])
             ends = np.r_[moved.indptr, moved.indptr[-1] + np.arange(1, new.stop - new.start + 1)]
-            columns = at[:, None] + places * np.arange(actions)
-            y = sparse.csr_array((entries.ravel(), columns.ravel(), actions * ends), (new.stop, actions * places))
+            columns = at[:, None] + kind_states * np.arange(actions)
+            y = sparse.csr_array((entries.ravel(), columns.ravel(), actions * ends), (new.stop, passes.rewards.size))
             effects[: new.stop, step] = y @ costs
             moved = y @ passes.moves * np.sqrt(passes.discount)
         return effects.reshape(len(when), steps * len(self.budgets))
 
     def _switches(self, point: _Point) -> tuple[np.ndarray, ...]:
-        """The step, action, place and weight of each. They are sampled at even intervals of their importance."""
+        """The step, action, kind and state, and weight of each, sampled at even intervals of their importance."""
         problem, policy = self.passes.problem, point.policy
         mixed = np.flatnonzero((policy > _NEVER) & (policy < 1 - _NEVER))
-        when, action, place = np.unravel_index(mixed, policy.shape)
-        weights = point.shares[when, place] * (chances := policy.ravel()[mixed])
+        when, action, kind_state = np.unravel_index(mixed, policy.shape)
+        weights = point.shares[when, kind_state] * (chances := policy.ravel()[mixed])
         importance = weights * (1 - chances) ** 2
         # Each step needs its own, however little it mixes.
         importance /= np.bincount(when, importance)[when] + 1e-300
@@ -184,4 +184,4 @@ class _SmoothDual:
         count = max(min(affordable, _MOST_SWITCHES), 16 * point.prices.size)
         odds = np.minimum(importance * count / problem.steps, 1)
         taken = np.diff(np.floor(np.cumsum(odds) + 0.5), prepend=0) > 0
-        return when[taken], action[taken], place[taken], weights[taken] / odds[taken]
+        return when[taken], action[taken], kind_state[taken], weights[taken] / odds[taken]

@@ -13,10 +13,10 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.certificate import Certified, least_answer, overspending
-from rbjax.relaxation.direct import by_interior_point, by_simplex
-from rbjax.relaxation.passes import Passes, by_action, by_place
-from rbjax.relaxation.pricing import solve_by_prices
 from rbjax.relaxation.simplex import WAYS
+from rbjax.relaxation.timed.direct import by_interior_point, by_simplex
+from rbjax.relaxation.timed.passes import Passes, by_action, by_kind_state
+from rbjax.relaxation.timed.pricing import solve_by_prices
 
 # In nonzeros of the LP. The simplex method ends at an exact vertex, but with no guess at the prices its time
 # grows as the square of the steps.
@@ -80,9 +80,8 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
     size += weights @ (np.abs(prices) * use).sum(axis=1) + least_answer(problem)
     error = max(abs(upper - value) / size, (weights * overspending(problem, use)).max())
     error = float(np.nan_to_num(error, nan=np.inf))
-    return Certified(
-        float(upper), by_place(y, problem), by_place(policy, problem), prices, use, abs(upper - value), error
-    )
+    y, policy = by_kind_state(y, problem), by_kind_state(policy, problem)
+    return Certified(float(upper), y, policy, prices, use, abs(upper - value), error)
 
 
 def _possible_actions(problem: Problem) -> np.ndarray:
@@ -100,11 +99,11 @@ def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:
     odds[0] = idle
 
 
-def _best_actions(passes: Passes, worth: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """For these places. Ties go to the cheapest."""
+def _best_actions(passes: Passes, worth: np.ndarray, kind_states: np.ndarray) -> np.ndarray:
+    """For these kinds and states. Ties go to the cheapest."""
     best = worth.max(axis=0)
     tied = worth >= best - _TIE * (np.abs(best) + passes.problem.reward_size)
-    return np.where(tied, passes.costs[..., places].sum(axis=0), np.inf).argmin(axis=0)
+    return np.where(tied, passes.costs[..., kind_states].sum(axis=0), np.inf).argmin(axis=0)
 
 
 def values_by_step(problem: Problem, prices: np.ndarray) -> np.ndarray:

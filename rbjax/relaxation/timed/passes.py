@@ -1,7 +1,7 @@
 """Passes over the steps of a timed problem: backward for values, and forward for the shares of arms.
 
-A *place* is a kind and a state. Arrays here have the actions before the places, [A, M·S], so that NumPy works along
-long rows. Prices and values are in the units of their own step: step t's count discountᵗ times in the objective.
+Arrays here have the actions before the kinds and states, [A, M·S], so that NumPy works along long rows. Prices and
+values are in the units of their own step: step t's count discountᵗ times in the objective.
 """
 
 from collections.abc import Iterator
@@ -17,22 +17,22 @@ def by_action(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.swapaxes(array.reshape(*array.shape[:-3], -1, array.shape[-1]), -1, -2))
 
 
-def by_place(array: np.ndarray, problem: Problem) -> np.ndarray:
+def by_kind_state(array: np.ndarray, problem: Problem) -> np.ndarray:
     """Undoes `by_action`."""
     return np.ascontiguousarray(np.swapaxes(array, -1, -2)).reshape(*array.shape[:-2], *problem.r.shape)
 
 
 class Passes:
-    """A timed problem in the form that the passes take. `moves` is P, from an action and a place to a place."""
+    """A timed problem in the form that the passes take. `moves` [A·M·S, M·S] is P."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.discount = problem, problem.discount or 1.0
         self.rewards, self.costs = by_action(problem.r), by_action(problem.c)
-        self.places = problem.types * problem.states
+        self.kind_states = problem.types * problem.states
         self.fractions = np.repeat(problem.fractions, problem.states)
         action, kind, state, target = np.nonzero(ordered := np.moveaxis(problem.P, 2, 0))
         rows, columns = (action * problem.types + kind) * problem.states + state, kind * problem.states + target
-        shape = (self.rewards.size, self.places)
+        shape = (self.rewards.size, self.kind_states)
         self.moves = sparse.csr_array((ordered[action, kind, state, target], (rows, columns)), shape)
         self._arrivals = self.moves.T.tocsr()
 
@@ -58,7 +58,7 @@ class Passes:
         """Each step from the last, with the `worth` of its actions to an arm that pays `prices` [T, K] and does its
         best.
         """
-        values = np.zeros(self.places)
+        values = np.zeros(self.kind_states)
         for step in reversed(range(len(prices))):
             worth = self.worth(values, prices[step])
             values = worth.max(axis=0)
