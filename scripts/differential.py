@@ -42,12 +42,13 @@ def outcome(kind, seed):
 
 def work(kind, seeds):
     """In a process of its own: a line of JSON for each seed."""
+    import jax
+
     from rbjax.cli.cache import keep_compilations
-    from rbjax.engines.worker import Worker
     from tests.hasty import compile_hastily
 
     keep_compilations()
-    Worker.compile = compile_hastily
+    jax.stages.Lowered.compile = compile_hastily
     for seed in seeds:
         faulthandler.dump_traceback_later(SECONDS_OF_A_HANG, exit=True)
         print(json.dumps(outcome(kind, seed)), flush=True)

@@ -5,8 +5,9 @@ import jax
 import pytest
 from hypothesis import settings
 
-from rbjax.engines.worker import Worker
-from tests.hasty import compile_hastily
+from rbjax import programs
+from rbjax.memo import Memo
+from tests.hasty import compile_carefully, compile_hastily
 
 gc.set_threshold(100_000)  # As the command does.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,5 +32,12 @@ def shared_compilations(tmp_path_factory):
 def hasty_compiling():
     with pytest.MonkeyPatch.context() as patch:
         if jax.default_backend() == "cpu":
-            patch.setattr(Worker, "compile", compile_hastily)
+            patch.setattr(jax.stages.Lowered, "compile", compile_hastily)
         yield
+
+
+@pytest.fixture
+def careful_compiling(monkeypatch):
+    """Every program is compiled afresh, as it is for users."""
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_carefully)
+    monkeypatch.setattr(programs, "PROGRAMS", Memo())

@@ -8,11 +8,14 @@ from collections import defaultdict
 
 import numpy as np
 
-from rbjax.engines.interface import Batch
+from rbjax.engines import driver
+from rbjax.engines.interface import Advanced, Batch
 from rbjax.engines.jobs import Job, Records, packed
+from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.sampling import alias
 from rbjax.sampling.enumeration import compositions, multinomial_laws
+from rbjax.schedule import CpuSchedule
 
 _LANES = 8192
 
@@ -69,19 +72,22 @@ class TwoStates:
 
 class _Lanes(Batch):
     def __init__(self, jobs, chain, rng):
-        super().__init__(jobs, worker=None)
+        super().__init__(jobs, Worker(None, CpuSchedule()))
+        self.chain, self.rng = chain, rng
+
+    def begin(self):
         starts = self.each(lambda run: run.setup.start.distribution[0])
-        self.chain, self.rng, self.places = chain, rng, chain.place(rng.multinomial(jobs[0].run.arms, starts))
+        self.places = self.chain.place(self.rng.multinomial(self.run.arms, starts))
 
     def advance(self, phase):
         visits, before = np.zeros_like(self.chain.rows(self.places)), self.histogram()
-        for _ in range(phase.steps - (phase.clock == 0)):
+        for _ in range(phase.steps):
             visits += (rows := self.chain.rows(self.places))
             self.places = self.chain.move(self.places, rows, self.rng)
-        return visits, before - self.histogram()
+        return Advanced(phase.steps, (visits[None], (before - self.histogram())[None]))
 
-    def totals(self, tally):
-        return self.jobs[0].run.setup.features().of_counts(*tally)
+    def totals(self, step, tally):
+        return self.setup.payoff_tables.of_counts(step, *tally)
 
     def histogram(self):
         return self.chain.rows(self.places).reshape(self.count, -1, 2).sum(axis=-1)
@@ -98,10 +104,10 @@ class ChainRunner:
     def fetch(self, jobs):
         by_length = defaultdict(list)
         for job in jobs:
-            if missing := job.replications[sum(len(part.features) for part in self.made[job.run]) :]:
-                by_length[job.run.burn_in, job.run.steps].append(Job(job.run, missing))
+            if missing := job.replications[sum(part.replications for part in self.made[job.run]) :]:
+                by_length[job.run.burn_in, job.run.windows].append(Job(job.run, missing))
         for batch in (batch for alike in by_length.values() for batch in packed(alike, _LANES)):
-            for job, records in zip(batch, _Lanes(batch, self.chain, self.rng).complete(), strict=True):
+            for job, records in zip(batch, driver.complete(_Lanes(batch, self.chain, self.rng)), strict=True):
                 self.made[job.run].append(records)
         return [Records.joined(self.made[job.run]).between(0, job.replications.stop) for job in jobs]
 

@@ -64,6 +64,17 @@ def id_reward(problem, policy, arms, orders=None):
     return long_run(*joint_chain(problem, policy, arms, orders or [range(arms)]))
 
 
+def round_robin_reward(problem, arms):
+    """Of identical arms. Arm 0 meets the same actions every N steps, and so does any other, at another time."""
+    budget = math.floor(problem.budget_fraction * arms + 1e-9)
+    actions = [int(-time * budget % arms < budget) for time in range(arms)]
+    cycle = functools.reduce(np.matmul, [problem.transitions[:, action] for action in actions])
+    law, total = np.linalg.matrix_power(cycle, 2**16)[0], 0.0
+    for action in actions:
+        law, total = law @ problem.transitions[:, action], total + law @ problem.rewards[:, action]
+    return total / arms
+
+
 def value_iteration(transitions, rewards, discount):
     """The optimal values and action values for `transitions` [S, A, S]."""
     values = np.zeros(len(rewards))

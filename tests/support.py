@@ -18,17 +18,12 @@ from rbjax.engines.jobs import Job
 from rbjax.engines.observers import recording
 from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.objectives.settings import Settings
-from rbjax.policies import Priority
 from rbjax.runtime import parts
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 
 # A true statement fails a statistical check about once in 10⁵ seeds.
 SIGMAS, LEVEL = 4.5, 1e-5
-COUNT_POLICIES = [
-    "random_tiebreak", "priority", "lp_index", "whittle", "myopic", "uniform_random", "ftva", "set_expansion",
-    "set_expansion_lp_index",
-]  # fmt: skip
 
 
 def tolerating(*messages):
@@ -43,10 +38,6 @@ def long(*values):
 
 UNSETTLED = ("still drifts", "above the bound", "still remember")
 NO_LOSS_SEEN = "too rare to have been seen"
-
-
-def policy_named(name):
-    return Priority(order=[1, 0]) if name == "priority" else name
 
 
 def assert_near(estimate, truth, truth_se=0.0):
@@ -79,6 +70,12 @@ def fetched(run, count=8, schedule=None, threads=None):
     return Runner(Hardware(pool)).fetch([Job(run, range(count))])[0]
 
 
+def assert_same_records(first, second):
+    assert first.keys() == second.keys()
+    for name in first:
+        assert np.array_equal(first[name], second[name]), name
+
+
 def records(problem, policy, arms, engine, *, count=8, schedule=None, threads=None, **options):
     """Raw totals [R, windows, any]: the payoffs, and then their martingales."""
     found = fetched(run_of(problem, policy, arms, engine, **options), count, schedule, threads)
@@ -93,6 +90,12 @@ def saved_replications(folder):
 
 def bandit(seed=0, states=3, **options):
     return rbjax.instances.dirichlet(states, seed, **options)
+
+
+def mixed_bandit(population, **options):
+    arms = [bandit(seed) for seed in (4, 5, 6)]
+    arrays = ([getattr(arm, name) for arm in arms] for name in ("transitions", "rewards"))
+    return rbjax.RestlessBandit(*arrays, 0.4, population=population, **options)
 
 
 def flags(options):

@@ -46,7 +46,10 @@ def rewards_by_step(problem, kinds, starts, rule):
     for time in range(problem.horizon):
         following = defaultdict(float)
         for states, weight in law.items():
+            choices = defaultdict(float)
             for chance, actions in rule(time, states):
+                choices[tuple(actions)] += chance
+            for actions, chance in choices.items():
                 rewards[time] += weight * chance * problem.r[kinds, states, actions].mean()
                 for targets, moving in _products(problem.P[kinds, states, actions]):
                     following[targets] += weight * chance * moving

@@ -8,21 +8,9 @@ import pytest
 import rbjax
 from rbjax.policies import Priority
 from tests import slow
-from tests.support import COUNT_POLICIES, UNSETTLED, assert_near, bandit, policy_named, tolerating
+from tests.support import UNSETTLED, assert_near, bandit, tolerating
 
 LONG = {"steps": 300, "burn_in": 60, "replications": 256, "start": "stationary"}
-
-
-@pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-@pytest.mark.parametrize("name", COUNT_POLICIES)
-def test_both_engines_match_the_exact_value(name, constraint):
-    problem, arms = (
-        (bandit(3, 2, constraint=constraint), 4) if name == "ftva" else (bandit(4, constraint=constraint), 5)
-    )
-    truth = rbjax.exact_reward(problem, policy_named(name), arms)
-    assert truth <= rbjax.exact_optimum(problem, arms) + 1e-12
-    for engine in ("counts", "per_arm"):
-        assert_near(rbjax.simulate(problem, policy_named(name), arms, engine=engine, **LONG).reward, truth)
 
 
 @pytest.mark.long
@@ -41,6 +29,7 @@ def test_exact_values_match_the_chain_on_single_arms(constraint):
     problem, orders = bandit(4, constraint=constraint), list(itertools.permutations(range(3)))
     truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 3, orders)
     assert rbjax.exact_reward(problem, "random_tiebreak", 3) == pytest.approx(truth, abs=1e-9)
+    assert truth <= rbjax.exact_optimum(problem, 3)
 
 
 def test_exact_optimum_matches_value_iteration_on_single_arms():

@@ -6,15 +6,9 @@ import pytest
 import rbjax
 from rbjax.policies import ID
 from tests import slow
-from tests.support import assert_near, bandit
+from tests.support import assert_near, bandit, mixed_bandit
 
-LONG = {"steps": 300, "burn_in": 40, "replications": 512, "start": "stationary"}
-
-
-def mixed_bandit(population, **options):
-    arms = [bandit(seed) for seed in (4, 5, 6)]
-    arrays = ([getattr(arm, name) for arm in arms] for name in ("transitions", "rewards"))
-    return rbjax.RestlessBandit(*arrays, 0.4, population=population, **options)
+LONG = {"steps": 300, "burn_in": 60, "replications": 256, "start": "stationary"}
 
 
 def test_a_restless_bandit_written_as_a_coupled_mdp_gives_the_same_numbers():
@@ -30,13 +24,12 @@ def test_a_restless_bandit_written_as_a_coupled_mdp_gives_the_same_numbers():
 @pytest.mark.parametrize(
     "problem", [rbjax.instances.typed(2, 3, 3, 2, budget=0.25), mixed_bandit("individuals", constraint="exactly")]
 )
-def test_tiny_cases_match_the_exact_chain(problem):
+def test_kinds_in_their_own_order_or_a_fresh_one_match_the_exact_chain(problem):
     policy, orders = rbjax.relax(problem).single_arm_policy, list(itertools.permutations(range(3)))
-    by_order = [slow.id_reward(problem, policy, 3, [order]) for order in orders]
-    assert_near(rbjax.simulate(problem, ID(shuffle=False), 3, **LONG).reward, by_order[0])
-    assert_near(rbjax.simulate(problem, "id", 3, **LONG).reward, np.mean(by_order))
+    own = rbjax.simulate(problem, ID(shuffle=False), 3, **LONG)
+    assert_near(own.reward, slow.id_reward(problem, policy, 3))
     fresh = slow.id_reward(problem, policy, 3, orders)
-    assert_near(rbjax.simulate(problem, "random_tiebreak", 3, **LONG).reward, fresh)
+    assert rbjax.exact_reward(problem, "random_tiebreak", 3) == pytest.approx(fresh, abs=1e-9)
 
 
 @pytest.mark.parametrize("policy", ["id", "random_tiebreak"])

@@ -5,16 +5,18 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from rbjax.engines.schedule import Schedule
 
 import rbjax
+from rbjax.engines import driver
 from rbjax.engines.distinct import codes, engine
 from rbjax.engines.distinct.engine import Individuals
-from rbjax.engines.jobs import Job, Records
+from rbjax.engines.jobs import Job, Records, Wanted
+from rbjax.engines.outputs import Histograms
 from rbjax.engines.per_arm.engine import PerArmEngine
 from rbjax.engines.worker import Worker
 from rbjax.policies import ID, Priority
-from tests.support import run_of
+from rbjax.schedule import CpuSchedule
+from tests.support import assert_same_records, long, run_of
 
 REPLICATIONS = range(3, 22)
 
@@ -34,6 +36,11 @@ def with_unavailable_actions(arms):
     return patients(arms, 3, 0.8, available=available, constraint="at_most")
 
 
+def timed(problem, **options):
+    """With more steps than one call takes."""
+    return problem.replace(horizon=21, start=[0.5] + [0] * (problem.states - 2) + [0.5], **options)
+
+
 CASES = {
     "four budgets": lambda: (rbjax.load("heterogeneous", arms=203, states=5), "id", {}),
     "own order, all draw": lambda: (
@@ -50,26 +57,36 @@ CASES = {
     "many ties": lambda: (patients(203), scores(203, decimals=1), {"frames": (8, 9, 12)}),
     "one block": lambda: (patients(3, fraction=1 / 3), "whittle", {}),
     "unavailable": lambda: (with_unavailable_actions(77), "lp_index", {}),
+    "id, horizon": lambda: (timed(rbjax.load("heterogeneous", arms=77, states=3, actions=3, budgets=2)), "id", {}),
+    "id, discount": lambda: (timed(patients(77, 3), discount=0.9), "id", {}),
+    "scores, horizon": lambda: (timed(patients(203)), scores(203, decimals=1), {}),
+    "scores, endless discount": lambda: (patients(203).replace(discount=0.5, start="uniform"), "whittle", {}),
+    "lp_index, horizon": lambda: (timed(patients(203)), "lp_index", {}),
+    "lp_index, discount": lambda: (timed(patients(203, constraint="exactly"), discount=0.9), "lp_index", {}),
 }
 
 
 def records_of(run):
-    worker, plans = Worker.on_first_device(), run.engine.plan([Job(run, REPLICATIONS)], Schedule(staged=True))
+    worker, recipes = Worker.on_first_device(), run.engine.recipes([Job(run, REPLICATIONS)], CpuSchedule())
     with jax.enable_x64(True):
-        batches = [plan.make(plan.jobs, worker) for plan in plans]
-        return type(batches[0]), Records.joined([batch.complete()[0] for batch in batches])
+        batches = [recipe.make(recipe.jobs, worker) for recipe in recipes]
+        return type(batches[0]), Records.joined([driver.complete(batch)[0] for batch in batches])
 
 
-@pytest.mark.parametrize("case", CASES)
+LONG = ("too few ask", "all act", "many states", "id, discount", "scores, endless discount")
+
+
+@pytest.mark.parametrize("case", [long(case) if case in LONG else case for case in CASES])
 def test_records_equal_the_general_paths(case, monkeypatch):
     # Small problems then have several blocks that overlap, and their earnings are collected on the way.
     monkeypatch.setattr(codes, "_ENTRIES_OF_A_BLOCK", 2**11)
     monkeypatch.setattr(engine, "_STEPS_BETWEEN_EARNINGS", 10)
     problem, policy, options = CASES[case]()
     frames = options.pop("frames", ())
-    run = replace(run_of(problem, policy, problem.types, "per_arm", steps=29, burn_in=11, **options), frames=frames)
+    run = run_of(problem, policy, problem.types, "per_arm", steps=29, burn_in=11, **options)
+    if frames:
+        run = replace(run, windows=frames, wanted=(*run.wanted, Wanted("histograms", Histograms)))
     (path, fast), (_, general) = records_of(run), records_of(replace(run, engine=PerArmEngine()))
     assert path is Individuals
-    assert len(np.unique((fast.short_windows if frames else fast.features)[:, 0, 0])) > 5
-    for name, ours, theirs in zip(Records._fields, fast, general, strict=True):
-        assert np.array_equal(ours, theirs), name
+    assert len(np.unique(fast["payoffs"][:, 0, 0])) > 5
+    assert_same_records(fast, general)

@@ -4,18 +4,31 @@ from scipy import stats
 
 import rbjax
 from rbjax.engines.counts import engine as counts
-from rbjax.engines.hybrid import bulk, general
+from rbjax.engines.hybrid import sizes
+from rbjax.engines.hybrid.tail import Tails
 from rbjax.engines.id_kernel.engine import Tiles
-from rbjax.engines.jobs import Job
 from rbjax.estimation.estimates import estimate
 from rbjax.policies import ID
-from rbjax.runtime.devices import Hardware
-from rbjax.runtime.runner import Runner
 from tests import slow
-from tests.support import LEVEL, NO_LOSS_SEEN, assert_near, bandit, long, records, run_of, tolerating
+from tests.support import (
+    LEVEL,
+    NO_LOSS_SEEN,
+    assert_near,
+    bandit,
+    fetched,
+    long,
+    mixed_bandit,
+    records,
+    run_of,
+    tolerating,
+)
 
 PROBLEMS = {name: rbjax.load(name) for name in ("flappy-bird", "three-state", "no-sync-8", "conveyor-belt")}
 PROBLEMS |= {"dense": bandit(1), "slack": bandit(1, alpha=0.9)}
+KINDS = {
+    "coupled": rbjax.instances.typed(2, 3, 3, 2, budget=0.25),
+    "bandit": mixed_bandit("types", fractions=[0.5, 0.3, 0.2], constraint="exactly"),
+}
 
 
 def assert_same_law(first, second):
@@ -25,14 +38,24 @@ def assert_same_law(first, second):
 
 @pytest.fixture
 def widenings(monkeypatch):
-    """Forces a tail so narrow that it must widen, and counts the arms that it takes in."""
-    taken, prepend = [], Tiles.prepend
-    monkeypatch.setattr(bulk, "MARGIN", -100)
-    monkeypatch.setattr(Tiles, "prepend", lambda *given: (taken.append(len(given[1])), prepend(*given)))
+    """Counts the arms that tails take in."""
+    taken = []
+
+    def counting(prepend):
+        return lambda *given: (taken.append(len(given[1])), prepend(*given))
+
+    for kind in (Tiles, Tails):
+        monkeypatch.setattr(kind, "prepend", counting(kind.prepend))
     return taken
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.fixture
+def narrow_tails(monkeypatch):
+    """So narrow that they must widen."""
+    monkeypatch.setattr(sizes, "MARGIN", -100)
+
+
+@pytest.mark.parametrize("name", [long(name) if name in ("no-sync-8", "conveyor-belt") else name for name in PROBLEMS])
 def test_agrees_with_per_arm(name):
     runs = [
         records(PROBLEMS[name], "id", 3000, each, count=640, steps=60, burn_in=60) for each in ("hybrid", "per_arm")
@@ -42,7 +65,7 @@ def test_agrees_with_per_arm(name):
 
 
 @pytest.mark.long
-def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings, monkeypatch):
+def test_a_hundred_thousand_runs_that_widen_again_and_again(narrow_tails, widenings, monkeypatch):
     monkeypatch.setattr(counts, "lane_count", lambda *given: 4096)
     problem, count = rbjax.load("three-state"), 10**5
     runs = [records(problem, "id", 40, engine, count=count, steps=8) for engine in ("hybrid", "per_arm")]
@@ -53,7 +76,7 @@ def test_a_hundred_thousand_runs_that_widen_again_and_again(widenings, monkeypat
 
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-def test_widening_matches_the_exact_chain(widenings, constraint):
+def test_widening_matches_the_exact_chain(narrow_tails, widenings, constraint):
     problem = bandit(4, constraint=constraint)
     result = rbjax.simulate(problem, "id", 5, engine="hybrid", steps=300, replications=1024)
     assert widenings
@@ -87,32 +110,36 @@ def test_refuses_other_starts_and_policies():
         rbjax.simulate(bandit(), "lp_index", 100, engine="hybrid")
 
 
+def assert_controls_have_mean_zero(found, number):
+    controls = found["engine_controls"].sum(axis=1).T
+    assert len(controls) == number and controls[0].std() > 0
+    for control in controls:
+        assert_near(estimate(control), 0)
+
+
 @pytest.mark.parametrize("arms", [2, 40])
-def test_the_hinges_keep_their_known_means_when_the_bulk_widens(widenings, arms):
-    [found] = Runner(Hardware.local()).fetch([Job(run_of(bandit(4), "id", arms, "hybrid", steps=30), range(2000))])
+def test_the_hinges_keep_their_known_means_when_the_bulk_widens(narrow_tails, widenings, arms):
+    assert_controls_have_mean_zero(fetched(run_of(bandit(4), "id", arms, "hybrid", steps=30), 2000), 6)
     assert widenings
-    for hinge in found.extras[:, 2:].T:
-        assert_near(estimate(hinge), 0)
-    assert found.extras.shape[1] == 8
 
 
 @pytest.mark.parametrize("widening", [False, True])
 @pytest.mark.parametrize("kinds", ["coupled", long("bandit")])
-def test_kinds_actions_and_budgets_agree_with_per_arm(monkeypatch, kinds, widening):
-    problem = rbjax.instances.typed(types=3, states=3, actions=3, budgets=2)
-    if kinds == "bandit":
-        parts = [bandit(seed) for seed in (1, 2)]
-        P, r = (np.concatenate([getattr(part, name) for part in parts]) for name in "Pr")
-        problem = rbjax.RestlessBandit(P, r, 0.4, constraint="exactly", population="types", fractions=[0.3, 0.7])
-    revealed, reveal = [], general.GeneralHybrid._reveal
-    monkeypatch.setattr(general.GeneralHybrid, "_reveal", lambda *given: (revealed.append(given[3]), reveal(*given)))
+def test_kinds_actions_and_budgets_agree_with_per_arm_and_their_controls_have_mean_zero(
+    kinds, widening, widenings, request
+):
     if widening:
-        monkeypatch.setattr(bulk, "MARGIN", -100)
-    arms = 60 if widening else 2000
-    runs = [records(problem, "id", arms, each, count=512, steps=24) for each in ("hybrid", "per_arm")]
-    assert any(revealed) == widening
-    for feature in (lambda run: run[..., 0], lambda run: run[..., 0] + run[..., -1], lambda run: run[..., 1]):
-        assert_same_law(*(feature(run).sum(axis=1) for run in runs))
+        request.getfixturevalue("narrow_tails")
+    runs = [run_of(KINDS[kinds], "id", 60 if widening else 1000, each, steps=24) for each in ("hybrid", "per_arm")]
+    found = [fetched(run, 512) for run in runs]
+    assert any(widenings) == widening
+    for totals in (
+        lambda each: each["payoffs"][..., 0],
+        lambda each: each["payoffs"][..., 0] + each["martingales"][..., 0],
+        lambda each: each["payoffs"][..., 1],
+    ):
+        assert_same_law(*(totals(each).sum(axis=1) for each in found))
+    assert_controls_have_mean_zero(found[0], 2 * len(KINDS[kinds].c))
 
 
 @pytest.mark.parametrize("objective", [{"horizon": 4}, {"discount": 0.9}])
@@ -121,4 +148,4 @@ def test_a_budget_that_leaves_no_choice_needs_no_tail(share, objective):
     """The LP's rounding must not ask for a sliver of what there is no room for."""
     for seed in range(8):
         problem = bandit(seed, 5, constraint="exactly").replace(budget_fraction=share, start=4, **objective)
-        assert bulk.tail_width(run_of(problem, "id", 10**9, "hybrid").setup, 10**9) == 1
+        assert sizes.tail_width(run_of(problem, "id", 10**9, "hybrid").setup, 10**9) == 1

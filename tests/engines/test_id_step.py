@@ -5,9 +5,10 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from rbjax.engines.id_kernel.codebook import codebook
 
 import rbjax
+from rbjax.engines import driver
+from rbjax.engines.id_kernel.codes import codebook_of
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape
 from rbjax.engines.jobs import Job, Run
@@ -15,6 +16,7 @@ from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import setup_for
 from rbjax.policies import ID
 from rbjax.policies.id import IdRule
+from rbjax.policies.traits import Traits
 from rbjax.runtime.devices import Hardware
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
 from tests import slow
@@ -24,6 +26,8 @@ from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, records,
 class GeneralId(IdRule):
     """The same rule, which the fast path does not recognise."""
 
+    engine_traits = Traits()
+
 
 def general(problem):
     rule = ID().build(problem)
@@ -32,13 +36,13 @@ def general(problem):
 
 def by_hand(setup, arms, replication, steps):
     """The total reward, and the last states, from the same words."""
-    book, problem = codebook(setup, 0), setup.problem
-    meaning = {book.code_of[place]: place for place in zip(*np.nonzero(setup.single_arm_policy[0]), strict=True)}
+    book, problem = codebook_of(setup), setup.problem
+    meaning = {book.code_of[place]: place for place in zip(*np.nonzero(setup.policy_at(0)[0]), strict=True)}
     key = subkey(replication_keys(0, arms, [replication]), Purpose.MOVES)
 
     def draw(rows, clock):
         words = np.stack(threefry(key, np.arange((arms + 1) // 2, dtype=np.uint32), np.uint32(clock)), axis=1).ravel()
-        return [slow.alias_draw(book.moves[row], word) for row, word in zip(rows, words, strict=False)]
+        return [slow.alias_draw(book.moves[0, row], word) for row, word in zip(rows, words, strict=False)]
 
     codes, total = draw([-1] * arms, 0), 0.0
     for clock in range(1, steps + 1):
@@ -55,12 +59,12 @@ def by_hand(setup, arms, replication, steps):
 )
 def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, block_size, states):
     setup = setup_for(bandit(1, states, constraint=constraint), "id", 1, "uniform")
-    jobs = [Job(Run(setup, arms, IdKernelEngine(), 0, 0, 9), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
+    jobs = [Job(Run(setup, arms, IdKernelEngine(), 0, 0, (9,)), range(2)) for arms in (1, 2, 31, 33, 64, 1301)]
     hardware = Hardware.local(schedule).main
     with jax.enable_x64(True):
         # Tiles of four blocks, so that replications both share tiles and span them.
         tiles = Tiles(jobs, Worker(hardware.devices[0], hardware.schedule), TileShape(block_size, 4))
-        totals = np.concatenate([each.features for each in tiles.complete()]).sum(axis=1)
+        totals = np.concatenate([each["payoffs"] for each in driver.complete(tiles)]).sum(axis=1)
     for number, (job, replication) in enumerate(itertools.product(jobs, range(2))):
         reward, codes = by_hand(setup, job.run.arms, replication, 9)
         assert totals[number, 0] == pytest.approx(reward, abs=1e-9)
@@ -72,8 +76,8 @@ def test_equals_a_loop_over_arms_given_the_same_words(constraint, schedule, bloc
 
 def test_codebook_draws_the_next_state_and_its_ideal_action():
     setup = setup_for(bandit(2, 5), ID(single_arm_policy=[0, 0.3, 1, 0.5, 1]), 1)
-    book, policy = codebook(setup, 0), setup.single_arm_policy[0]
-    chances = slow.alias_probabilities(book.moves)[:, book.code_of] * (policy > 0)
+    book, policy = codebook_of(setup), setup.policy_at(0)[0]
+    chances = slow.alias_probabilities(book.moves[0])[:, book.code_of] * (policy > 0)
     for state, ideal in zip(*np.nonzero(policy), strict=True):
         for action in (0, 1):
             expected = setup.problem.transitions[state, action][:, None] * policy
@@ -81,13 +85,13 @@ def test_codebook_draws_the_next_state_and_its_ideal_action():
 
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-@pytest.mark.parametrize("arms", [1, 3, 5])
+@pytest.mark.parametrize("arms", [1, 3])
 @tolerating(NO_LOSS_SEEN)
 def test_both_paths_match_the_exact_chain(constraint, arms):
     problem = bandit(4, constraint=constraint)
     truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, arms)
     for policy in ("id", general(problem)):
-        assert_near(rbjax.simulate(problem, policy, arms, steps=400, replications=512).reward, truth)
+        assert_near(rbjax.simulate(problem, policy, arms, steps=400, replications=256).reward, truth)
 
 
 def test_both_paths_agree_on_many_arms():

@@ -5,31 +5,9 @@ import pytest
 
 import rbjax
 from rbjax import programs
-from rbjax.engines import measures
 from rbjax.engines.worker import Worker
 from rbjax.memo import Memo
-from tests.support import UNSETTLED, bandit, flags, long, records, run_command, tolerating
-
-CASES = {
-    "fast path": (bandit(1), "id", 77, "per_arm"),
-    "ranked": (bandit(1), "random_tiebreak", 77, "per_arm"),
-    "coupled": (rbjax.instances.typed(2, 3, 3, 2), "id", 77, "per_arm"),
-    "counts": (bandit(1), "random_tiebreak", 10**6, "counts"),
-    "hybrid": (bandit(1), "id", 10**4, "hybrid"),
-}
-
-
-@pytest.mark.parametrize("case", [long(case) if case in ("counts", "hybrid") else case for case in CASES])
-def test_same_records_for_any_schedule_cores_and_chunks(case, monkeypatch):
-    usual = records(*CASES[case], count=21, steps=25, burn_in=4)
-    assert len(np.unique(usual[:, 0, 0])) > 10
-    for change in ({"schedule": "gpu"}, {"threads": 1}, {"threads": 3}):
-        assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, **change), usual), change
-    assert np.array_equal(records(*CASES[case], count=19, steps=25, burn_in=4), usual[:19])
-    assert not np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4, seed=1), usual)
-    monkeypatch.setattr(measures, "LONGEST_CHUNK", 3)
-    monkeypatch.setattr(programs, "PROGRAMS", Memo())
-    assert np.array_equal(records(*CASES[case], count=21, steps=25, burn_in=4), usual)
+from tests.support import UNSETTLED, bandit, flags, long, run_command, tolerating
 
 
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])

@@ -4,43 +4,50 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.jobs import Job, Records
+from rbjax.engines.hybrid import sizes
+from rbjax.engines.jobs import Records
 from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives import lengths, measuring
 from rbjax.objectives.settings import Settings
-from rbjax.runtime.devices import Hardware
-from rbjax.runtime.runner import Runner
 from tests import slow
 from tests.faults.problems import three_needs, three_needs_gap
-from tests.support import UNSETTLED, assert_near, bandit, records, run_of, tolerating
+from tests.support import UNSETTLED, assert_near, bandit, fetched, run_of, tolerating
 
 # 1,200 runs put 92% and 98% nearly five standard errors from 95%.
 RUNS = 1200
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("problem", [rbjax.load("three-state"), bandit(4), bandit(7, constraint="exactly")])
-def test_intervals_cover_the_exact_gap(problem):
+@pytest.mark.parametrize(
+    ("problem", "engine"),
+    [(rbjax.load("three-state"), "per_arm"), (bandit(4), "hybrid"), (bandit(7, constraint="exactly"), "per_arm")],
+)
+def test_intervals_cover_the_exact_gap(problem, engine, monkeypatch):
     """Each run takes its own stretch of one long list of replications, through the code that `simulate` runs."""
+    # Only after a default burn-in do the end terms serve as controls, and these arms need no more than this.
+    monkeypatch.setattr(lengths, "default_burn_in", lambda *_: 25)
+    monkeypatch.setattr(sizes, "MARGIN", 0)  # Or five arms would leave the hybrid engine no bulk, and no controls.
     bound = rbjax.relax(problem).upper_bound
     truth = bound - slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 5)
-    run, each = run_of(problem, "id", 5, "per_arm", burn_in=25, steps=60), 400
-    pool = records(problem, "id", 5, "per_arm", count=RUNS * each, burn_in=25, steps=60)
+    run, each = run_of(problem, "id", 5, engine, burn_in=25, steps=60), 400
+    pool = fetched(run, RUNS * each)
 
-    def measured(own, **options):
+    def measured(first, **options):
         asking, answer = measuring.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
-        no_details = np.empty((0, 1)), np.empty((0, 0, 0)), np.empty((0, 0))
         try:
             while True:
-                answer = [Records(own[: job.replications.stop], *no_details) for job in asking.send(answer)]
+                answer = [pool.between(first, first + job.replications.stop) for job in asking.send(answer)]
         except StopIteration as stop:
             return stop.value
 
-    target = measured(pool, replications=150).gap.half_width / truth
-    stopping = {"rel_error": target, "max_work": each * run.work}
+    many = measured(0, replications=150)
+    # Each payoff has a martingale and an end term, of which those of a fixed cost never vary.
+    payoffs = 1 if problem.constraint == "exactly" else 2
+    assert many.samples.is_stationary and many.samples.controls.shape[1] >= 2 * payoffs + 2 * (engine == "hybrid")
+    stopping = {"rel_error": many.gap.half_width / truth, "max_work": each * run.work}
     for options in ({"replications": 32}, {"replications": 32, "control_variates": False}, stopping):
-        results = [measured(own, **options) for own in np.split(pool, RUNS)]
+        results = [measured(first, **options) for first in range(0, RUNS * each, each)]
         assert 0.92 <= np.mean([each.gap.ci[0] <= truth <= each.gap.ci[1] for each in results]) <= 0.98
     assert np.median([len(each.samples.rewards) for each in results]) > 100
 
@@ -98,11 +105,20 @@ def test_a_tiny_gap_is_found_from_the_steps_that_lose_anything():
     assert_near(result.gap, three_needs_gap(1000))
 
 
-def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine():
-    run = run_of(rbjax.load("three-state"), "id", 10**5, "hybrid", steps=200, burn_in=20)
-    [found] = Runner(Hardware.local()).fetch([Job(run, range(512))])
-    fewer, all_of_them = Samples(run, found._replace(extras=found.extras[:0]), True), Samples(run, found, True, True)
-    assert (fewer.reward.se / all_of_them.reward.se) ** 2 > 3.5
+def without_engine_controls(found):
+    return Records(found | {"engine_controls": found["engine_controls"][..., :0]})
+
+
+@pytest.mark.parametrize(
+    ("problem", "arms", "factor"),
+    [(rbjax.load("three-state"), 10**5, 3.5), (rbjax.instances.typed(2, 3, 3, 2, budget=0.25), 1000, 1.5)],
+    ids=["tiles", "tails"],
+)
+def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine(problem, arms, factor):
+    run = run_of(problem, "id", arms, "hybrid", steps=200, burn_in=20)
+    found = fetched(run, 512)
+    fewer, all_of_them = (Samples(run, each, True, True) for each in (without_engine_controls(found), found))
+    assert (fewer.reward.se / all_of_them.reward.se) ** 2 > factor
     assert_near(all_of_them.reward, fewer.reward)
 
 

@@ -1,6 +1,5 @@
 """Bounds, indices and simulations with prohibitive penalties, nearly closed classes, and closed ones."""
 
-import contextlib
 from fractions import Fraction
 
 import numpy as np
@@ -88,7 +87,7 @@ def test_an_unvisited_state_does_not_return_by_way_of_a_penalty():
     assert rbjax.relax(bandit_of(transitions, [[1, 0], [0, -1e20]], 0.5)).single_arm_policy[1].tolist() == [1, 0]
 
 
-def test_a_prohibitive_cost_is_right_or_refused():
+def test_a_prohibitive_cost_gives_what_a_high_one_does():
     base = rbjax.instances.typed(1, 4, 3, 1)
 
     def costing(cost):
@@ -96,8 +95,9 @@ def test_a_prohibitive_cost_is_right_or_refused():
         costs[0, 0, 0, 2] = cost
         return rbjax.WeaklyCoupledMDP(base.P, base.r - 9 * (costs[0] == cost), costs, [0.2], population="types")
 
-    with contextlib.suppress(rbjax.InputError):
-        assert_near(*(rbjax.simulate(costing(cost), "id", 20, **QUICK).reward for cost in (1e20, 100)))
+    harsh, mild = (rbjax.simulate(costing(cost), "id", 20, **QUICK) for cost in (1e20, 100))
+    assert harsh.upper_bound == pytest.approx(mild.upper_bound, rel=1e-9)
+    assert_near(harsh.reward, mild.reward)
     agent = rbjax.Agent(costing(1e7), "id", 20)
     assert agent.act([1] * 20).any()
 

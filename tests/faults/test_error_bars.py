@@ -16,7 +16,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests.count_chains import ChainRunner, measured_together
 from tests.faults.problems import patients, rare_needs, rare_needs_gap, repair, seasons, two_attractors
-from tests.support import LEVEL, long, run_of
+from tests.support import LEVEL, fetched, long, run_of
 
 
 @pytest.mark.parametrize(
@@ -35,14 +35,14 @@ def test_the_error_among_many_individuals_is_their_real_spread(count, objective,
 @pytest.mark.long
 def test_so_it_is_in_the_long_run():
     run = run_of(patients(2000), "whittle", 2000, "per_arm", burn_in=30, steps=50)
-    [found] = Runner(Hardware.local()).fetch([Job(run, range(32 * 32))])
+    found = fetched(run, 32 * 32)
     parts = [Samples(run, found.between(first, first + 32), True, True).reward for first in range(0, 32 * 32, 32)]
     assert 0.55 < np.mean([each.se for each in parts]) / np.std([each.mean for each in parts], ddof=1) < 2
 
 
 def errors_by_replications(run, kind, *options):
     """The root mean square of the standard errors of 32 and of 64 replications, over that of all 256."""
-    [found] = Runner(Hardware.local()).fetch([Job(run, range(256))])
+    found = fetched(run, 256)
 
     def error(count):
         parts = [kind(run, found.between(first, first + count), *options) for first in range(0, 256, count)]
@@ -89,7 +89,7 @@ def test_a_timed_interval_covers_losses_that_few_replications_see(policy):
 def test_the_surveys_stand_in_has_the_law_of_the_engines(problem, policy, arms):
     job = Job(run_of(problem, policy, arms, "counts", burn_in=2, steps=8, start="uniform"), range(4096))
     [ours], [theirs] = (each.fetch([job]) for each in (ChainRunner(problem, policy, arms), Runner(Hardware.local())))
-    totals = (np.hstack([each.features.reshape(4096, -1), each.extras]).round(6).T for each in (ours, theirs))
+    totals = (np.dstack(list(each.values())).reshape(4096, -1).round(6).T for each in (ours, theirs))
     assert min(stats.ks_2samp(*pair).pvalue for pair in zip(*totals, strict=True)) > LEVEL
 
 

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from rbjax.engines.schedule import Schedule
 
 import rbjax
 from rbjax.callbacks import own_cpu
@@ -22,6 +21,7 @@ from rbjax.policies import Controller, CountController
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.placement import Placement
 from rbjax.runtime.runner import Runner
+from rbjax.schedule import GpuSchedule
 from tests.faults.problems import seasons
 from tests.support import NO_LOSS_SEEN, bandit, run_of, tolerating
 
@@ -92,8 +92,8 @@ class CallsBack(Controller):
 @pytest.mark.parametrize("policy", ["lp_update", "two_set", "set_optimization", Picky(0), CallsBack()])
 @pytest.mark.parametrize("has_host", [True, False])
 def test_a_policy_that_calls_the_host_is_never_sent_to_a_card(policy, has_host):
-    card = Pool((SimpleNamespace,), Schedule(staged=False, arms_at_once=2**25), threads=3)
-    cores = Pool.staged(tuple(jax.local_devices(backend="cpu")))
+    card = Pool((SimpleNamespace,), GpuSchedule(arms_at_once=2**25), threads=3)
+    cores = Pool.of_cores(tuple(jax.local_devices(backend="cpu")))
     jobs = [Job(run_of(bandit(), policy, 10**4, "per_arm", steps=10**4), range(10**4))]
     placed = Placement(Hardware(card, cores if has_host else None), compiled=True).split(jobs)
     assert [pool for pool in placed if placed[pool]] == [replace(cores, devices=(own_cpu(),))]
@@ -104,7 +104,7 @@ def test_the_cpu_for_calls_is_not_jaxs_own_and_gives_its_results():
     assert own_cpu().client is not jax.local_devices(backend="cpu")[0].client
     runs = [run_of(bandit(), policy, 10, "counts") for policy in (Picky(0), "passive")]
     apart, usual = Runner(Hardware.local()).fetch([Job(run, range(4)) for run in runs])
-    assert np.array_equal(apart.features[..., 0], usual.features[..., 0])
+    assert np.array_equal(apart["payoffs"], usual["payoffs"])
 
 
 def test_float32_products_keep_their_precision():

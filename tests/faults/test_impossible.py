@@ -6,16 +6,14 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.interface import Batch
-from rbjax.engines.jobs import Job
+from rbjax.engines import driver
+from rbjax.engines.jobs import Records
 from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives.impossible import require_possible
 from rbjax.objectives.long_run import LongRun
 from rbjax.objectives.total import Total
-from rbjax.runtime.devices import Hardware
-from rbjax.runtime.runner import Runner
 from tests.faults.problems import bandit_of
-from tests.support import NO_LOSS_SEEN, UNSETTLED, run_of, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, fetched, run_of, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN, *UNSETTLED)
 TIMED = {"horizon": 5, "start": [0.7, 0.3, 0]}
@@ -28,12 +26,14 @@ def simulate(objective, arms=1000, replications=16, **options):
     return rbjax.simulate(problem, "whittle", arms, engine="counts", replications=replications, **objective)
 
 
-def spoil_records(monkeypatch, factors):
-    """Has the engines multiply their totals: of the reward, the cost, and the control of each."""
-    complete = Batch.complete
-    monkeypatch.setattr(
-        Batch, "complete", lambda batch: [one._replace(features=one.features * factors) for one in complete(batch)]
-    )
+def spoil_records(monkeypatch, **factors):
+    """Has the engines multiply the records of these names."""
+    complete = driver.complete
+
+    def spoilt(records):
+        return Records(records | {name: records[name] * factor for name, factor in factors.items()})
+
+    monkeypatch.setattr(driver, "complete", lambda batch: list(map(spoilt, complete(batch))))
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ def test_a_reward_above_a_wrong_bound_is_an_error(monkeypatch, objective, kind, 
 @both_objectives
 @pytest.mark.parametrize(("constraint", "factor"), [("at_most", 1.5), ("exactly", 1 + 1e-9), ("exactly", 1 - 1e-9)])
 def test_a_broken_budget_is_an_error(monkeypatch, objective, constraint, factor):
-    spoil_records(monkeypatch, [1, factor, 1, 1])
+    spoil_records(monkeypatch, payoffs=[1, factor])
     with pytest.raises(rbjax.Impossible, match=r"replication 0 spends .* of budget 0"):
         simulate(objective, constraint=constraint)
 
 
 def test_totals_of_too_few_arms_are_an_error_in_their_row(monkeypatch):
-    spoil_records(monkeypatch, 1e-3)
+    spoil_records(monkeypatch, payoffs=1e-3, martingales=1e-3)
     with pytest.warns(rbjax.ResultWarning, match="cannot be true"):
         study = rbjax.study(rbjax.load("three-state", **TIMED), "whittle", 10**6, constraint="at_most", replications=16)
     assert study.table.status[0] == "error"
@@ -68,7 +68,7 @@ def test_skewed_rewards_in_two_replications_raise_no_alarm(prize):
     chance = 0.9 if prize > 0 else 0.01
     problem = bandit_of([[[1 - chance, chance]] * 2] * 2, [[0, 0], [prize, prize]], 0.5).replace(horizon=2, start=0)
     run = run_of(problem, "whittle", 2, "counts", steps=2)
-    [found] = Runner(Hardware.local()).fetch([Job(run, range(1000))])
+    found = fetched(run, 1000)
     pairs = [TimedSamples(run, found.between(first, first + 2), True) for first in range(0, 1000, 2)]
     for samples in pairs:
         require_possible(samples, chance * prize)

@@ -13,7 +13,6 @@ from scipy import stats
 
 import rbjax
 from rbjax.engines.jobs import Job
-from rbjax.engines.setup import Setup
 from rbjax.estimation.estimates import estimate
 from rbjax.estimation.totals import TimedSamples
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
@@ -24,7 +23,19 @@ from rbjax.sampling import dealing
 from rbjax.sampling.dealing import Deal
 from rbjax.sampling.streams import replication_keys
 from tests import timed_oracles as oracles
-from tests.support import LEVEL, NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, records, run_of, tolerating
+from tests.support import (
+    LEVEL,
+    NO_LOSS_SEEN,
+    SIGMAS,
+    assert_near,
+    assert_same_records,
+    bandit,
+    fetched,
+    long,
+    records,
+    run_of,
+    tolerating,
+)
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 START = [0.45, 0.3, 0.25]
@@ -37,10 +48,6 @@ def still(weights, states, **keys):
     rewards = np.multiply.outer(np.outer(weights, np.arange(states)), np.ones(2))
     usual = {"population": "types", "horizon": 1, "start": "uniform", "axes": "sas"}
     return rbjax.RestlessBandit(moves, rewards, 0.5, **usual | keys)
-
-
-def fetched(*jobs):
-    return [each.features for each in Runner(Hardware.local(None)).fetch(list(jobs))]
 
 
 def assert_has_law(states, starts):
@@ -144,9 +151,9 @@ def test_a_drawn_start_against_brute_force(policy, engine):
 def test_each_engine_deals_the_remainder_in_each_replication(weights, policy, engine, arms):
     problem = still(weights, 3, start=START)
     run = run_of(problem, policy, arms, engine, steps=1)
-    [totals], in_two_parts = fetched(Job(run, range(256))), Runner(Hardware.local(None))
+    totals, in_two_parts = fetched(run, 256)["payoffs"], Runner(Hardware.local())
     in_two_parts.fetch([Job(run, range(127))])
-    assert np.array_equal(in_two_parts.fetch([Job(run, range(256))])[0].features, totals)
+    assert np.array_equal(in_two_parts.fetch([Job(run, range(256))])[0]["payoffs"], totals)
     # The totals are in arms, so a remainder that goes astray shows at any N.
     mean = problem.type_counts(arms) @ weights * np.dot(START, range(3))
     assert 0.1 < totals[:, 0, 0].std() < 2.5
@@ -156,8 +163,7 @@ def test_each_engine_deals_the_remainder_in_each_replication(weights, policy, en
 @pytest.mark.parametrize("draw_start", [False, True])
 def test_the_controls_have_mean_zero(draw_start):
     run = run_of(PROBLEM.replace(draw_start=draw_start), "random_tiebreak", 3, "counts", steps=4)
-    [found] = Runner(Hardware.local(None)).fetch([Job(run, range(4096))])
-    for control in TimedSamples(run, found, True).means[:, 2:].T:
+    for control in TimedSamples(run, fetched(run, 4096), True).martingales.means.T:
         assert_near(estimate(control), 0)
 
 
@@ -166,8 +172,8 @@ def test_the_controls_have_mean_zero(draw_start):
 )
 def test_a_setup_holds_nothing_that_belongs_to_one_n(policy, engine):
     small, large = (run_of(PROBLEM, policy, arms, engine, steps=4) for arms in (4, 6))
-    together = fetched(Job(small, range(512)), Job(replace(small, arms=6), range(512)))
-    assert np.array_equal(together[1], fetched(Job(large, range(512)))[0])
+    together = Runner(Hardware.local()).fetch([Job(small, range(512)), Job(replace(small, arms=6), range(512))])
+    assert_same_records(together[1], fetched(large, 512))
 
 
 @pytest.mark.parametrize(("start", "sizes"), [([0, 0, 1], [3, 4]), ([1, 0], [10, 2])])
@@ -227,10 +233,8 @@ class Late(LaneRule):
 def test_a_built_in_count_rule_gets_its_first_memory(schedule):
     problem, start = bandit(alpha=0.5), [0, 1, 0, 2, 0, 1, 1, 2]
     usual = run_of(problem, "passive", 8, "counts", steps=5, start=start)
-    old = usual.setup
-    setup = Setup(old.problem, old.relaxation, Late(terms=Terms.of(problem)), old.start, old.solve_values)
-    [found] = Runner(Hardware.local(schedule)).fetch([Job(replace(usual, setup=setup), range(4))])
-    assert (found.features[:, 0, 1] == 3 * 5).all()
+    setup = replace(usual.setup, controller=Late(terms=Terms.of(problem)))
+    assert (fetched(replace(usual, setup=setup), 4, schedule)["payoffs"][:, 0, 1] == 3 * 5).all()
 
 
 @pytest.mark.parametrize("change", [[0, 0, 1], [-9, 9, 0]], ids=["too many", "negative"])

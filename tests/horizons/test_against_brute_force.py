@@ -1,4 +1,4 @@
-"""Every policy, on every engine that runs it, against a calculation that lists all outcomes."""
+"""Optima and starts against a calculation that lists all outcomes. The engines' contract has each policy."""
 
 import itertools
 
@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.policies import Controller, CountController, Priority
 from tests import timed_oracles as oracles
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 KINDS, START = [0] * 4, [0.45, 0.3, 0.25]
@@ -22,45 +21,6 @@ def small(constraint):
 STARTS = oracles.starts_from(small("at_most"), KINDS, START)
 
 
-class Rotating(CountController):
-    """Favours state t mod 3 at step t, and then the states after it."""
-
-    on_host = True
-
-    def allocate(self, memory, counts, step):
-        active = np.roll(np.diff(np.minimum(np.roll(counts, -step.time).cumsum(), step.budget), prepend=0), step.time)
-        return np.stack([counts - active, active], axis=-1), memory
-
-
-class RotatingArms(Controller):
-    def act(self, memory, states, step):
-        return step.top(-((states - step.time) % 3)), memory
-
-
-def rule_for(policy, problem):
-    _, y, prices = oracles.fluid_program(problem, np.array([START]), 4, [0.5])
-    followed = oracles.single_arm_policy(problem, y, prices)
-    scores = {
-        "whittle": rbjax.indices.whittle(problem.transitions, problem.rewards, 0.9).values,
-        "myopic": problem.rewards[:, 1] - problem.rewards[:, 0],
-        "priority": np.array([1, 2, -1]),
-        "uniform_random": np.zeros(3),
-        "passive": -np.ones(3),
-    }
-    if policy in scores:
-        return oracles.by_scores(problem, KINDS, scores[policy][None])
-    return {
-        "id": oracles.in_order(problem, KINDS, followed, ORDERS[:1]),
-        "random_tiebreak": oracles.in_order(problem, KINDS, followed, ORDERS),
-        "lp_index": oracles.lp_index(problem, KINDS, y, prices),
-        "lp_update": oracles.lp_update(problem, KINDS),
-        "round_robin": oracles.round_robin(problem, KINDS),
-        "rotating": lambda time, states: oracles.by_scores(problem, KINDS, 3 - (np.arange(3)[None] - time) % 3)(
-            time, states
-        ),
-    }[policy]
-
-
 def assert_simulates(expected, problem, policy, engines, arms=4, replications=4096):
     for engine in engines:
         result = rbjax.simulate(problem, policy, arms, engine=engine, replications=replications)
@@ -70,35 +30,9 @@ def assert_simulates(expected, problem, policy, engines, arms=4, replications=40
         assert problem.weights @ result.reward_by_step == pytest.approx(result.reward.mean, abs=1e-10)
 
 
-@pytest.mark.parametrize("constraint", ["at_most", long("exactly")])
-@pytest.mark.parametrize(
-    ("name", "policy", "engines"),
-    [
-        ("id", "id", ["per_arm", "hybrid"]),
-        ("random_tiebreak", "random_tiebreak", ["per_arm", "counts", "exact"]),
-        ("lp_index", "lp_index", ["per_arm", "counts", "exact"]),
-        ("lp_update", "lp_update", ["counts", "exact"]),
-        ("whittle", "whittle", ["per_arm", "counts", "exact"]),
-        ("myopic", "myopic", ["exact"]),
-        ("priority", Priority(order=[1, 0]), ["exact"]),
-        ("uniform_random", "uniform_random", ["exact"]),
-        ("round_robin", "round_robin", ["per_arm"]),
-        ("rotating", Rotating(), ["exact"]),
-        ("rotating", RotatingArms(), ["per_arm"]),
-    ],
-    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
-)
-def test_a_bandit_with_identical_arms(name, policy, engines, constraint):
-    problem = small(constraint)
-    expected = oracles.rewards_by_step(problem, KINDS, STARTS, rule_for(name, problem))
-    assert_simulates(expected, problem, policy, [engine for engine in engines if engine != "exact"])
-    if "exact" in engines:
-        assert rbjax.exact_reward(problem, policy, 4) == pytest.approx(problem.weights @ expected, abs=1e-9)
-
-
 def test_passive_and_the_optimum():
     problem = small("at_most")
-    expected = problem.weights @ oracles.rewards_by_step(problem, KINDS, STARTS, rule_for("passive", problem))
+    expected = problem.weights @ oracles.rewards_by_step(problem, KINDS, STARTS, lambda *_: [(1, [0] * 4)])
     assert rbjax.exact_reward(problem, "passive", 4) == pytest.approx(expected, abs=1e-12)
     for each in (problem, small("exactly")):
         assert rbjax.exact_optimum(each, 4) == pytest.approx(oracles.optimum(each, KINDS, STARTS), abs=1e-12)

@@ -9,7 +9,7 @@ import pytest
 
 import rbjax
 from rbjax import cli
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, records, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 PROBLEM = bandit(7, alpha=0.5).replace(horizon=4, discount=0.9, start=[0.45, 0.3, 0.25])
@@ -52,13 +52,6 @@ def test_the_option_overrides_the_problems_start_and_each_can_be_taken_away():
 def test_refusals(call, message):
     with pytest.raises(rbjax.InputError, match=message):
         call()
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(("policy", "engine"), [("id", "hybrid"), ("random_tiebreak", "counts")])
-def test_the_schedule_changes_nothing(policy, engine):
-    on_cpu, on_gpu = (records(PROBLEM, policy, 300, engine, steps=4, schedule=each) for each in ("cpu", "gpu"))
-    assert (on_cpu == on_gpu).all() and on_cpu[..., 0].std() > 0
 
 
 def test_the_hybrid_engine_agrees_where_the_bulk_is_most_of_the_arms():
@@ -129,7 +122,7 @@ def test_the_commands_that_do_not_simulate(capsys):
 
 
 def test_widening_in_the_middle_of_a_horizon_is_exact(monkeypatch):
-    monkeypatch.setattr("rbjax.engines.hybrid.bulk.MARGIN", -3)
+    monkeypatch.setattr("rbjax.engines.hybrid.sizes.MARGIN", -3)
     narrow, plain = (
         rbjax.simulate(PROBLEM, "id", 40, engine=each, replications=4096) for each in ("hybrid", "per_arm")
     )

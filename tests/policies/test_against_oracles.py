@@ -1,4 +1,4 @@
-"""Every policy that ignores identity, on both engines and in `exact_reward`, against a brute-force chain."""
+"""Every policy that ignores identity, in `exact_reward`, against a brute-force chain."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,11 @@ import rbjax
 from rbjax import indices
 from rbjax.policies import Priority
 from tests import oracles
-from tests.support import COUNT_POLICIES, assert_near, bandit, long
+from tests.support import bandit, long
 
-LONG = {"steps": 300, "burn_in": 60, "replications": 512, "start": "stationary"}
+POLICIES = [
+    "priority", "lp_index", "whittle", "myopic", "uniform_random", "ftva", "set_expansion", "set_expansion_lp_index",
+]  # fmt: skip
 CHOSEN_SCORES = np.array([1.0, 1.0, -1.0])
 
 
@@ -31,20 +33,17 @@ def oracle(name, problem, arms):
 
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-@pytest.mark.parametrize(
-    "name", [long(name) if "expansion" in name else name for name in COUNT_POLICIES if name != "random_tiebreak"]
-)
-def test_every_way_of_running_a_policy_matches_its_oracle(name, constraint):
+@pytest.mark.parametrize("name", [long(name) if "expansion" in name else name for name in POLICIES])
+def test_the_exact_reward_of_a_policy_matches_its_oracle(name, constraint):
     problem, arms = rbjax.load("three-state").replace(constraint=constraint), 5
     if name == "ftva":
         problem, arms = bandit(3, 2, constraint=constraint), 4
     policy, truth = Priority(scores=CHOSEN_SCORES) if name == "priority" else name, oracle(name, problem, arms)
     assert rbjax.exact_reward(problem, policy, arms) == pytest.approx(truth, abs=1e-9)
-    for engine in ("counts", "per_arm"):
-        assert_near(rbjax.simulate(problem, policy, arms, engine=engine, **LONG).reward, truth)
+    assert truth <= rbjax.exact_optimum(problem, arms) + 1e-9
 
 
-@pytest.mark.long
-def test_the_oracles_tell_the_two_set_expansions_apart():
+def test_that_problem_tells_the_two_set_expansions_apart():
     problem = rbjax.load("three-state")
-    assert abs(oracle("set_expansion", problem, 5) - oracle("set_expansion_lp_index", problem, 5)) > 1e-3
+    plain, indexed = (rbjax.exact_reward(problem, name, 5) for name in ("set_expansion", "set_expansion_lp_index"))
+    assert abs(plain - indexed) > 1e-3

@@ -114,7 +114,7 @@ def test_a_large_problem_is_sent_once():
     setups = [setup_for(problem, policy) for policy in ("id", "myopic", "whittle")]
     copies = [shipper.send(setup).result().open() for setup in [*setups, setups[0].starting(setups[1].start)]]
     assert problem.P.nbytes < client.sent < 1.5 * problem.P.nbytes
-    assert copies[-1].origin is copies[0] and np.array_equal(copies[2].problem.P, problem.P)
+    assert copies[-1].parent is copies[0] and np.array_equal(copies[2].problem.P, problem.P)
 
 
 @pytest.mark.parametrize(

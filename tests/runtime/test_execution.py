@@ -6,12 +6,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from rbjax.engines.schedule import Schedule
 
 import rbjax
 from rbjax import programs
-from rbjax.engines import choice
-from rbjax.engines.interface import Batch
+from rbjax.engines import choice, driver
+from rbjax.engines.hybrid.bulk import Bulk
+from rbjax.engines.hybrid.engine import Hybrid
+from rbjax.engines.id_kernel.engine import Tiles
 from rbjax.engines.jobs import Job
 from rbjax.engines.worker import Worker
 from rbjax.memo import Memo
@@ -19,16 +20,17 @@ from rbjax.runtime import placement
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 from rbjax.sampling import discrete
-from tests.support import bandit, records, run_of
+from rbjax.schedule import CpuSchedule, GpuSchedule
+from tests.support import assert_same_records, bandit, fetched, records, run_of
 
 CPU = tuple(jax.local_devices(backend="cpu"))
-H100 = Pool(CPU, Schedule(staged=False, arms_at_once=2**25), threads=3)
-HOST = Pool(CPU, Schedule(staged=True, processors=16), threads=16)
-SMALL_CARD = Pool(CPU, Schedule(staged=False, arms_at_once=2**17), threads=3)
+H100 = Pool(CPU, GpuSchedule(arms_at_once=2**25), threads=3)
+HOST = Pool(CPU, CpuSchedule(processors=16), threads=16)
+SMALL_CARD = Pool(CPU, GpuSchedule(arms_at_once=2**17), threads=3)
 
 
 def fetch(hardware, run, count):
-    return Runner(hardware).fetch([Job(run, range(count))])[0].features
+    return Runner(hardware).fetch([Job(run, range(count))])[0]
 
 
 def test_the_host_takes_small_jobs_and_few_counts_and_the_card_the_rest():
@@ -45,24 +47,29 @@ def test_work_that_is_split_between_a_card_and_its_host_gives_the_same_records(m
     cases = [(bandit(1), "id", 10**4, "hybrid"), (bandit(1), "random_tiebreak", 10**6, "counts")]
     jobs = [Job(run_of(*case), range(8)) for case in cases]
     monkeypatch.setattr(placement, "_seconds_saved", lambda family, *_: 100 if family[0] is jobs[0] else -1)
-    for got, case in zip(Runner(Hardware(SMALL_CARD, Pool.staged(CPU))).fetch(jobs), cases, strict=True):
-        assert np.array_equal(got.features, records(*case))
+    for got, case in zip(Runner(Hardware(SMALL_CARD, Pool.of_cores(CPU))).fetch(jobs), cases, strict=True):
+        assert_same_records(got, fetched(run_of(*case)))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("case", [("random_tiebreak", 10**6, "counts"), ("id", 10**4, "hybrid")])
 def test_a_draw_that_straight_line_code_misses_is_made_exactly(case, monkeypatch):
-    usual, fallbacks, staged = records(bandit(1), *case, steps=60), [], Worker.staged
+    usual, schedules, call = records(bandit(1), *case, steps=60), set(), Worker.call
+
+    def watched(worker, *arguments, **static):
+        schedules.add(type(worker.schedule))
+        return call(worker, *arguments, **static)
+
     monkeypatch.setattr(discrete, "STRAIGHT_ATTEMPTS", 4)
     monkeypatch.setattr(programs, "PROGRAMS", Memo())
-    monkeypatch.setattr(Worker, "staged", lambda worker: fallbacks.append(1) or staged(worker))
+    monkeypatch.setattr(Worker, "call", watched)
     assert np.array_equal(records(bandit(1), *case, steps=60, schedule="gpu"), usual)
-    assert fallbacks
+    assert schedules == {GpuSchedule, CpuSchedule}
 
 
 @pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")])
 def test_a_batch_that_runs_out_of_memory_is_halved(error, monkeypatch):
-    run, sizes, complete = run_of(bandit(1), "id", 77, "per_arm"), [], Batch.complete
+    run, sizes, complete = run_of(bandit(1), "id", 77, "per_arm"), [], driver.complete
     usual = fetch(Hardware(SMALL_CARD), run, 40)
 
     def limited(batch):
@@ -71,29 +78,35 @@ def test_a_batch_that_runs_out_of_memory_is_halved(error, monkeypatch):
             raise error
         return complete(batch)
 
-    monkeypatch.setattr(Batch, "complete", limited)
-    assert np.array_equal(fetch(Hardware(SMALL_CARD), run, 40), usual)
+    monkeypatch.setattr(driver, "complete", limited)
+    assert_same_records(fetch(Hardware(SMALL_CARD), run, 40), usual)
     assert sorted(set(sizes)) == [10, 20, 40]
 
 
 @pytest.mark.long
 def test_a_batch_is_sized_from_its_compiled_program(monkeypatch):
-    case, sizes, complete = (bandit(1), "lp_index", 1000, "per_arm"), [], Batch.complete
-    usual = records(*case, count=128)
-    monkeypatch.setattr(Batch, "complete", lambda batch: [complete(batch), sizes.append(batch.count)][0])
-    assert np.array_equal(fetch(Hardware(replace(SMALL_CARD, batch_bytes=2**19)), run_of(*case), 128), usual)
+    case, sizes, complete = (bandit(1), "lp_index", 1000, "per_arm"), [], driver.complete
+    usual = fetched(run_of(*case), 128)
+    monkeypatch.setattr(driver, "complete", lambda batch: [complete(batch), sizes.append(batch.count)][0])
+    assert_same_records(fetch(Hardware(replace(SMALL_CARD, batch_bytes=2**19)), run_of(*case), 128), usual)
     assert sum(sizes) == 128 and max(sizes) <= 64
 
 
-def test_the_readmes_study_takes_at_most_three_tile_shapes_on_a_card():
+def test_the_readmes_study_takes_at_most_three_tile_shapes_on_a_card(monkeypatch):
+    # A hybrid batch lays its tail out as it begins. No arm need be drawn for that.
+    for kind in (Bulk, Tiles):
+        monkeypatch.setattr(kind, "begin", lambda _: None)
     shapes = set()
     for arms in (100, 300, 1000, 3000, 10_000):
         run = run_of(rbjax.load("flappy-bird"), "id", arms, "auto", burn_in=2080, steps=2080)
-        for plan in choice.plan([Job(run, range(1024))], H100.schedule):
+        for recipe in choice.recipes([Job(run, range(1024))], H100.schedule):
             with jax.enable_x64(True):
-                batch = plan.make(plan.jobs, Worker(CPU[0], H100.schedule))
+                batch = recipe.make(recipe.jobs, Worker(CPU[0], H100.schedule))
+                if isinstance(batch, Hybrid):
+                    batch.begin()
             tiles = getattr(batch, "tail", batch)
-            shapes.add((tiles.layout.shape, tiles.layout.segments.shape[1:], tiles.length, len(tiles.no_requests)))
+            length = tiles.worker.schedule.length
+            shapes.add((tiles.layout.shape, tiles.layout.segments.shape[1:], length, len(tiles.no_requests)))
     assert 1 <= len(shapes) <= 3
 
 
