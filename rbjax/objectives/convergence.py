@@ -48,9 +48,8 @@ def symptoms(samples: Samples, gap: Estimate, strictness: Strictness) -> Symptom
     run = samples.run
     # No long-run reward can be above the bound, so such a run still profits from its start.
     beats_bound = gap.mean < -_LP_ACCURACY * run.setup.problem.reward_size and gap.differs_from_zero(_BOUND_LEVEL)
-    harmless = max(
-        min(run.burn_in, longest_useful_burn_in(run)) / strictness.relaxations, run.steps / _RELAXATIONS_IN_RUN
-    )
+    burn_in = min(run.burn_in, longest_useful_burn_in(run))
+    harmless = max(burn_in / strictness.relaxations, run.steps / _RELAXATIONS_IN_RUN)
     remembers = samples.memory_score(harmless) > strictness.score or (strictness.well_sampled and samples.is_lopsided)
     return Symptoms(samples.drifts, beats_bound, remembers)
 

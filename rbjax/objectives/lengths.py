@@ -8,9 +8,8 @@ import numpy as np
 from rbjax.engines import choice
 from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup, same_from_any_start
-from rbjax.errors import InputError
 from rbjax.objectives.interface import always_wanted
-from rbjax.objectives.settings import MAX_STEPS, Settings
+from rbjax.objectives.settings import MAX_STEPS
 from rbjax.relaxation.diagnostics import Diagnostics, diagnose
 
 _LONGEST_DEFAULT_BURN_IN = 10**6
@@ -39,20 +38,6 @@ def has_full_burn_in(run: Run) -> bool:
 def longest_useful_burn_in(run: Run) -> int:
     """Past this, the measured steps are too few to tell a memory that the burn-in outlasts from a lasting split."""
     return max(run.steps, default_burn_in(run.setup, run.arms) or _LONGEST_DEFAULT_BURN_IN)
-
-
-def first_run(setup: Setup, arms: int, settings: Settings) -> Run:
-    """The run that is tried first, with the lengths that `settings` leaves open taken from one arm's mixing time."""
-    usual = default_burn_in(setup, arms)
-    burn_in = usual if settings.burn_in is None else settings.burn_in
-    if burn_in is None:
-        settling = setup.derived(diagnostics).settling_time
-        raise InputError(
-            f"The single-arm chain of {setup.problem.name} takes {f'{settling:.2g}' if settling else 'over 1e15'} "
-            "steps to mix (it is nearly decomposable or nearly periodic), which is too long for a default burn-in. "
-            "Set burn_in and steps yourself: the result is then an average over that horizon."
-        )
-    return averaging(setup, arms, settings.engine, settings.seed, burn_in, settings.steps or max(1000, usual or 0))
 
 
 def averaging(setup: Setup, arms: int, engine: str, seed: int, burn_in: int, steps: int) -> Run:

@@ -44,43 +44,39 @@ class _Spread(NamedTuple):
         return math.hypot(sampling, samples.plain_unseen)
 
 
-class _Plan(NamedTuple):
-    """The first `runs` from other starts, with the `replications` of each, and the `allowance` of work."""
-
-    runs: list[Run]
-    replications: int
-    allowance: float
+def _allowance(main: Run, replications: int) -> float:
+    """The work that all the runs from other starts may take."""
+    return max(_LEAST_ALLOWANCE, 2 * replications * main.work)
 
 
-def _plan(main: Run, replications: int) -> _Plan | None:
-    runs, count = _runs(main), min(max(replications // 64, 2), 16)
-    allowance = max(_LEAST_ALLOWANCE, 2 * replications * main.work)
-    is_worth_it = runs and replications > 1 and count * sum(run.work for run in runs) <= allowance
-    return _Plan(runs, count, allowance) if is_worth_it else None
+def _first_jobs(main: Run, replications: int) -> list[Job]:
+    """Empty if they would cost too much, or if there is no spread to judge them by."""
+    jobs = [Job(run, range(min(max(replications // 64, 2), 16))) for run in _runs(main)]
+    return jobs if replications > 1 and sum(job.work for job in jobs) <= _allowance(main, replications) else []
 
 
 def likely_work(main: Run, replications: int) -> float:
     """What `compare_starts` will take, if the starts agree."""
-    return plan.replications * sum(run.work for run in plan.runs) if (plan := _plan(main, replications)) else 0
+    return sum(job.work for job in _first_jobs(main, replications))
 
 
 def compare_starts(main: Samples, gap: float) -> Asking[ByStart | None]:
     """Runs from other starts, and again for longer where they disagree. None if that would cost too much."""
-    if (plan := _plan(main.run, len(main.rewards))) is None:
+    if not (jobs := _first_jobs(main.run, len(main.rewards))):
         return None
-    runs, count, allowance = plan
+    allowance = _allowance(main.run, len(main.rewards))
     others, spreads = dict[str, Samples](), _spreads(main)
     for _ in range(_MOST_LENGTHENINGS + 1):
-        allowance -= count * sum(run.work for run in runs)
-        records = yield [Job(run, range(count)) for run in runs]
-        others |= {run.setup.start.name: Samples(run, each, False) for run, each in zip(runs, records, strict=True)}
+        allowance -= sum(job.work for job in jobs)
+        for job, records in zip(jobs, (yield jobs), strict=True):
+            others[job.run.setup.start.name] = Samples(job.run, records, False)
         disputed = _disputed(main, list(others.values()), spreads, _MATERIAL * abs(gap))
-        runs = [lengthened(other.run, other.run.steps) for other in disputed]
-        if not runs or count * sum(run.work for run in runs) > allowance:
+        jobs = [Job(lengthened(other.run, other.run.steps), range(len(other.rewards))) for other in disputed]
+        if not jobs or sum(job.work for job in jobs) > allowance:
             break
     everyone = {main.run.setup.start.name: main} | others
     rewards = {name: samples.reward.mean for name, samples in everyone.items()}
-    return ByStart(rewards, _span(list(everyone.values()), min(spreads)) if runs else None)
+    return ByStart(rewards, _span(list(everyone.values()), min(spreads)) if jobs else None)
 
 
 def _runs(main: Run) -> list[Run]:

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
-from rbjax.engines.jobs import Run
+from rbjax.engines.jobs import Job, Run
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
+from rbjax.objectives.interface import Measurement, Verdict
 from rbjax.objectives.lengths import windows
 from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
 
@@ -20,14 +20,6 @@ _WORTH_STARTING_AGAIN = 0.9
 _PLAINLY_SEEN = 0.05  # A gap that is known to this share is no upper limit, whatever sets its error bar.
 
 
-class Effort(NamedTuple):
-    """So many `replications` of a `run`, after which the work `later` is likely to be needed too."""
-
-    run: Run
-    replications: int
-    later: float = 0.0
-
-
 def first_count(run: Run, settings: Settings, most: int, pilot: int = PILOT) -> int:
     """How many replications to run before `rel_error` has its say: by default, up to `most` or else `pilot`."""
     affordable = 2 ** int(math.log2(max(_DEFAULT_WORK / run.work, 1)))
@@ -35,7 +27,7 @@ def first_count(run: Run, settings: Settings, most: int, pilot: int = PILOT) -> 
     return max(count, _FEWEST_FOR_REL_ERROR) if settings.rel_error else count
 
 
-def standing(gap: Estimate, settings: Settings) -> str | None:
+def _standing(gap: Estimate, settings: Settings) -> str | None:
     """`reached`, `capped` or `zero`, or None if no `rel_error` was asked for."""
     if settings.rel_error is None:
         return None
@@ -44,40 +36,39 @@ def standing(gap: Estimate, settings: Settings) -> str | None:
     return "capped" if gap.differs_from_zero() else "zero"
 
 
-def further(effort: Effort, gap: Estimate, settings: Settings) -> Effort | None:
+def further(samples: Samples, gap: Estimate, settings: Settings) -> Job | None:
     """What to go on to. None if the gap is precise enough, or if no more work is allowed."""
-    if settings.rel_error is None or standing(gap, settings) == "reached":
+    if settings.rel_error is None or _standing(gap, settings) == "reached":
         return None
-    run, count, _ = effort
+    run, count = samples.run, len(samples.rewards)
     affordable = settings.most_for_precision / run.work
-    needed = min(
-        1.1 * count * (gap.half_width / max(settings.rel_error * abs(gap.mean), 1e-9 * gap.half_width)) ** 2, affordable
-    )
+    target = max(settings.rel_error * abs(gap.mean), 1e-9 * gap.half_width)
+    needed = min(1.1 * count * (gap.half_width / target) ** 2, affordable)
     # Only a gap that is roughly known says how much work is needed.
     is_known = gap.half_width < abs(gap.mean) / 4
-    if settings.steps is None and is_known and (longer := _longer(effort, needed)):
+    if settings.steps is None and is_known and (longer := _longer(run, count, needed)):
         return longer
     wanted = min(16 * math.ceil(min(needed, _MOST_GROWTH * count) / 16), int(affordable), _MOST_REPLICATIONS)
-    return Effort(run, wanted, max(min(needed, _MOST_REPLICATIONS) - wanted, 0) * run.work) if wanted > count else None
+    later = max(min(needed, _MOST_REPLICATIONS) - wanted, 0)
+    return Job(run, range(wanted), later * run.work) if wanted > count else None
 
 
-def _longer(effort: Effort, needed: float) -> Effort | None:
+def _longer(run: Run, count: int, needed: float) -> Job | None:
     """Fewer and longer replications that measure nearly as many steps as `needed` of these, if they cost less.
 
     They begin afresh, and more of them can then make up what is lacking.
     """
-    run, count, _ = effort
     # Most of the way, since the variance is known only roughly.
     times = min(int(0.7 * needed / _LONG_REPLICATIONS), MAX_STEPS // run.steps)
     longer = replace(run, windows=windows(max(times, 1) * run.steps))
     if times < 2 or needed / times * longer.work > _WORTH_STARTING_AGAIN * (needed - count) * run.work:
         return None
-    return Effort(longer, _LONG_REPLICATIONS)
+    return Job(longer, range(_LONG_REPLICATIONS))
 
 
-def warnings(samples: Samples, gap: Estimate, precision: str | None, settings: Settings) -> list[str]:
-    """What should be known about the error bar, given its `standing`."""
-    notes, count = [], len(samples.rewards)
+def concluded(samples: Samples, gap: Estimate, verdict: Verdict, settings: Settings) -> Measurement:
+    """The measurement, with how `rel_error` stands and what should be known about the error bar."""
+    precision, notes, count = _standing(gap, settings), [], len(samples.rewards)
     if count == 1:
         notes.append("One replication gives no error bar.")
     elif samples.rests_on_unseen and gap.half_width > _PLAINLY_SEEN * abs(gap.mean):
@@ -86,4 +77,4 @@ def warnings(samples: Samples, gap: Estimate, precision: str | None, settings: S
         outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"
         cap = "the most there may be" if count >= _MOST_REPLICATIONS else f"max_work is {settings.most_for_precision:g}"
         notes.append(f"The gap {outcome} after {count:,} replications ({cap}).")
-    return notes
+    return Measurement(samples, gap, precision, verdict, verdict.warnings + notes)

@@ -14,11 +14,9 @@ from rbjax.estimation.totals import TimedSamples, timed_values
 from rbjax.objectives import precision
 from rbjax.objectives.impossible import require_possible
 from rbjax.objectives.interface import Asking, Measurement, Objective, Verdict, always_wanted
-from rbjax.objectives.precision import Effort
 from rbjax.objectives.settings import Settings
 from rbjax.relaxation.solution import Relaxation
 
-NOT_APPLICABLE = "not_applicable"
 _DEFAULT_STEPS = 2**20  # Over all replications: about as many as a default run of the long-run average has.
 _PILOT = 1024
 _FEWEST_BY_STEP, _ENTRIES_BY_STEP = 256, 2**22  # The first replications keep each step's reward.
@@ -43,24 +41,20 @@ class Total(Objective):
                 f"{problem.name} has a horizon or a discount, which decides the steps that count. Leave out steps and "
                 "burn_in. To count another number of steps, give horizon."
             )
-        engine, weights = (
-            choice.pick(settings.engine, setup, arms),
-            problem.weights.tolist() if problem.discount else [1.0],
-        )
+        engine = choice.pick(settings.engine, setup, arms)
+        weights = problem.weights.tolist() if problem.discount else [1.0]
         by_step = Wanted("reward_by_step", RewardByStep, max(_FEWEST_BY_STEP, _ENTRIES_BY_STEP // problem.steps))
         wanted = (by_step, *always_wanted(setup))
         return Run(setup, arms, engine, settings.seed, 0, (problem.steps,), tuple(weights), wanted=wanted)
 
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         settings, most = replace(settings, steps=run.steps), 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
-        effort: Effort | None = Effort(run, precision.first_count(run, settings, most, min(most, _PILOT)))
-        while effort:
-            [records] = yield [Job(run, range(effort.replications), effort.later)]
+        job: Job | None = Job(run, range(precision.first_count(run, settings, most, min(most, _PILOT))))
+        while job:
+            [records] = yield [job]
             samples = TimedSamples(run, records, settings.control_variates)
             require_possible(samples, bound)
             gap = replace(samples.reward, mean=bound - samples.reward.mean)
             gap = gap.no_surer_than(run.setup.relaxation.duality_gap / 2)
-            effort = precision.further(effort, gap, settings)
-        standing = precision.standing(gap, settings)
-        verdict = Verdict(NOT_APPLICABLE, None, {}, [])
-        return Measurement(samples, gap, standing, verdict, precision.warnings(samples, gap, standing, settings))
+            job = precision.further(samples, gap, settings)
+        return precision.concluded(samples, gap, Verdict("not_applicable", None, {}, []), settings)

@@ -8,7 +8,8 @@ from rbjax.engines.hybrid import sizes
 from rbjax.engines.jobs import Records
 from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
-from rbjax.objectives import lengths, measuring
+from rbjax.objectives import lengths
+from rbjax.objectives.long_run import LongRun
 from rbjax.objectives.settings import Settings
 from tests import slow
 from tests.faults.problems import three_needs, three_needs_gap
@@ -34,7 +35,7 @@ def test_intervals_cover_the_exact_gap(problem, engine, monkeypatch):
     pool = fetched(run, RUNS * each)
 
     def measured(first, **options):
-        asking, answer = measuring.measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
+        asking, answer = LongRun().measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
         try:
             while True:
                 answer = [pool.between(first, first + job.replications.stop) for job in asking.send(answer)]
