@@ -86,7 +86,7 @@ def _law(own: laws.Points, points: laws.Points, found: laws.Finding) -> dict[str
     """The exponent describes the study's `own` points, unless it is the law's."""
     power = laws.power_law(points if found.law == laws.POWER else own)
     constant = power.constant if found.law == laws.UNCLEAR else found.constant
-    numbers = (*power.exponent, *constant, *_misfit_of_a_straight_line(own.arms, own.gaps, own.errors))
+    numbers = (*power.slope, *constant, *_misfit_of_a_straight_line(own.arms, own.gaps, own.errors))
     return {"law": found.law} | dict(zip(_NUMBERS, numbers, strict=True))
 
 

@@ -65,13 +65,6 @@ class Finding(NamedTuple):
 NOT_FOUND = Finding(UNCLEAR, Value(math.nan, math.nan), 0.0)
 
 
-class PowerLaw(NamedTuple):
-    """`constant`·N^`exponent`."""
-
-    constant: Value
-    exponent: Value
-
-
 class _Term(NamedTuple):
     """`shape` at each N, times a coefficient with this prior `mean` and `spread`."""
 
@@ -90,7 +83,7 @@ class _Model(NamedTuple):
     fades: float = 0.0
 
 
-class _Posterior(NamedTuple):
+class Posterior(NamedTuple):
     """For each variant of a model: its log probability with the points, the `means` and `errors` [V, terms] of its
     coefficients, and the log gaps that it `foresees` at other N.
     """
@@ -122,10 +115,9 @@ class _Posterior(NamedTuple):
         return Value(float(mean), math.sqrt(shares @ (self.errors[:, term] ** 2 + (means - mean) ** 2)))
 
 
-def power_law(points: Points) -> PowerLaw:
-    """With a free exponent, from two points or more."""
-    fit = _fit(points, _models(points)[POWER])
-    return PowerLaw(fit.constant, fit.slope)
+def power_law(points: Points) -> Posterior:
+    """`constant`·N^`slope`, from two points or more."""
+    return _fit(points, _models(points)[POWER])
 
 
 def find_law(points: Points, known: str | None = None) -> Finding:
@@ -160,7 +152,7 @@ def likeliest_gaps(points: Points, arms: np.ndarray, known: str | None = None) -
     return np.exp(np.minimum(special.softmax(best.weights) @ best.foresees, np.log(100 * points.gaps.max())))
 
 
-def _where_seen(law: str, fit: _Posterior, points: Points) -> _Posterior:
+def _where_seen(law: str, fit: Posterior, points: Points) -> Posterior:
     """The part of a fit in which the points show the law itself, and not just the way to it or another in disguise."""
     slope, last = fit.slope, points.arms.argmax()
     if law == EXPONENTIAL:
@@ -232,7 +224,7 @@ def _wandering(arms: np.ndarray, knees: np.ndarray) -> list[list[_Term]]:
     return [[_Term(np.log(arms), -0.5, 0.5), *turns]]
 
 
-def _fit(points: Points, model: _Model, other_arms: np.ndarray | tuple[()] = ()) -> _Posterior:
+def _fit(points: Points, model: _Model, other_arms: np.ndarray | tuple[()] = ()) -> Posterior:
     """Least squares for every variant of a model at once.
 
     The priors are further rows, in coefficients that are scaled to a prior spread of 1.
@@ -254,7 +246,7 @@ def _fit(points: Points, model: _Model, other_arms: np.ndarray | tuple[()] = ())
     doubt = np.hypot(np.linalg.norm(design[:, ceilings] @ root, axis=2), 0.7)
     below = special.log_ndtr((np.log(points.ceilings) - predicted[:, ceilings]) / doubt).sum(axis=1)
     coefficients = (means + spreads * scaled, spreads * np.linalg.norm(root, axis=2))
-    return _Posterior(log_priors - misfit / 2 - volume + below, *coefficients, predicted[:, ceilings.stop :])
+    return Posterior(log_priors - misfit / 2 - volume + below, *coefficients, predicted[:, ceilings.stop :])
 
 
 def _variants(points: Points, model: _Model, arms: np.ndarray) -> list[np.ndarray]:

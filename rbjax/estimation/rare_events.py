@@ -168,10 +168,10 @@ def _larger_jumps(run: Run, step: int, unseen: float) -> float:
     worth = solution.values[..., 0]
     rates = (problem.fractions[kind] * frequencies[kind, state, action])[:, None] * problem.P[kind, state, action]
     jumps = np.abs(worth[kind] - (worth[kind, state] + solution.drift[kind, state, action, 0])[:, None])
-    groups = np.maximum(-np.frexp(rates[rates > 0])[1], 0)
-    largest = np.zeros(groups.max() + 1)
-    np.maximum.at(largest, groups, jumps[rates > 0])
-    return float((largest * np.minimum(unseen, np.bincount(groups, rates[rates > 0]))).max())
+    exponents = np.maximum(-np.frexp(rates[rates > 0])[1], 0)
+    largest = np.zeros(exponents.max() + 1)
+    np.maximum.at(largest, exponents, jumps[rates > 0])
+    return float((largest * np.minimum(unseen, np.bincount(exponents, rates[rates > 0]))).max())
 
 
 def _severe_overruling_chances(run: Run, step: int, severe: np.ndarray) -> np.ndarray:
@@ -189,7 +189,7 @@ def _severe_overruling_chances(run: Run, step: int, severe: np.ndarray) -> np.nd
     if problem.spends_exactly:
         pressures.append((1, 1 - problem.c[0], run.arms - budgets[0]))
     for forced, costs, limit in pressures:
-        pressing = (severe[..., forced] > 0) | (setup.controller.followed() is not None)
+        pressing = (severe[..., forced] > 0) | (not _chooses_whom_to_overrule(setup))
         if (loads := shares * pressing * under(setup.policy_at(step), costs)).any():
             largest = costs.max()
             passed = special.bdtrc(min(limit // largest, run.arms), run.arms, min(loads.sum() / largest, 1))

@@ -3,19 +3,20 @@
 An *instance* is a problem with the values of any `parameters` that the study varies, such as a seed or the budget.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 Row = Mapping[str, Any]
+T = TypeVar("T")
 _SYMBOLS = {"budget_fraction": "α"}
 
 
-def parameter_text(parameters: Mapping[str, Any]) -> str:
-    """Such as "α = 0.3, k = 2"."""
-    return ", ".join(
-        f"{_SYMBOLS.get(name, name.removeprefix('problem_'))} = {value_text(value)}"
-        for name, value in parameters.items()
-    )
+def gathered(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+    """The items that share each key, all in the order in which they came."""
+    found: dict[Any, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return found
 
 
 def value_text(value: Any) -> str:
@@ -24,8 +25,10 @@ def value_text(value: Any) -> str:
 
 
 def title(problem: str, parameters: Mapping[str, Any]) -> str:
-    """What an instance is called where it has no columns."""
-    return f"{problem} ({parameter_text(parameters)})" if parameters else problem
+    """What an instance is called where it has no columns, such as "machines (α = 0.3, k = 2)"."""
+    symbols = {name: _SYMBOLS.get(name, name.removeprefix("problem_")) for name in parameters}
+    text = ", ".join(f"{symbols[name]} = {value_text(value)}" for name, value in parameters.items())
+    return f"{problem} ({text})" if parameters else problem
 
 
 def instance_of(row: Row) -> str:
@@ -56,7 +59,5 @@ def as_columns(rows: Sequence[Row]) -> list[dict[str, Any]]:
 
 def curves(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
     """The rows of each instance and policy, by N."""
-    grouped: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        grouped.setdefault((instance_of(row), row["policy"]), []).append(row)
-    return {key: sorted(curve, key=lambda row: row["arms"]) for key, curve in grouped.items()}
+    found = gathered(rows, lambda row: (instance_of(row), row["policy"]))
+    return {key: sorted(curve, key=lambda row: row["arms"]) for key, curve in found.items()}

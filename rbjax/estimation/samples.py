@@ -128,9 +128,8 @@ class Samples:
 
     def _mixed(self, controls: list[_Control], martingales: np.ndarray) -> np.ndarray:
         """[..., p]: those of the controls that are mixes of the `martingales` [..., 1 + K]."""
-        return (
-            martingales @ np.reshape([each.mix for each in controls if each.mix is not None], (-1, len(self._mixes))).T
-        )
+        mixes = [control.mix for control in controls if control.mix is not None]
+        return martingales @ np.reshape(mixes, (-1, len(self._mixes))).T
 
     @cached_property
     def controls(self) -> np.ndarray:
