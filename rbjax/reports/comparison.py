@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rbjax.errors import choose
-from rbjax.estimation.rows import Row, instance_of
+from rbjax.estimation.rows import Row, gathered, instance_of, key_of
 from rbjax.reports import tables
 
 
@@ -38,16 +38,10 @@ class _Entry(NamedTuple):
     power: int | None = None
     is_best: bool = False
 
-    def text(self) -> str:
-        """Such as 4.712(35)e-5."""
-        return self.value + f"({self.error})" * bool(self.error) + f"e{self.power}" * (self.power is not None)
-
-
-class _Slot(NamedTuple):
-    """A place in the table, with its `row` if it has one."""
-
-    row: Row | None
-    is_best: bool
+    def marked(self, plain: Callable[[str], str], best: str) -> str:
+        """Such as 4.712(35)e-5, made `plain`. The best is put into the pattern `best`."""
+        text = plain(self.value + f"({self.error})" * bool(self.error) + f"e{self.power}" * (self.power is not None))
+        return best.format(text) if self.is_best else text
 
 
 def _number(value: float, error: float, with_power: bool) -> _Entry:
@@ -71,15 +65,15 @@ def _upper_limit(end: float, with_power: bool) -> _Entry:
     return _Entry(f"< {math.ceil(end * 10**decimals) / 10**decimals:.{max(decimals, 0)}f}", power=power)
 
 
-def _needs_powers(column: Sequence[_Slot], quantity: _Quantity) -> bool:
+def _needs_powers(column: Sequence[Row], quantity: _Quantity) -> bool:
     """If one number in a column needs a power of ten, all get one, so that they can be compared at a glance."""
-    powers = (_entry(slot.row, quantity, with_power=True).power for slot in column)
+    powers = (_entry(row, quantity, with_power=True).power for row in column)
     return any(power is not None and power not in _PLAIN_POWERS for power in powers)
 
 
-def _entry(row: Row | None, quantity: _Quantity, with_power: bool) -> _Entry:
-    if row is None or row["status"] != "ok":
-        return _Entry("" if row is None else row["status"])
+def _entry(row: Row, quantity: _Quantity, with_power: bool) -> _Entry:
+    if row["status"] != "ok":
+        return _Entry(row["status"])
     if row["convergence"] == "failed":
         return _Entry("not converged")
     value, end = quantity.of(row, row["gap"]), quantity.of(row, row["gap_high"])
@@ -88,13 +82,8 @@ def _entry(row: Row | None, quantity: _Quantity, with_power: bool) -> _Entry:
     return _number(value, abs(end - value), with_power)
 
 
-def _slots(rivals: dict[str, Row], policies: list[str]) -> list[_Slot]:
-    best = _best(list(rivals.values()))
-    return [_Slot(rivals.get(policy), policy in best) for policy in policies]
-
-
-def _best(rows: Sequence[Row]) -> list[str]:
-    """Among rivals: the policy with the least gap, and those that cannot be told from it."""
+def _best(rows: Sequence[Row]) -> list[Row]:
+    """Among rivals: the row with the least gap, and those that cannot be told from it."""
     usable = [row for row in rows if row["status"] == "ok" and row["convergence"] != "failed"]
     if len(rows) < 2 or not usable:
         return []
@@ -104,7 +93,7 @@ def _best(rows: Sequence[Row]) -> list[str]:
         noise = math.hypot(*(each["gap_high"] - each["gap"] for each in (row, first)))
         return row["gap"] - first["gap"] > (0 if math.isnan(noise) else noise)
 
-    return [row["policy"] for row in usable if not is_behind(row)]
+    return [row for row in usable if not is_behind(row)]
 
 
 class Comparison:
@@ -121,62 +110,49 @@ class Comparison:
 
     def __init__(self, rows: Sequence[Row], quantity: str = "gap", transpose: bool = False) -> None:
         self._quantity = QUANTITIES[choose("quantity", quantity, QUANTITIES)]
+        self._instances, self._transpose = list(dict.fromkeys(map(instance_of, rows))), transpose
         policies, sizes = list(dict.fromkeys(row["policy"] for row in rows)), sorted({row["arms"] for row in rows})
-        rivals: dict[str, dict[int, dict[str, Row]]] = {}
-        for row in rows:
-            rivals.setdefault(instance_of(row), {size: {} for size in sizes})[row["arms"]][row["policy"]] = row
-        labels = (policies, [f"{size:,}" for size in sizes])
-        self._lines, self._columns = labels[transpose], labels[not transpose]
-        self._corner, self._blocks = "N" if transpose else "policy, N =", dict[str, list[list[_Slot]]]()
-        for instance, by_size in rivals.items():
-            by_column = [_slots(each, policies) for each in by_size.values()]
-            self._blocks[instance] = by_column if transpose else list(map(list, zip(*by_column, strict=True)))
-        columns = zip(*itertools.chain(*self._blocks.values()), strict=True)
-        self._with_power = [_needs_powers(column, self._quantity) for column in columns]
-
-    def _entries(self, line: list[_Slot]) -> list[_Entry]:
-        return [
-            _entry(slot.row, self._quantity, with_power)._replace(is_best=slot.is_best)
-            for slot, with_power in zip(line, self._with_power, strict=True)
-        ]
+        self._lines, self._columns = (sizes, policies) if transpose else (policies, sizes)
+        rivals = gathered(rows, lambda row: (instance_of(row), row["arms"]))
+        best = {key_of(row) for each in rivals.values() for row in _best(each)}
+        self._entries: dict[tuple[str, str, int], _Entry] = {}
+        for column in gathered(rows, lambda row: row["policy" if transpose else "arms"]).values():
+            with_power = _needs_powers(column, self._quantity)
+            for row in column:
+                entry = _entry(row, self._quantity, with_power)
+                self._entries[key_of(row)] = entry._replace(is_best=key_of(row) in best)
 
     def _grid(self, plain: Callable[[str], str], shown: Callable[[_Entry], str]) -> tables.Grid:
         """With a first column of instances if there are several."""
-        grid = [["problem", plain(self._corner), *map(plain, self._columns)]]
-        for instance, block in self._blocks.items():
-            for label, entries in zip(self._lines, map(self._entries, block), strict=True):
-                grid.append([plain(instance) * (label == self._lines[0]), plain(label), *map(shown, entries)])
-        return [line[len(self._blocks) < 2 :] for line in grid]
+        corner = "N" if self._transpose else "policy, N ="
+        grid = [["problem", plain(corner), *(plain(_label(column)) for column in self._columns)]]
+        for instance, line in itertools.product(self._instances, self._lines):
+            keys = [(instance, each, line) if self._transpose else (instance, line, each) for each in self._columns]
+            entries = [self._entries.get(key, _Entry("")) for key in keys]
+            grid.append([plain(instance) * (line == self._lines[0]), plain(_label(line)), *map(shown, entries)])
+        return [line[len(self._instances) < 2 :] for line in grid]
 
     def _heading(self, mark: str) -> str:
-        where = f" on {next(iter(self._blocks))}" if len(self._blocks) == 1 else ""
+        where = f" on {self._instances[0]}" if len(self._instances) == 1 else ""
         return f"{self._quantity.name}{where}. Brackets: 95% ± in the last digits. {mark}: best, or tied with it."
 
     def to_text(self) -> str:
         """In aligned columns, where * marks the best."""
-        return (
-            f"{self._heading('*')}\n{tables.as_text(self._grid(str, lambda entry: entry.text() + '*' * entry.is_best))}"
-        )
+        grid = self._grid(str, lambda entry: entry.marked(str, "{}*"))
+        return f"{self._heading('*')}\n{tables.as_text(grid)}"
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def to_markdown(self) -> str:
         """The best is in bold."""
-
-        def shown(entry: _Entry) -> str:
-            return ("**{}**" if entry.is_best else "{}").format(tables.in_markdown(entry.text()))
-
-        header, *body = self._grid(tables.in_markdown, shown)
+        header, *body = self._grid(tables.in_markdown, lambda entry: entry.marked(tables.in_markdown, "**{}**"))
         rule = ["---"] * (len(header) - len(self._columns)) + ["---:"] * len(self._columns)
         return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *body])
 
     def to_html(self) -> str:
         """The best is in bold."""
-        grid = self._grid(
-            html.escape,
-            lambda entry: ("<strong>{}</strong>" if entry.is_best else "{}").format(html.escape(entry.text())),
-        )
+        grid = self._grid(html.escape, lambda entry: entry.marked(html.escape, "<strong>{}</strong>"))
         return f"<p>{html.escape(self._heading('Bold'))}</p>{tables.html_table(grid)}"
 
     def _repr_html_(self) -> str:
@@ -190,7 +166,7 @@ class Comparison:
         header, *body = self._grid(tables.in_latex, _in_latex)
         labels = len(header) - len(self._columns)
         header[labels - 1 :] = [
-            "$N$" if self._corner == "N" else r"Policy \hfill $N={}$",
+            "$N$" if self._transpose else r"Policy \hfill $N={}$",
             *(rf"\multicolumn{{2}}{{c}}{{{name}}}" for name in header[labels:]),
         ]
         lines = [
@@ -208,16 +184,16 @@ class Comparison:
         return "\n".join(lines) + "\n"
 
 
+def _label(name: str | int) -> str:
+    return name if isinstance(name, str) else f"{name:,}"
+
+
 def _in_latex(entry: _Entry) -> str:
     """Two cells, which meet at the decimal point."""
     if not any(map(str.isdigit, entry.value)):
         return rf"\multicolumn{{2}}{{c}}{{{entry.value}}}"
     whole, point, decimals = entry.value.replace("< ", "{<}\\,").partition(".")
-    rest = (
-        point
-        + decimals
-        + f"({entry.error})" * bool(entry.error)
-        + rf"{{\times}}10^{{{entry.power}}}" * (entry.power is not None)
-    )
+    error = f"({entry.error})" if entry.error else ""
+    power = "" if entry.power is None else rf"{{\times}}10^{{{entry.power}}}"
     bold = r"{{\boldmath${}$}}" if entry.is_best else "${}$"
-    return " & ".join(bold.format(part) if part else "" for part in (whole, rest))
+    return " & ".join(bold.format(part) if part else "" for part in (whole, point + decimals + error + power))

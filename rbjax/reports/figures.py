@@ -1,4 +1,4 @@
-"""A study's figures. Each kind sorts the rows into panels and curves, and draws one panel at a time."""
+"""The figures of studies and of `rbjax bench`. Each sorts the rows into curves, and draws one panel at a time."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from rbjax import storage
 from rbjax.errors import InputError
 from rbjax.estimation.estimates import critical
-from rbjax.estimation.rows import Row, curves, instance_of
+from rbjax.estimation.rows import Row, curves, gathered, instance_of
 from rbjax.reports import kinds, scaling, style
 from rbjax.reports.scaling import Curve
 
@@ -24,10 +24,8 @@ def draw(rows: Sequence[Row], fits: Sequence[Row], kind: str, ax: Any, path: sto
     if kind in kinds.AGAINST_ARMS:
         panels, one_panel = _panels(rows, instance_of, ax), partial(scaling.against_arms, fits=fits, kind=kind)
     elif kind == "cdf":
-        panels, one_panel = (
-            _panels(largest, lambda row: f"{len(set(map(instance_of, rows))):,} instances{_size(largest)}", ax),
-            _cdf,
-        )
+        heading = f"{len(set(map(instance_of, rows))):,} instances{_size(largest)}"
+        panels, one_panel = _panels(largest, lambda _: heading, ax), _cdf
     elif kind == "budget":
         if (budget := kinds.varied_budget(rows)) is None:
             raise InputError("A figure by budget needs several budgets. Give the study budget_fractions or budgets.")
@@ -50,27 +48,21 @@ def _size(rows: Sequence[Row]) -> str:
     return f", N = {rows[0]['arms']:,}" if len({row["arms"] for row in rows}) == 1 else ", each at its largest N"
 
 
-def _panels(rows: Sequence[Row], group_of: Callable[[Row], str], ax: Any) -> dict[str, list[Curve]]:
-    """The curves by their panel's title: a panel for each group, with a curve for each policy.
+def _panels(rows: Sequence[Row], title_of: Callable[[Row], str], ax: Any) -> dict[str, list[Curve]]:
+    """A panel for each title that the rows have, with a curve for each policy.
 
-    One panel holds them all if there is one policy, if there are very many groups, or if the user gave one set of axes.
+    One panel holds them all if there is one policy, if there are very many titles, or if the user gave one set of axes.
     """
-    grouped: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        grouped.setdefault((group_of(row), row["policy"]), []).append(row)
-    groups, policies = (list(dict.fromkeys(key[part] for key in grouped)) for part in (0, 1))
-    by_policy = [Curve(policy, policies.index(policy), each) for (_, policy), each in grouped.items()]
-    if len(groups) > kinds.MOST_PANELS:
-        return {f"{len(groups):,} instances": by_policy}
-    if len(groups) > 1 and (len(policies) == 1 if ax is None else np.size(ax) == 1):
-        labels = [group if len(policies) == 1 else f"{group}, {policy}" for group, policy in grouped]
-        return {
-            ", ".join(policies): [Curve(labels[number], number, each) for number, each in enumerate(grouped.values())]
-        }
-    panels = {
-        group: [curve for curve, key in zip(by_policy, grouped, strict=True) if key[0] == group] for group in groups
-    }
-    return panels or {"no results": []}
+    found = gathered(rows, lambda row: (title_of(row), row["policy"]))
+    titles, policies = (list(dict.fromkeys(key[part] for key in found)) for part in (0, 1))
+    by_policy = [Curve(policy, policies.index(policy), each) for (_, policy), each in found.items()]
+    if len(titles) > kinds.MOST_PANELS:
+        return {f"{len(titles):,} instances": by_policy}
+    if len(titles) > 1 and (len(policies) == 1 if ax is None else np.size(ax) == 1):
+        labels = [title if len(policies) == 1 else f"{title}, {policy}" for title, policy in found]
+        by_label = [Curve(labels[number], number, each) for number, each in enumerate(found.values())]
+        return {", ".join(policies): by_label}
+    return gathered(by_policy, lambda curve: title_of(curve.rows[0])) or {"no results": []}
 
 
 def _cdf(axes: Any, in_panel: list[Curve]) -> dict[str, Any]:
@@ -93,15 +85,13 @@ def _against_budget(axes: Any, in_panel: list[Curve], budget: str) -> dict[str, 
     for curve in in_panel:
         rows = sorted(curve.rows, key=lambda row: row[budget])
         budgets, bounds = (np.array([row[name] for row in rows], float) for name in (budget, "upper_bound"))
-        entries[curve.label] = scaling.points(
-            axes, curve._replace(rows=rows), budgets, bounds - scaling.gaps_of(rows), notes
-        )
+        rewards = bounds - scaling.gaps_of(rows)
+        entries[curve.label] = scaling.points(axes, curve._replace(rows=rows), budgets, rewards, notes)
         [notes["LP bound"]] = axes.plot(budgets, bounds, color=style.GUIDE, linewidth=0.8)
     if budget == "budget":
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
-    axes.set(
-        xlabel="active arms" if budget == "budget" else "share of arms that may be active, α", ylabel="reward per arm"
-    )
+    label = "active arms" if budget == "budget" else "share of arms that may be active, α"
+    axes.set(xlabel=label, ylabel="reward per arm")
     return entries | notes
 
 
@@ -119,3 +109,17 @@ def _by_step(axes: Any, in_panel: list[Curve]) -> dict[str, Any]:
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.set(xlabel="step", ylabel="reward per arm")
     return entries | notes
+
+
+def speed(rows: Sequence[Row], heading: str, path: storage.PathLike) -> Figure:
+    """Arm-steps per second where arms are simulated one by one, and otherwise the time of a step."""
+    figure, [axes] = style.panels(1)
+    by_arm, entries = all(row["engine"] == "per_arm" for row in rows), {}
+    for number, (count, own) in enumerate(gathered(rows, lambda row: row["replications"]).items()):
+        points = sorted((row["arms"], row["arm_steps_per_second" if by_arm else "seconds_per_step"]) for row in own)
+        label = f"{count:,} replication{'s' * (count > 1)}"
+        [entries[label]] = axes.loglog(*zip(*points, strict=True), **style.line(number))
+    axes.set(xlabel="number of arms N", ylabel="arm-steps per second" if by_arm else "seconds per replication-step")
+    style.title(axes, heading)
+    style.legend(axes, entries)
+    return style.saved(figure, path)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rbjax.estimation.rows import Row, curves, instance_of, varied
+from rbjax.estimation.rows import Row, curves, instance_of, title, varied
 
 AGAINST_ARMS = {
     "gap": "optimality gap",
@@ -23,7 +23,7 @@ def varied_budget(rows: Sequence[Row]) -> str | None:
 def apart_from_budget(row: Row, budget: str | None) -> str:
     """The title of the row's instance, leaving out that column."""
     others = {name: value for name, value in row.get("parameters", {}).items() if name != budget}
-    return instance_of({"problem": row["problem"], "parameters": others})
+    return title(row["problem"], others)
 
 
 def usual_kind(rows: Sequence[Row]) -> str:

@@ -34,11 +34,10 @@ def against_arms(axes: Any, in_panel: list[Curve], fits: Sequence[Row], kind: st
         arms, bounds = (np.array([row[name] for row in rows], float) for name in ("arms", "upper_bound"))
         if is_gap and np.isfinite(fit["exponent"]) and len(in_panel) <= _MOST_WITH_LAWS:
             label += f" ({law_text(fit)})"
-        shown = (
-            1 - gaps / np.where(bounds != 0, bounds, np.nan)
-            if kind == "ratio"
-            else gaps * arms ** (0 if is_gap else 0.5)
-        )
+        if kind == "ratio":
+            shown = 1 - gaps / np.where(bounds != 0, bounds, np.nan)
+        else:
+            shown = gaps if is_gap else gaps * arms**0.5
         entries[label] = points(axes, Curve(label, number, rows), arms, shown, notes, limits=kind != "ratio")
         if kind in ("gap", "scaled") and fit["limit"] > 0 and len(in_panel) <= kinds.MOST_PANELS:
             notes |= _limit(axes, arms[[0, -1]], fit["limit"], kind, number)
@@ -67,9 +66,8 @@ def points(
     vanishing = limits & ~failed & (np.fmin(shown[0], shown[1]) <= 0)
     plain, colour = ~failed & ~vanishing, look["color"]
     [line] = axes.plot(x, np.where(plain, shown[0], np.nan), **look)
-    axes.errorbar(
-        x[plain], shown[0, plain], np.abs(shown[1:] - shown[0])[:, plain], fmt="none", color=colour, linewidth=0.8
-    )
+    errors = np.abs(shown[1:] - shown[0])
+    axes.errorbar(x[plain], shown[0, plain], errors[:, plain], fmt="none", color=colour, linewidth=0.8)
     if failed.any():
         axes.plot([x[failed]] * 2, shown[1:, failed], color=colour, linewidth=4, alpha=0.4, solid_capstyle="butt")
         notes["not converged"] = Line2D([], [], color=style.GUIDE, linewidth=4, alpha=0.4)
@@ -93,9 +91,8 @@ def _levelled(ends: np.ndarray, limited: np.ndarray) -> list[float]:
 
 
 def _scales(axes: Any, rows: list[Row], kind: str) -> None:
-    axes.set(
-        xscale="linear" if kind == "semilog" else "log", xlabel="number of arms N", ylabel=kinds.AGAINST_ARMS[kind]
-    )
+    axes.set_xscale("linear" if kind == "semilog" else "log")
+    axes.set(xlabel="number of arms N", ylabel=kinds.AGAINST_ARMS[kind])
     sizes = sorted({row["arms"] for row in rows})
     if kind == "semilog":
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -54,10 +54,7 @@ def panels(
         given = list(np.ravel(ax))
         if len(given) != count or not all(isinstance(each, Axes) for each in given):
             raise InputError(f"This figure has {count} panel{'s' * (count > 1)}. Give as many matplotlib axes as ax.")
-        figure = given[0].figure
-        while not isinstance(figure, Figure):
-            figure = figure.figure
-        return figure, given
+        return given[0].figure.figure, given  # The first may be a subfigure.
     columns = 2 if count == 4 and columns > 1 else min(count, columns)
     rows = -(-count // columns)
     figure = NotebookFigure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
@@ -77,9 +74,8 @@ def line(number: int, markers: bool = True) -> dict[str, Any]:
     """The look of the curve of that number."""
     look = {"color": COLOURS[number % len(COLOURS)], "linewidth": 1.1, "dashes": _DASHES[number % len(_DASHES)]}
     marker, size = _MARKERS[(number + number // len(_MARKERS)) % len(_MARKERS)]
-    return look | (
-        {"marker": marker, "markersize": size, "markerfacecolor": "none", "markeredgewidth": 0.9} if markers else {}
-    )
+    hollow = {"marker": marker, "markersize": size, "markerfacecolor": "none", "markeredgewidth": 0.9}
+    return look | hollow if markers else look
 
 
 def title(axes: Any, text: str) -> None:

@@ -1,6 +1,5 @@
 """What a study prints: as much as fits a screen, and what needs attention."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbjax.estimation.rows import Row, curves, instance_of
+from rbjax.estimation.rows import Row, curves, gathered, instance_of
 from rbjax.reports import tables
 from rbjax.reports.comparison import Comparison
 
@@ -33,7 +32,7 @@ def sections(rows: Sequence[Row], fits: Sequence[Row], pairs: Sequence[Row], eve
     found = [_results(rows, everything)]
     if any(len(curve) > 1 for curve in curves(rows).values()):
         in_full = everything or len(fits) <= _MOST_FITS
-        found.append(Section.of("Fits (± is a standard error)", _fits(fits)) if in_full else _laws(fits))
+        found.append(Section.of("Fits (± is a standard error)", tables.fits(fits)) if in_full else _laws(fits))
     if pairs and (everything or len(pairs) <= _MOST_PAIRS):
         found.append(Section.of("Paired differences", tables.differences(pairs)))
     return found
@@ -47,15 +46,13 @@ def _results(rows: Sequence[Row], everything: bool) -> Section:
     if len(curves(rows)) > _MOST_CURVES:
         return _over_instances(rows)
     sizes = sorted({row["arms"] for row in rows})
-    shown = {sizes[place] for place in np.linspace(0, len(sizes) - 1, _MOST_SIZES).round().astype(int)}
+    shown = {sizes[index] for index in np.linspace(0, len(sizes) - 1, _MOST_SIZES).round().astype(int)}
     table = Comparison([row for row in rows if row["arms"] in shown])
     return Section(table.to_text(), table.to_html())
 
 
 def _over_instances(rows: Sequence[Row]) -> Section:
-    by_policy: dict[str, list[Row]] = {}
-    for (_, policy), curve in curves(rows).items():
-        by_policy.setdefault(policy, []).append(curve[-1])
+    by_policy = gathered((curve[-1] for curve in curves(rows).values()), lambda row: row["policy"])
     grid = [["policy", "N", "results", "least", "lower quartile", "median", "upper quartile", "greatest"]]
     for policy, largest in by_policy.items():
         ratios = [row["ratio"] for row in largest if row["convergence"] != "failed" and np.isfinite(row["ratio"])]
@@ -65,28 +62,9 @@ def _over_instances(rows: Sequence[Row]) -> Section:
     return Section.of(f"reward/bound over {len(set(map(instance_of, rows))):,} instances", grid)
 
 
-def _fits(fits: Sequence[Row]) -> tables.Grid:
-    evidence = ["evidence", *map(_evidence, fits)]
-    return [[*line, text] for line, text in zip(tables.fits(fits), evidence, strict=True)]
-
-
-def _evidence(fit: Row) -> str:
-    """How far a law is known to hold, or what would settle an unclear one."""
-    if fit["checked_to"] > 0:
-        return "theory" if math.isinf(fit["checked_to"]) else f"up to N = {fit['checked_to']:,.0f}"
-    if not fit["settling_arms"] > 0:
-        return ""
-    return ("add N = {:,}, and perhaps more" if fit["needs_more"] else "N = {:,} would settle it").format(
-        fit["settling_arms"]
-    )
-
-
 def _laws(fits: Sequence[Row]) -> Section:
-    by_policy: dict[str, list[Row]] = {}
-    for fit in fits:
-        by_policy.setdefault(fit["policy"], []).append(fit)
     grid = [["policy", "instances by law", "N that would settle the unclear"]]
-    for policy, own in by_policy.items():
+    for policy, own in gathered(fits, lambda fit: fit["policy"]).items():
         counts = Counter(fit["law"] for fit in own).most_common()
         sizes = sorted({fit["settling_arms"] for fit in own if fit["settling_arms"] > 0})
         span = " to ".join(f"{size:,}" for size in dict.fromkeys(sizes[:1] + sizes[-1:]))
@@ -96,7 +74,7 @@ def _laws(fits: Sequence[Row]) -> Section:
 
 def notes(rows: Sequence[Row]) -> list[str]:
     """Each error and warning once for each curve, with the N that it concerns."""
-    return [f"{_place(concerned)}: {text}" for (*_, text), concerned in _by_curve(rows).items()]
+    return [f"{_where(concerned)}: {text}" for (*_, text), concerned in _by_curve(rows).items()]
 
 
 def attention(rows: Sequence[Row]) -> list[str]:
@@ -105,13 +83,12 @@ def attention(rows: Sequence[Row]) -> list[str]:
     for (*_, text), concerned in _by_curve(rows).items():
         alike.setdefault(re.sub(r"-?\d[\d,.e+-]*", "", text), []).append((text, concerned))
     lines = []
-    for (text, concerned), *others in sorted(alike.values(), key=lambda group: _gravity(group[0][1][0])):
+    for (text, concerned), *others in sorted(alike.values(), key=lambda same: _gravity(same[0][1][0])):
         more = sum(len(each) for _, each in others)
-        lines.append(_place(concerned) + f" (and {more:,} more row{'s' * (more > 1)})" * bool(more) + f": {text}")
+        lines.append(_where(concerned) + f" (and {more:,} more row{'s' * (more > 1)})" * bool(more) + f": {text}")
     if len(lines) > _MOST_NOTES:
-        lines[_MOST_NOTES - 1 :] = [
-            f"There are {len(lines) - _MOST_NOTES + 1} more kinds of warning, in the table's column warnings."
-        ]
+        shown = _MOST_NOTES - 1
+        lines[shown:] = [f"There are {len(lines) - shown} more kinds of warning, in the table's column warnings."]
     return lines
 
 
@@ -127,5 +104,5 @@ def _by_curve(rows: Sequence[Row]) -> dict[tuple[str, str, str], list[Row]]:
     return found
 
 
-def _place(rows: list[Row]) -> str:
+def _where(rows: list[Row]) -> str:
     return f"{instance_of(rows[0])}, {rows[0]['policy']}, N = " + "; ".join(f"{row['arms']:,}" for row in rows)

@@ -28,11 +28,11 @@ _LAWS = {
 def results(rows: Sequence[Row]) -> Grid:
     """The table of results, with a line for each row."""
     header = ["policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
-    grid = with_instances(rows, [header, *([row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)])
+    grid = _with_instances(rows, [header, *([row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)])
     return [line[:-1] for line in grid] if all(line[-1] == "not_applicable" for line in grid[1:]) else grid
 
 
-def with_instances(rows: Sequence[Row], grid: Grid) -> Grid:
+def _with_instances(rows: Sequence[Row], grid: Grid) -> Grid:
     """A grid with a line for each of `rows`, behind columns for the problem and for each parameter that varies."""
     names = ["problem", *varied(rows)]
     labels = [names, *([value_text(row.get(name, "")) for name in names] for row in rows)]
@@ -71,11 +71,20 @@ def law_text(fit: Row) -> str:
 def fits(fitted: Sequence[Row]) -> Grid:
     """The table of fits. Its errors are standard errors."""
     numbers = ["constant", "exponent", *["limit"] * any(math.isfinite(fit["limit"]) for fit in fitted)]
-    grid = [["policy", "law", *numbers, "points"]]
+    grid = [["policy", "law", *numbers, "points", "evidence"]]
     for fit in fitted:
         texts = (with_error(fit[name], fit[f"{name}_se"]).replace("nan", "") for name in numbers)
-        grid.append([fit["policy"], _LAWS[fit["law"]], *texts, str(fit["points"])])
-    return with_instances(fitted, grid)
+        grid.append([fit["policy"], _LAWS[fit["law"]], *texts, str(fit["points"]), _evidence(fit)])
+    return _with_instances(fitted, grid)
+
+
+def _evidence(fit: Row) -> str:
+    """How far a law is known to hold, or what would settle an unclear one."""
+    if fit["checked_to"] > 0:
+        return "theory" if math.isinf(fit["checked_to"]) else f"up to N = {fit['checked_to']:,.0f}"
+    if not (arms := fit["settling_arms"]) > 0:
+        return ""
+    return f"add N = {arms:,}, and perhaps more" if fit["needs_more"] else f"N = {arms:,} would settle it"
 
 
 def differences(pairs: Sequence[Row]) -> Grid:
@@ -85,7 +94,7 @@ def differences(pairs: Sequence[Row]) -> Grid:
         text = with_error(pair["difference"], pair["high"] - pair["difference"])
         flag = "" if pair["converged"] else " (convergence failed)"
         grid.append([f"{pair['arms']:,}", pair["policy"], pair["other"], text + flag])
-    return with_instances(pairs, grid)
+    return _with_instances(pairs, grid)
 
 
 def as_text(grid: Grid) -> str:

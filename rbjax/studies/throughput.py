@@ -4,6 +4,7 @@ import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ class Throughput:
 
     def export(self, folder: Path) -> None:
         """Writes the table and the figure."""
-        from rbjax.reports.speed import speed
+        from rbjax.reports.figures import speed
 
         storage.write_text(folder / "bench.csv", tables.as_csv(self.rows))
         speed(self.rows, f"{self.problem} on {self.device}", folder / "bench.png")
@@ -60,20 +61,11 @@ def measure(
 
 def timed(problem: Problem, arms: Any, replications: Any, steps: int = _FEWEST_STEPS, **options: Any) -> dict[str, Any]:
     """Lengthens a whole call to `simulate`, with every step measured, until it lasts about half a second."""
-    compiling, lengths = 0.0, dict[str, Any]()
+    run = partial(simulate, problem, arms=arms, replications=replications, progress=False, **options)
+    compiling = 0.0
     while True:
-        if not problem.is_timed:
-            lengths = {"steps": steps, "burn_in": 0, "start": "stationary"}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ResultWarning)
-            result = simulate(
-                problem,
-                arms=arms,
-                replications=replications,
-                **lengths,
-                progress=False,
-                **options,
-            )
+        with warnings.catch_warnings(action="ignore", category=ResultWarning):
+            result = run() if problem.is_timed else run(steps=steps, burn_in=0, start="stationary")
         compiling += result.compile_seconds
         if result.run_seconds > _SECONDS / 2 or steps >= _MOST_STEPS or problem.is_timed:
             break

@@ -1,4 +1,4 @@
-"""Figures of traces."""
+"""Figures of traces, as matplotlib objects. Each function also saves its figure if it is given a `path`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +16,8 @@ from rbjax.errors import InputError, choose, whole_number
 from rbjax.reports import style
 from rbjax.studies.traces import Trace
 from rbjax.theory.mean_field import MeanField
+
+__all__ = ["following_by_id", "histogram_animation", "histograms", "over_time"]
 
 Traces = Trace | Sequence[Trace] | Mapping[str, Trace]
 
@@ -85,11 +87,11 @@ def _images(canvas: FigureCanvasAgg, show: Callable[..., list[Any]], frames: ran
     moving, images = show(frames[-1]), []
     canvas.draw()
     palette = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]).quantize(64)
-    for visible in (False, True):
-        for artist in moving:
-            artist.set_visible(visible)
-        if not visible:
-            canvas.draw()
+    for artist in moving:
+        artist.set_visible(False)
+    canvas.draw()
+    for artist in moving:
+        artist.set_visible(True)
     background = canvas.copy_from_bbox(canvas.figure.bbox)
     for frame in frames:
         canvas.restore_region(background)
@@ -112,13 +114,8 @@ def _histograms(traces: Traces, ax: Any) -> tuple[Figure, Callable[..., list[Any
         half = 0.42 if states <= _WIDEST_BARS else 0.5
         edges, empty = (np.arange(states)[:, None] + [-half, half]).ravel(), np.zeros(2 * states - 1)
         bars = [axes.stairs(empty, edges, fill=True, color=colour, linewidth=0) for colour in style.COLOURS[4::-4]]
-        layers.append(
-            (
-                trace,
-                *bars,
-                axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size=style.FONT_SIZE - 1),
-            )
-        )
+        caption = axes.text(0.98, 0.97, "", transform=axes.transAxes, ha="right", va="top", size=style.FONT_SIZE - 1)
+        layers.append((trace, *bars, caption))
         axes.set(xlabel="state")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if trace.state_names is not None and states <= _MOST_NAMES:
@@ -135,21 +132,17 @@ def _histograms(traces: Traces, ax: Any) -> tuple[Figure, Callable[..., list[Any
 
     def show(frame: int, rescale: bool = False) -> list[Any]:
         for trace, whole, following, caption in layers:
-            for bars, heights in ((whole, trace.histogram), (following, _following(trace))):
+            # Over replications the bars have one colour.
+            share_following = trace.histogram if trace.following is None else trace.following
+            for bars, heights in ((whole, trace.histogram), (following, share_following)):
                 bars.set_data(np.stack([heights[frame], 0 * heights[frame]], axis=1).ravel()[:-1])
-            caption.set_text(
-                f"step {trace.times[frame]:,}\nreward {trace.reward[frame]:.3g}, LP {trace.lp_reward[frame]:.3g}"
-            )
+            rewards = f"reward {trace.reward[frame]:.3g}, LP {trace.lp_reward[frame]:.3g}"
+            caption.set_text(f"step {trace.times[frame]:,}\n{rewards}")
         if rescale:
             panels[0].set_ylim(0, 1.25 * max(layer[0].histogram[frame].max() for layer in layers))
         return [artist for layer in layers for artist in layer[1:]]
 
     return figure, show, len(first.times)
-
-
-def _following(trace: Trace) -> np.ndarray:
-    """Over replications the bars have one colour."""
-    return trace.histogram if trace.following is None else trace.following
 
 
 def following_by_id(
@@ -227,9 +220,8 @@ def over_time(traces: Traces, *, ax: Any = None, path: storage.PathLike | None =
 
 
 def _labelled(traces: Any, *other_kinds: type) -> dict[str, Any]:
-    listed = list(
-        traces.values() if isinstance(traces, Mapping) else traces if isinstance(traces, Sequence) else [traces]
-    )
+    several = traces if isinstance(traces, Mapping | Sequence) else [traces]
+    listed = list(several.values() if isinstance(several, Mapping) else several)
     if not listed or not all(isinstance(trace, (Trace, *other_kinds)) for trace in listed):
         raise InputError("Give what rbjax.trace returns: one trace, a list of them, or a dict with labels.")
     names = list(map(str, traces)) if isinstance(traces, Mapping) else [trace.policy for trace in listed]
