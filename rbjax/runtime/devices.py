@@ -82,13 +82,11 @@ def usable_cores() -> int:
 
 def usable_memory() -> int:
     """In bytes: this machine's, or less if its container has a smaller limit."""
-    sizes = [
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _MEMORY_OF_A_LAPTOP
-    ]
+    size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _MEMORY_OF_A_LAPTOP
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
-            sizes.append(int((CGROUP / name).read_text()))
-    return min(sizes)
+            size = min(size, int((CGROUP / name).read_text()))
+    return size
 
 
 def _host() -> Pool | None:

@@ -35,11 +35,10 @@ def executing(
     progress.expect(sum(job.work for jobs in placed.values() for job in jobs))
     with ExitStack() as stack:
         queues: list[WorkQueue[Any]] = []
-        for place, jobs in placed.items():
+        for where, jobs in placed.items():
             if jobs:
-                queues.append(
-                    _Threads(place, jobs, progress, host) if isinstance(place, Pool) else place.queue(jobs, progress)
-                )
+                is_local = isinstance(where, Pool)
+                queues.append(_Threads(where, jobs, progress, host) if is_local else where.queue(jobs, progress))
                 stack.callback(queues[-1].stop)
         yield results(queues)
 

@@ -31,9 +31,8 @@ class Piece(NamedTuple):
         """The part that lies between these replication numbers."""
         first, stop = max(first, self.first), min(stop, self.stop)
         records = self.records.between(first - self.first, stop - self.first)
-        return Piece(
-            self.signature, first, records, self.seconds * (stop - first) / (self.stop - self.first), self.device
-        )
+        seconds = self.seconds * (stop - first) / self.records.replications
+        return self._replace(first=first, records=records, seconds=seconds)
 
 
 class Ledger:

@@ -94,9 +94,8 @@ def progress_bar(shown: bool | None) -> Iterator[Progress]:
     if shown is not None and not shown:
         yield progress
         return
-    show = threading.Thread(
-        target=_draw_bar if sys.stderr.isatty() else _print_lines, args=(progress, finished), daemon=True
-    )
+    display = _draw_bar if sys.stderr.isatty() else _print_lines
+    show = threading.Thread(target=display, args=(progress, finished), daemon=True)
     show.start()
     try:
         yield progress

@@ -5,14 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbjax.engines.jobs import Job, Records, Run
 from rbjax.engines.observing import bytes_recorded
 from rbjax.errors import Failure, InputError
-from rbjax.objectives.interface import Asking
+from rbjax.objectives.interface import Asking, Measurement
 from rbjax.runtime.cluster import Cluster
 from rbjax.runtime.devices import Hardware, usable_memory
 from rbjax.runtime.execution import executing
@@ -21,8 +21,6 @@ from rbjax.runtime.parts import Parts
 from rbjax.runtime.placement import Placement
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.signature import is_opaque, signature, with_replay
-
-T = TypeVar("T")
 
 _REPLAYED = 4
 _COPIES_OF_RECORDS = 4  # That are held at once, as they are joined and saved.
@@ -47,13 +45,13 @@ class _Request(NamedTuple):
 
 
 @dataclass(eq=False)
-class Task(Generic[T]):
+class Task:
     """A cell in progress. It ends with an `outcome`: what `asking` returned, or the failure that stopped it."""
 
-    asking: Asking[T]
+    asking: Asking[Measurement]
     run_seconds: float = 0.0
     compile_seconds: float = 0.0
-    outcome: T | Failure | None = None
+    outcome: Measurement | Failure | None = None
     # Those that ran any of its replications.
     devices: set[str] = field(default_factory=set)
     # The time that saved replications once took, by signature.
@@ -77,9 +75,9 @@ class Runner:
         self._recorded = dict[str, int]()  # The bytes of users' records, by signature.
         self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
-    def drive(self, tasks: Sequence[Task[T]]) -> None:
+    def drive(self, tasks: Sequence[Task]) -> None:
         """Runs all tasks to their ends in rounds, so that what they ask for in one round can share batches."""
-        answers: Mapping[Task[T], list[Records] | Failure | None] = dict.fromkeys(tasks)
+        answers: Mapping[Task, list[Records] | Failure | None] = dict.fromkeys(tasks)
         while answers:
             began = time.perf_counter()
             asked = {task: self._next_requests(task, answer) for task, answer in answers.items()}
@@ -100,7 +98,7 @@ class Runner:
             raise answer
         return answer
 
-    def _next_requests(self, task: Task[T], answer: list[Records] | Failure | None) -> list[_Request]:
+    def _next_requests(self, task: Task, answer: list[Records] | Failure | None) -> list[_Request]:
         """Gives the task its answer. If it then asks for nothing, it has ended."""
         try:
             if isinstance(answer, Failure):
@@ -133,20 +131,15 @@ class Runner:
         return self._names[run]
 
     def _replay(self, run: Run) -> np.ndarray:
-        with executing(self._placed([Job(run, range(_REPLAYED))]), self.progress) as results:
-            pieces = sorted(itertools.chain(*results), key=lambda finished: finished.job.replications.start)
-        totals = []
-        for piece in pieces:
-            if isinstance(piece.outcome, Failure):
-                raise piece.outcome
-            totals.append(piece.outcome["payoffs"])
-        return np.concatenate(totals)
+        """By a runner that has no saved work, and saves none."""
+        [records] = Runner(self.hardware, self.progress, cluster=self._cluster).fetch([Job(run, range(_REPLAYED))])
+        return records["payoffs"]
 
     def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:
         failure = next((failures[each.name] for each in requests if each.name in failures), None)
         return failure or [self._ledger.first(each.name, each.replications) for each in requests]
 
-    def _charge(self, wall_seconds: float, asked: Mapping[Task[T], list[_Request]]) -> None:
+    def _charge(self, wall_seconds: float, asked: Mapping[Task, list[_Request]]) -> None:
         """Shares a round's wall time among the tasks, and between running and compiling, as the threads did."""
         spent = {
             task: sum((self._spent.pop(each.name, np.zeros(2)) for each in asked[task]), np.array([1e-9, 0]))
@@ -162,10 +155,10 @@ class Runner:
         self.progress.foresee(sum(each.foreseen for each in requests))
         runs = {each.name: each.run for each in requests}
         counts = {each.name: each.replications for each in sorted(requests, key=lambda each: each.replications)}
-        missing = [(name, gap) for name in runs for gap in self._ledger.missing(name, counts[name])]
+        jobs = [Job(run, gap) for name, run in runs.items() for gap in self._ledger.missing(name, counts[name])]
+        placed: Mapping[Any, list[Job]] = {self._cluster: jobs} if self._cluster else self._placement.split(jobs)
         failures = dict[str, Failure]()
-        jobs = [Job(runs[name], replications) for name, replications in missing]
-        with executing(self._placed(jobs), self.progress, self.hardware.host) as results:
+        with executing(placed, self.progress, self.hardware.host) as results:
             for finished in results:
                 pieces = []
                 for each in finished:
@@ -176,13 +169,7 @@ class Runner:
                     else:
                         first, wall_seconds = each.job.replications.start, seconds.busy / each.threads
                         pieces.append(Piece(name, first, each.outcome, wall_seconds, each.device))
-                self._keep(pieces)
+                self._ledger.add(pieces)
+                if self.parts:
+                    self.parts.add(pieces)
         return failures
-
-    def _placed(self, jobs: list[Job]) -> Mapping[Any, Sequence[Job]]:
-        return {self._cluster: jobs} if self._cluster else self._placement.split(jobs)
-
-    def _keep(self, pieces: list[Piece]) -> None:
-        self._ledger.add(pieces)
-        if self.parts:
-            self.parts.add(pieces)

@@ -1,6 +1,6 @@
 """Sends setups to a cluster, each large array only once.
 
-This is the one place where rbjax pickles, and only between a user's own client and workers, as Dask itself does. The
+Only here does rbjax pickle, and only between a user's own client and workers, as Dask itself does. The
 scheduler keeps what it was sent, so a worker that joins late or takes over from a lost one gets it too.
 """
 

@@ -52,11 +52,6 @@ class Cell:
         """Its instance's."""
         return self.instance.problem
 
-    @property
-    def key(self) -> tuple[str, str, int]:
-        """That of its row."""
-        return self.instance.title, self.policy_label, self.arms
-
     def setup(self, start: object, recording: Mapping[str, Recordable] | None = None) -> Setup:
         """Builds the policy."""
         policy = LabelledPolicy(self.policy_label, self.policy)

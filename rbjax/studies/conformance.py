@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -47,20 +47,14 @@ def _check_cell(cell: Cell, seed: int) -> None:
     seeds = range(seed + 1, seed + 1 + _REPLICATIONS)
     problem = cell.problem
     weights = problem.weights if problem.is_timed else np.ones(1)
-    common: dict[str, Any] = {"start": "uniform", "steps": None if problem.is_timed else _STEPS}
-    setup, lengths = cell.setup(common["start"]), (common["steps"] or 1,) * len(weights)
+    steps = None if problem.is_timed else _STEPS
+    setup, lengths = cell.setup("uniform"), (steps or 1,) * len(weights)
     alone = [curves_alone(setup, cell.arms, each, lengths)["reward"] for each in seeds]
     expected = estimate(alone @ weights, floor=1e-9 * problem.reward_size)
+    run = partial(simulate, start="uniform", steps=steps, burn_in=0, replications=_REPLICATIONS, seed=seed)
     for engine in dict.fromkeys(each.name for each in choice.ENGINES if not each.obstacle(setup, cell.arms)):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ResultWarning)
-            options: dict[str, Any] = common | {
-                "engine": engine,
-                "burn_in": 0,
-                "replications": _REPLICATIONS,
-                "seed": seed,
-            }
-            got = simulate(cell.problem, cell.policy, cell.arms, **options).plain_reward
+        with warnings.catch_warnings(action="ignore", category=ResultWarning):
+            got = run(problem, cell.policy, cell.arms, engine=engine).plain_reward
         if Estimate(got.mean - expected.mean, math.hypot(got.se, expected.se), got.dof).differs_from_zero(_LEVEL):
             raise InputError(
                 f"With N = {cell.arms}, {cell.policy_label} earns {got} on the {engine} engine, but {expected} "

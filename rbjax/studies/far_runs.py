@@ -15,7 +15,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.runtime.runner import Runner
 from rbjax.runtime.signature import is_opaque
 from rbjax.studies.cells import Cell
-from rbjax.studies.measuring import Group, Measured
+from rbjax.studies.measuring import Measured, Ready, measure, prepare
 from rbjax.studies.study_result import empty_row
 
 # One N would give the height of the curve there. Two give its slope too.
@@ -30,12 +30,12 @@ Curve = Mapping[Cell, Measured]
 
 def far_columns(curves: Iterable[Curve], settings: Settings, runner: Runner) -> dict[Cell, dict[str, Any]]:
     """Makes the far runs of all the curves together, and gives each cell those of its curve as columns."""
-    planned, group = [(curve, _planned(curve, settings)) for curve in curves], Group()
-    for _, own in planned:
-        group |= own
-    outcomes, columns = group.measure(runner), dict[Cell, dict[str, Any]]()
-    for curve, own in planned:
-        if rows := [_row(cell, outcomes[cell]) for cell in own.cells]:
+    by_curve, together = [(curve, _far_runs(curve, settings)) for curve in curves], Ready()
+    for _, own in by_curve:
+        together |= own
+    outcomes, columns = measure(together, runner), dict[Cell, dict[str, Any]]()
+    for curve, own in by_curve:
+        if rows := [_row(cell, outcomes[cell]) for cell in own]:
             columns |= dict.fromkeys(curve, fits.as_far_columns(rows))
     return columns
 
@@ -52,19 +52,19 @@ def work_of(curve: Curve) -> list[int]:
     return [each.run.work * each.result.replications for each in curve.values() if each.run]
 
 
-def _planned(curve: Curve, settings: Settings) -> Group:
-    """A curve's far runs, which have the study's own settings but for their number of replications."""
+def _far_runs(curve: Curve, settings: Settings) -> Ready:
+    """They have the study's own settings but for their number of replications."""
     cell = max(curve, key=lambda cell: cell.arms)
     run, works = curve[cell].run, work_of(curve)
     points = sum(not fits.why_left_out({"status": "ok"} | each.result.row()) for each in curve.values())
     if run is None or points < laws.FEWEST_POINTS or not _can_go_far(run, sum(works), settings):
-        return Group()
+        return {}
     each, usual = replace(run, engine=_COUNTS).work, min(one.result.replications for one in curve.values())
     affordable = int(max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * sum(works)) / each)
     count, most = min(usual, max(FEWEST, affordable // FEWEST * FEWEST)), max(_ALWAYS_AFFORDABLE, *works)
     cells = [replace(cell, arms=arms) for arms in FAR_ARMS if arms > cell.arms and count * each <= most]
     own = replace(settings, replications=count, engine=_COUNTS.name, rel_error=None, max_work=most, record={})
-    return Group.of(cells, own)
+    return prepare(cells, own)
 
 
 def _can_go_far(run: Run, work: float, settings: Settings) -> bool:

@@ -33,13 +33,14 @@ class Folder:
         self.seconds, self._require_lock = 0.0, require_lock
 
     def save(self, study: Study) -> None:
-        """Saves all work so far. An unfinished study never takes the place of a finished one."""
+        """Saves all work so far. An unfinished study never replaces a finished one."""
         self.parts.flush()
         if study.finished or not self._earlier.finished:
             began = time.monotonic()
-            record = storage.to_json({"format": FORMAT} | study.to_record(), indent=None).encode()
+            record, arrays = study.to_saved()
+            text = storage.to_json({"format": FORMAT} | record, indent=None).encode()
             self._require_lock()
-            storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(record, np.uint8)} | study.arrays())
+            storage.write_arrays(self.path / _RESULTS, {"record": np.frombuffer(text, np.uint8)} | arrays)
             self.seconds += time.monotonic() - began
 
     def finish(self, study: Study, min_arms: int) -> None:

@@ -1,15 +1,19 @@
 """Measures cells together, and makes a `Result` of each. `simulate` and `study` both come here."""
 
+import functools
+import platform
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from importlib import metadata
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from rbjax import storage
+from rbjax import __version__, storage
 from rbjax.engines.jobs import Run
 from rbjax.engines.observing import RECORDED, bytes_recorded
 from rbjax.engines.setup import Setup
@@ -17,15 +21,16 @@ from rbjax.errors import Failure, ResultWarning
 from rbjax.estimation.samples import Samples
 from rbjax.estimation.totals import TimedSamples
 from rbjax.objectives.choice import objective_of
-from rbjax.objectives.interface import Measurement
 from rbjax.objectives.precision import FEWEST
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
 from rbjax.relaxation.solution import Relaxation, relax, started
 from rbjax.relaxation.timed import rewards_by_step
 from rbjax.runtime.runner import Runner, Task, require_room
+from rbjax.runtime.signature import STREAMS_VERSION
+from rbjax.sampling.streams import GENERATOR
 from rbjax.studies.cells import Cell
-from rbjax.studies.result import Result, environment
+from rbjax.studies.result import Result
 
 _USUAL_REPLICATIONS = 256
 _WORK_OF_AN_ENTRY = 10**4  # Of a table. It is set high, so that large tables are not all held at once.
@@ -40,82 +45,64 @@ class Measured(NamedTuple):
     run: Run | None
 
 
-@dataclass
-class Group:
-    """Cells that are ready to be measured in step, with their `tasks` and `bounds`, and those that have `failed`.
+class _Prepared(NamedTuple):
+    """A cell's `task` and its `bound`, with about the `work` that its tables and its first run will take."""
 
-    `work` is about what their tables and their first runs will take.
-    """
-
-    tasks: dict[Cell, Task[Measurement]] = field(default_factory=dict)
-    bounds: dict[Cell, Relaxation] = field(default_factory=dict)
-    failed: dict[Cell, Failure] = field(default_factory=dict)
-    work: float = 0.0
-
-    @classmethod
-    def of(cls, cells: list[Cell], settings: Settings) -> "Group":
-        """For cells of one policy."""
-        group, setups = cls(), _Setups(settings)
-        for cell in cells:
-            objective = objective_of(cell.problem)
-            try:
-                relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
-                began = time.perf_counter()
-                run = objective.first_run(setups.of(cell), cell.arms, settings)
-                seconds, bound = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
-            except Failure as error:
-                group.failed[cell] = error
-                continue
-            own = replace(settings, start=cell.problem.start) if settings.start is None else settings
-            group.tasks[cell] = Task(objective.measure(run, bound.upper_bound, own), run_seconds=seconds)
-            group.bounds[cell] = bound
-            group.work += run.work * (settings.replications or _USUAL_REPLICATIONS)
-            group.work += _WORK_OF_AN_ENTRY * cell.problem.P.size
-        return group
-
-    def __or__(self, other: "Group") -> "Group":
-        return Group(
-            self.tasks | other.tasks, self.bounds | other.bounds, self.failed | other.failed, self.work + other.work
-        )
-
-    @property
-    def cells(self) -> list[Cell]:
-        """All of them."""
-        return [*self.tasks, *self.failed]
-
-    def measure(self, runner: Runner) -> dict[Cell, Measured | Failure]:
-        """A cell that fails leaves the others alone."""
-        runner.drive(list(self.tasks.values()))
-        outcomes = dict[Cell, Measured | Failure](self.failed)
-        for cell, task in self.tasks.items():
-            assert task.outcome is not None
-            if isinstance(task.outcome, Failure):
-                outcomes[cell] = task.outcome
-            else:
-                samples, result = task.outcome.samples, _result(cell, task.outcome, self.bounds[cell], task)
-                outcomes[cell] = Measured(result, samples.controls, samples.unseen, samples.run)
-        return outcomes
+    task: Task
+    bound: Relaxation
+    work: float
 
 
-class _Setups:
+Ready = dict[Cell, _Prepared | Failure]
+
+
+def prepare(cells: list[Cell], settings: Settings) -> Ready:
+    """Makes cells of one policy ready to be measured in step."""
+    ready, setups = Ready(), dict[tuple[str, int], Setup]()
+    for cell in cells:
+        objective = objective_of(cell.problem)
+        try:
+            relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
+            began = time.perf_counter()
+            run = objective.first_run(_shared_setup(cell, settings, setups), cell.arms, settings)
+            seconds, bound = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
+        except Failure as error:
+            ready[cell] = error
+            continue
+        own = replace(settings, start=cell.problem.start) if settings.start is None else settings
+        work = run.work * (settings.replications or _USUAL_REPLICATIONS) + _WORK_OF_AN_ENTRY * cell.problem.P.size
+        ready[cell] = _Prepared(Task(objective.measure(run, bound.upper_bound, own), seconds), bound, work)
+    return ready
+
+
+def _shared_setup(cell: Cell, settings: Settings, made: dict[tuple[str, int], Setup]) -> Setup:
     """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._made = settings, dict[tuple[str, int], Setup]()
-
-    def of(self, cell: Cell) -> Setup:
-        """Made now, or for an earlier cell."""
-        own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
-        key = (cell.instance.title, cell.arms * own_lp)
-        if key not in self._made or self._made[key].start.states is not None:
-            self._made[key] = cell.setup(self._settings.start, self._settings.record)
-        return self._made[key]
+    own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
+    key = (cell.instance.title, cell.arms * own_lp)
+    if key not in made or made[key].start.states is not None:
+        made[key] = cell.setup(settings.start, settings.record)
+    return made[key]
 
 
-def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Measurement]) -> Result:
+def first_work(ready: Ready) -> float:
+    """About what their tables and their first runs will take."""
+    return sum(each.work for each in ready.values() if isinstance(each, _Prepared))
+
+
+def measure(ready: Ready, runner: Runner) -> dict[Cell, Measured | Failure]:
+    """A cell that fails leaves the others alone."""
+    runner.drive([each.task for each in ready.values() if isinstance(each, _Prepared)])
+    return {cell: _outcome(cell, each) if isinstance(each, _Prepared) else each for cell, each in ready.items()}
+
+
+def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
+    task, bound, measured = prepared.task, prepared.bound, prepared.task.outcome
+    assert measured is not None
+    if isinstance(measured, Failure):
+        return measured
     samples = measured.samples
     by_type, by_type_se = samples.reward_by_type() or (None, None)
-    return Result(
+    result = Result(
         problem=cell.instance.label,
         policy=cell.policy_label,
         arms=cell.arms,
@@ -147,6 +134,7 @@ def _result(cell: Cell, measured: Measurement, bound: Relaxation, task: Task[Mea
         },
         **_over_time(samples),
     )
+    return Measured(result, samples.controls, samples.unseen, samples.run)
 
 
 def _over_time(samples: Samples) -> dict[str, Any]:
@@ -174,8 +162,17 @@ def provenance(cells: list[Cell], settings: Settings) -> dict[str, Any]:
         "problems": {label: problem.summary() for label, problem in problems.items()},
         "policies": {label: {"policy": names.label_of(one)} | names.options_of(one) for label, one in policies.items()},
         "settings": vars(settings) | {"record": list(settings.record)},
+        "versions": {"rbjax": __version__, "python": platform.python_version()} | _library_versions(),
+        "generator": GENERATOR,
+        "streams": STREAMS_VERSION,
+        "device": jax.local_devices()[0].device_kind,
     }
-    return storage.plain(record) | environment()
+    return storage.plain(record)
+
+
+@functools.cache
+def _library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")}
 
 
 def warn(notes: Iterable[str]) -> None:

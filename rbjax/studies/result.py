@@ -1,18 +1,11 @@
 """The result of one simulation."""
 
-import functools
-import platform
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
-import jax
 import numpy as np
 
-import rbjax
 from rbjax.estimation.estimates import Estimate
-from rbjax.runtime.signature import STREAMS_VERSION
-from rbjax.sampling.streams import GENERATOR
 
 _TIMED = ("horizon", "discount", "reward_by_step", "reward_by_step_se", "lp_reward_by_step")
 
@@ -110,6 +103,7 @@ class Result:
     def row(self) -> dict[str, Any]:
         """The result as plain values, without the replications and the provenance."""
         row: dict[str, Any] = {}
+        left_out = ("rewards", "recorded", "provenance", *(_TIMED if self.reward_by_step is None else ()))
         for name, value in vars(self).items():
             if isinstance(value, Estimate):
                 row |= {name: value.mean, f"{name}_se": value.se}
@@ -117,9 +111,7 @@ class Result:
                 row |= {name: [use.mean for use in value], f"{name}_se": [use.se for use in value]}
             elif name == "reward_range":
                 row |= dict(zip(("reward_min", "reward_max"), value or (np.nan, np.nan), strict=True))
-            elif name not in ("rewards", "recorded", "provenance") and (
-                name not in _TIMED or self.reward_by_step is not None
-            ):
+            elif name not in left_out:
                 row[name] = value.tolist() if isinstance(value, np.ndarray) else value
         low, high = self.gap.ci
         return row | {"gap_low": low, "gap_high": high, "ratio": self.ratio, "replications": self.replications}
@@ -137,9 +129,8 @@ class Result:
             ratio = " to ".join(f"{end / (self.upper_bound or np.nan):.5f}" for end in (low, high))
         lines = {"upper bound": f"{self.upper_bound:.8g}", "reward": reward, "gap": gap, "reward/bound": ratio}
         for number, (use, limit, price) in enumerate(zip(self.budget_use, self.budgets, self.prices, strict=True)):
-            lines[f"budget {number}" if len(self.budgets) > 1 else "budget"] = (
-                f"{use} of {limit:.6g}, price {price:.6g}"
-            )
+            name = f"budget {number}" if len(self.budgets) > 1 else "budget"
+            lines[name] = f"{use} of {limit:.6g}, price {price:.6g}"
         if self.reward_by_type is not None:
             lines["by type"] = np.array2string(self.reward_by_type, precision=5, threshold=8, max_line_width=200)
         if self.reward_by_step is None:
@@ -150,27 +141,11 @@ class Result:
         if self.precision:
             lines["precision"] = self.precision
         lines["run"] = f"{self.replications:,} × {steps} from {self.start}, seed {self.seed}"
-        lines["engine"] = (
-            f"{self.engine} on {self.device}, {self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
-        )
+        times = f"{self.run_seconds:.2f} s, and {self.compile_seconds:.2f} s to compile"
+        lines["engine"] = f"{self.engine} on {self.device}, {times}"
         totals = "" if self.reward_by_step is None else "totals per arm; "
         title = f"{self.policy} on {self.problem}, N = {self.arms:,} ({totals}± is a 95% interval)"
         return "\n".join([title, *(f"  {name:<13} {text}" for name, text in lines.items())])
 
     def __repr__(self) -> str:
         return "\n".join([self.summary(), *(f"  Warning: {warning}" for warning in self.warnings)])
-
-
-@functools.cache
-def _library_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy", "cvxpy", "highspy")}
-
-
-def environment() -> dict[str, Any]:
-    """What it takes, beside the settings, to get the same numbers again."""
-    return {
-        "versions": {"rbjax": rbjax.__version__, "python": platform.python_version()} | _library_versions(),
-        "generator": GENERATOR,
-        "streams": STREAMS_VERSION,
-        "device": jax.local_devices()[0].device_kind,
-    }

@@ -55,7 +55,7 @@ def simulate(
         budget: A whole number of active arms, in place of the problem's own budget.
         constraint: `at_most` or `exactly`, in place of the problem's own.
         horizon: The number of steps whose rewards are added up, in place of the problem's own.
-        discount: Step t counts discountᵗ times. It takes the place of the problem's own.
+        discount: Step t counts discountᵗ times. It replaces the problem's own.
         unvisited: For a policy given by name: `return` or `uniform`, its rule in states that the LP never visits.
         steps: The measured steps of each replication. By default there are at least 1,000.
         burn_in: The steps before measuring. By default it is lengthened until the convergence checks pass.
@@ -93,7 +93,7 @@ def simulate(
     measuring.require_room_to_record([cell], settings)
     with connected(scheduler, settings.schedule) as cluster, progress_bar(progress) as bar:
         runner = Runner(Hardware.local(settings.schedule), bar, cluster=cluster)
-        outcome = measuring.Group.of([cell], settings).measure(runner)[cell]
+        outcome = measuring.measure(measuring.prepare([cell], settings), runner)[cell]
     if isinstance(outcome, Failure):
         raise outcome
     outcome.result.provenance.update(measuring.provenance([cell], settings))

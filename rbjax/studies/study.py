@@ -14,7 +14,7 @@ from rbjax.engines.observers import RecordLike
 from rbjax.errors import Failure
 from rbjax.estimation import fits
 from rbjax.estimation.estimates import estimate
-from rbjax.estimation.rows import instance_columns
+from rbjax.estimation.rows import gathered, instance_columns
 from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
@@ -27,10 +27,10 @@ from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
 from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
 from rbjax.studies.limits import columns_past_the_rows
-from rbjax.studies.measuring import Group, Measured
+from rbjax.studies.measuring import Measured, Ready, first_work
 from rbjax.studies.study_result import Study, empty_row
 
-_WORK_OF_A_QUICK_GROUP = 4e10  # About a minute on one core.
+_QUICK_WORK = 4e10  # About a minute on one core.
 _PROBLEMS_AT_ONCE = 64
 
 
@@ -102,21 +102,17 @@ def study(
         steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
         rel_error=rel_error, max_work=max_work, control_variates=control_variates, record=record, schedule=schedule,
     )  # fmt: skip
-    given, min_arms = (
-        instances_of(problems, constraint=constraint, horizon=horizon, discount=discount),
-        fits.checked_min_arms(min_arms),
-    )
-    cells = all_cells(
-        with_budgets(given, budget_fractions, budgets), labelled_policies(policies, unvisited=unvisited), arms, start
-    )
+    given = instances_of(problems, constraint=constraint, horizon=horizon, discount=discount)
+    min_arms = fits.checked_min_arms(min_arms)
+    instances = with_budgets(given, budget_fractions, budgets)
+    cells = all_cells(instances, labelled_policies(policies, unvisited=unvisited), arms, start)
     require_one_meaning(settings.start, cells)
     measuring.require_room_to_record(cells, settings)
     with contextlib.ExitStack() as stack:
         cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
         if out is not None:
-            saved = stack.enter_context(
-                folder.writing(out, {each.title: each.problem for each in given}, [cell.problem for cell in cells])
-            )
+            by_title = {each.title: each.problem for each in given}
+            saved = stack.enter_context(folder.writing(out, by_title, [each.problem for each in instances]))
         bar = stack.enter_context(progress_bar(progress))
         runner = Runner(Hardware.local(settings.schedule), bar, saved.parts if saved else None, cluster)
         result = _run(cells, settings, runner, saved)
@@ -131,11 +127,11 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
     past: dict[Cell, dict[str, Any]] = {}
     if saved:
         saved.save(_so_far(cells, outcomes, past, provenance))
-    for group in _joined(Group.of(each, settings) for each in _by_policy(cells)):
-        first, *others = dict.fromkeys(cell.policy_label for cell in group.cells)
+    for ready in _joined(measuring.prepare(each, settings) for each in _by_policy(cells)):
+        first, *others = dict.fromkeys(cell.policy_label for cell in ready)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
-        runner.progress.begin_part(text, len(outcomes), len(group.cells), len(cells))
-        measured = group.measure(runner)
+        runner.progress.begin_part(text, len(outcomes), len(ready), len(cells))
+        measured = measuring.measure(ready, runner)
         past |= columns_past_the_rows(measured, settings, runner)
         # A run holds its tables, which can be large.
         outcomes |= {
@@ -146,31 +142,30 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
     return replace(_so_far(cells, outcomes, past, provenance), pairs=_differences(cells, outcomes))
 
 
-def _joined(groups: Iterable[Group]) -> Iterator[Group]:
-    """Joins groups for as long as they are quick, so that some compile while others run.
+def _joined(by_policy: Iterable[Ready]) -> Iterator[Ready]:
+    """Joins policies for as long as they are quick, so that some compile while others run.
 
     A long one goes alone, so that each policy's rows are there as soon as can be.
     """
-    joined = Group()
-    for group in groups:
-        if joined.cells and joined.work + group.work > _WORK_OF_A_QUICK_GROUP:
+    joined = Ready()
+    for ready in by_policy:
+        if joined and first_work(joined) + first_work(ready) > _QUICK_WORK:
             yield joined
-            joined = Group()
-        joined |= group
-        if joined.work > _WORK_OF_A_QUICK_GROUP:
+            joined = {}
+        joined |= ready
+        if first_work(joined) > _QUICK_WORK:
             yield joined
-            joined = Group()
-    if joined.cells:
+            joined = {}
+    if joined:
         yield joined
 
 
 def _by_policy(cells: list[Cell]) -> Iterator[list[Cell]]:
     """Cells that run in step, so that they can share batches."""
-    problems = list(dict.fromkeys(cell.instance.title for cell in cells))
-    for first in range(0, len(problems), _PROBLEMS_AT_ONCE):
-        chosen = set(problems[first : first + _PROBLEMS_AT_ONCE])
-        for policy in dict.fromkeys(cell.policy_label for cell in cells):
-            yield [cell for cell in cells if cell.policy_label == policy and cell.instance.title in chosen]
+    by_problem = list(gathered(cells, lambda cell: cell.instance.title).values())
+    for first in range(0, len(by_problem), _PROBLEMS_AT_ONCE):
+        chosen = itertools.chain(*by_problem[first : first + _PROBLEMS_AT_ONCE])
+        yield from gathered(chosen, lambda cell: cell.policy_label).values()
 
 
 def _so_far(
@@ -195,15 +190,12 @@ def _so_far(
 
 
 def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]) -> list[dict[str, Any]]:
-    rivals: dict[tuple[str, int], dict[Cell, Measured]] = {}
-    for cell in cells:
-        if isinstance(outcome := outcomes.get(cell), Measured):
-            rivals.setdefault((cell.instance.title, cell.arms), {})[cell] = outcome
+    measured = {cell: outcome for cell in cells if isinstance(outcome := outcomes.get(cell), Measured)}
     return [
         instance_columns({"problem": one.instance.label, "parameters": one.instance.parameters})
-        | _difference(each[one], each[other])
-        for each in rivals.values()
-        for one, other in itertools.combinations(each, 2)
+        | _difference(measured[one], measured[other])
+        for rivals in gathered(measured, lambda cell: (cell.instance.title, cell.arms)).values()
+        for one, other in itertools.combinations(rivals, 2)
     ]
 
 

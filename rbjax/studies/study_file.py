@@ -1,5 +1,6 @@
 """A study as a TOML file. docs/formats.md describes it."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +9,10 @@ from rbjax.arguments import labelled
 from rbjax.errors import InputError, choose
 from rbjax.objectives.settings import OPTIONS, Settings
 from rbjax.policies import names
+from rbjax.studies.study import study
 
-_KEYS = [
-    "problems",
-    "policies",
-    "arms",
-    "budget_fractions",
-    "budgets",
-    "constraint",
-    "horizon",
-    "discount",
-    "min_arms",
-    *OPTIONS,
-]
+_ONLY_IN_A_CALL = ("unvisited", "scheduler", "out", "progress")
+_KEYS = [name for name in inspect.signature(study).parameters if name not in _ONLY_IN_A_CALL]
 
 
 def read_study(path: storage.PathLike) -> dict[str, Any]:

@@ -144,9 +144,8 @@ class Study:
         """Writes the tables, the figure of the gap, and any other figure that suits the study."""
         record, folder = self.to_dict(min_arms), Path(folder).expanduser()
         sheets = (tables.as_csv(record[name]) for name in ("rows", "fits", "differences"))
-        for name, text in zip(
-            _TEXTS, [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()], strict=True
-        ):
+        texts = [storage.to_json(record), *sheets, self.to_markdown(), self.to_latex()]
+        for name, text in zip(_TEXTS, texts, strict=True):
             storage.write_text(folder / name, text)
         for kind in self.exported_kinds():
             self.plot(kind, min_arms=min_arms, path=folder / f"{kind}.png")
@@ -176,18 +175,15 @@ class Study:
     def _sections(self, min_arms: int, everything: bool) -> list[Section]:
         return summary.sections(self.rows, fits.fit(self.rows, min_arms), self.pairs, everything)
 
-    def to_record(self) -> dict[str, Any]:
-        """The part of a saved study that is JSON."""
-        return {"rows": self.rows, "differences": self.pairs, "provenance": self.provenance}
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The part of a saved study that is arrays."""
+    def to_saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The part of a saved study that is JSON, and the part that is arrays."""
+        record = {"rows": self.rows, "differences": self.pairs, "provenance": self.provenance}
         recorded = {f"{row}.{name}": array for row, each in enumerate(self.recorded) for name, array in each.items()}
-        return {"rewards": np.concatenate([[], *self.rewards])} | recorded
+        return record, {"rewards": np.concatenate([[], *self.rewards])} | recorded
 
     @classmethod
     def from_saved(cls, record: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Study":
-        """Undoes `to_record` and `arrays`. Raises KeyError, TypeError or ValueError on anything else."""
+        """Undoes `to_saved`. Raises KeyError, TypeError or ValueError on anything else."""
         rows = [_restored(row, _LABELS | (_MEASURED if row["status"] == "ok" else {})) for row in record["rows"]]
         counts, rewards = [row["replications"] or 0 for row in rows], arrays.pop("rewards")
         if rewards.shape != (sum(counts),) or rewards.dtype != float or min(counts, default=0) < 0:

@@ -54,10 +54,9 @@ class Tuning:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
+        results = {"before": self.before.row(), "after": self.after.row()}
         outcome = {"improved": self.improved, "single_arm_policy": self.policy.single_arm_policy}
-        return (
-            {"before": self.before.row(), "after": self.after.row()} | outcome | {"provenance": self.before.provenance}
-        )
+        return results | outcome | {"provenance": self.before.provenance}
 
     def __repr__(self) -> str:
         lines = [f"Tuning id on {self.before.problem}, N = {self.before.arms:,} (fresh seeds; ± is a 95% interval)"]
@@ -131,10 +130,10 @@ class _Search:
 
         policy, scale = self._run.setup.policy_at(0), self._run.setup.problem.reward_size or 1
         optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, iterations))
-        moments, places = optimiser.init(_single(policy)), [place for place in np.ndindex(policy.shape) if place[-1]]
+        moments, entries = optimiser.init(_single(policy)), [entry for entry in np.ndindex(policy.shape) if entry[-1]]
         progress.expect(iterations)
         for _ in range(iterations):
-            chosen = [places[i] for i in self._random.permutation(len(places))[:_SLOPES_PER_STEP]]
+            chosen = [entries[i] for i in self._random.permutation(len(entries))[:_SLOPES_PER_STEP]]
             gradient = slopes(policy, chosen, self.rewards).mean(axis=-1)
             update, moments = optimiser.update(_single(-gradient / scale), moments)
             policy = _allowed(self._run.setup.problem, _projected(policy + np.asarray(update)))
@@ -143,19 +142,19 @@ class _Search:
 
 
 def slopes(
-    policy: np.ndarray, places: Sequence[tuple[int, ...]], rewards: Callable[[Sequence[np.ndarray]], np.ndarray]
+    policy: np.ndarray, entries: Sequence[tuple[int, ...]], rewards: Callable[[Sequence[np.ndarray]], np.ndarray]
 ) -> np.ndarray:
-    """[M, S, A, R]: how the reward changes as each of `places` gains at the cost of its state's other actions."""
+    """[M, S, A, R]: how the reward changes as each of `entries` gains at the cost of its state's other actions."""
     pairs = []
-    for place in places:
+    for entry in entries:
         direction = np.zeros_like(policy)
-        direction[place[:2]] = -1 / (policy.shape[-1] - 1)
-        direction[place] = 1
+        direction[entry[:2]] = -1 / (policy.shape[-1] - 1)
+        direction[entry] = 1
         pairs += [_projected(policy + sign * _PERTURBATION * direction) for sign in (1, -1)]
     outcomes = rewards(pairs)
     result = np.zeros((*policy.shape, outcomes.shape[1]))
-    for i, place in enumerate(places):
-        result[place] = (outcomes[2 * i] - outcomes[2 * i + 1]) / (pairs[2 * i][place] - pairs[2 * i + 1][place])
+    for i, entry in enumerate(entries):
+        result[entry] = (outcomes[2 * i] - outcomes[2 * i + 1]) / (pairs[2 * i][entry] - pairs[2 * i + 1][entry])
     return result
 
 
