@@ -111,9 +111,10 @@ def engine_program(case):
     with jax.enable_x64(True), mock.patch.object(Worker, "call", capturing(case.function)):
         try:
             batch = recipe.make(recipe.jobs, Worker(jax.devices()[0], schedule))
-            if case.engine == "hybrid":  # Starting its tails on this CPU would take minutes.
+            if case.engine == "per_arm":  # Counts need no start, which would take this CPU long.
+                batch.begin()
+            elif case.engine == "hybrid":
                 batch = Bulk(recipe.jobs, batch.worker, arms, runs, draws_per_step(setup))
-            batch.begin()
             batch.advance(Phase(1, 1, True))
         except Captured as captured:
             return compiled(*captured.args)
