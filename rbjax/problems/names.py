@@ -4,6 +4,7 @@ A whole number is always a position. Text is a name if there is such a name, and
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,13 @@ from rbjax.errors import InputError
 from rbjax.problems import validation
 
 Names = np.ndarray | None
+
+
+def listed(names: Any, tables: Any = None) -> Any:
+    """Names from any iterable, in a form that NumPy takes. By default they are the labels of the rows of `tables`."""
+    if names is None:
+        return labels_in(tables, 0)
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str | np.ndarray) else names
 
 
 def checked_names(what: str, names: object, count: int) -> Names:
@@ -31,10 +39,16 @@ def name_of(names: Names, position: Any) -> str:
     return str(position if names is None else names[position])
 
 
+def has_names(values: object) -> bool:
+    """Whether a list holds text, and so is not only numbers."""
+    array = np.asarray(values)
+    return array.dtype.kind in "UO" and any(isinstance(item, str) for item in array.flat)
+
+
 def positions(what: str, values: Any, names: Names) -> Any:
     """`values`, with each name in the place of a number turned into that number."""
     array = validation.unconverted(what, values)
-    if array.dtype.kind not in "UO" or not any(isinstance(item, str) for item in np.asarray(values, object).flat):
+    if not has_names(array):
         return values
     exact = {} if names is None else {name: place for place, name in enumerate(names.tolist())}
     loose = {name.strip().casefold(): place for name, place in exact.items()}
@@ -42,12 +56,12 @@ def positions(what: str, values: Any, names: Names) -> Any:
     def position(item: Any) -> Any:
         if not isinstance(item, str):
             return item
-        if (found := exact.get(item, loose.get(item.strip().casefold()))) is None and not item.strip().isdecimal():
-            known = (
-                "The problem has no state_names, so use a number." if names is None else f"Use one of: {_some(names)}."
-            )
-            raise InputError(f"{what} has the unknown state {item!r}. {known}")
-        return int(item) if found is None else found
+        if (found := exact.get(item, loose.get(item.strip().casefold()))) is not None:
+            return found
+        if item.strip().isdecimal():
+            return int(item)
+        known = "The problem has no state_names, so use a number." if names is None else f"Use one of: {_some(names)}."
+        raise InputError(f"{what} has the unknown state {item!r}. {known}")
 
     return np.reshape([position(item) for item in np.asarray(values, object).flat], array.shape)
 

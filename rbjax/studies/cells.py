@@ -16,7 +16,8 @@ from rbjax.objectives.choice import objective_of
 from rbjax.policies.interface import Policy
 from rbjax.policies.names import LabelledPolicy
 from rbjax.problems.model import Problem, require_problem
-from rbjax.problems.start import has_names, listed_arms, lists_each_arm
+from rbjax.problems.names import has_names
+from rbjax.problems.start import listed_arms, lists_each_arm
 
 DEFAULT_SIZES = (100, 300, 1000, 3000, 10_000)
 
