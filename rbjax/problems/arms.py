@@ -74,62 +74,55 @@ def _is_cubic(transitions: Any) -> bool:
 
 def _require_same(by_state: Arms, by_action: Arms, typed: bool) -> None:
     """Shows the first part in which two readings differ, if any does."""
-    parts = {
-        "passive matrix" if action == 0 else f"matrix of action {action}": [
-            arms.P[:, :, action] for arms in (by_state, by_action)
-        ]
-        for action in range(by_state.P.shape[2])
-    } | {"rewards": [by_state.r, by_action.r]}
-    for what, (first, second) in parts.items():
-        if (differs := (first != second).any(axis=(1, 2))).any():
+    matrices = ["passive matrix", *(f"matrix of action {action}" for action in range(1, by_state.P.shape[2]))]
+    parts = {what: (by_state.P[:, :, action], by_action.P[:, :, action]) for action, what in enumerate(matrices)}
+    parts["rewards"] = (by_state.r, by_action.r)
+    for what, readings in parts.items():
+        if (differs := (readings[0] != readings[1]).any(axis=(1, 2))).any():
             kind = int(differs.argmax())
             whose = f"kind {kind}'s" if typed else "the"
-            raise layout.AmbiguousAxes(
-                *(f"{whose} {what} {layout.matrix_text(each[kind])}" for each in (first, second))
-            )
+            raise layout.AmbiguousAxes(*(f"{whose} {what} {layout.matrix_text(each[kind])}" for each in readings))
 
 
 def _read(given: Given, typed: bool, budgets: int | None) -> Arms:
     """In the layout that `given.axes` names."""
     given = _of_equal_size(given) if typed else given
-    array = layout.checked_shape(given.transitions, given.axes, typed=typed, actions=None if budgets else 2)
+    array = validation.numeric("transitions", given.transitions)
+    layout.require_shape(array.shape, layout.name_of(given.axes), typed, actions=None if budgets else 2)
     moves = layout.by_state(array, given.axes)
     moves = moves if typed else moves[None]
     sizes = dict(zip("MSA", moves.shape, strict=False)) | {"K": budgets or 1}
-    pairs = zip(
-        ("state", "action", "type"), (given.state_names, given.action_names, given.type_names), "SAM", strict=True
-    )
-    named = [names.checked_names(f"{what}_names", value, sizes[axis]) for what, value, axis in pairs]
+    states = names.checked_names("state_names", given.state_names, sizes["S"])
+    actions = names.checked_names("action_names", given.action_names, sizes["A"])
+    kinds = names.checked_names("type_names", given.type_names, sizes["M"])
     rewards = validation.numeric("rewards", given.rewards, may_be_missing=True)
     r = np.array(forms.rewards(rewards, moves, given.axes, typed))
     available = _flags("available", given.available, "MSA SA", sizes, typed) & (r > -np.inf)
     has_state = _flags("has_state", given.has_state, "MS", sizes, typed)
     c = _costs(given.costs, sizes, typed, available & has_state[..., None]) if budgets else None
     _fill_missing_states(has_state, moves, r, available, *([] if c is None else c))
-    _fill_unavailable(available, moves, r, named, typed)
-    P = layout.transition_array(array, given.axes, lambda row: _in_words(row, named))
+    _require_rest(available, states, kinds, typed)
+    _fill_unavailable(available, moves, r)
+    P = layout.transition_array(array, given.axes, lambda row: _in_words(row, states, actions, kinds))
     c = np.broadcast_to([0.0, 1.0], (1, *r.shape)) if c is None else c
     flags = (None if available.all() else available, None if has_state.all() else has_state)
     by_move = rewards.ndim >= 3 and not (typed and rewards.shape == r.shape)
-    return Arms(P, r, c, *flags, named[0], named[1], named[2], by_move)
+    return Arms(P, r, c, *flags, states, actions, kinds, by_move)
 
 
 def _without_labels(given: Given, is_bandit: bool) -> Given:
     """Takes the names from any pandas labels, and puts every table in their order."""
-    states = names.labels_in(given.transitions, 1) if given.state_names is None else given.state_names
-    if (
-        given.state_names is None
-        and states
-        and sorted(rows := names.labels_in(given.transitions, 0) or []) == sorted(states)
-    ):
-        states = rows
-    actions = _BANDIT_ACTIONS if is_bandit and given.action_names is None else given.action_names
-    known = [np.ravel(each) for each in (states, actions, given.type_names) if each is not None]
+    states, actions, kinds = map(names.listed, (given.state_names, given.action_names, given.type_names))
+    if states is None:
+        rows, columns = names.labels_in(given.transitions, 0), names.labels_in(given.transitions, 1)
+        states = rows if rows and columns and sorted(rows) == sorted(columns) else columns
+    action_labels = _BANDIT_ACTIONS if is_bandit and actions is None else actions
+    known = [np.ravel(each) for each in (states, action_labels, kinds) if each is not None]
     tables = {
         name: names.in_order(name, getattr(given, name), *known)
         for name in ("transitions", "rewards", "costs", "available")
     }
-    return given._replace(state_names=states, **tables)
+    return given._replace(state_names=states, action_names=actions, type_names=kinds, **tables)
 
 
 def _of_equal_size(given: Given) -> Given:
@@ -140,11 +133,8 @@ def _of_equal_size(given: Given) -> Given:
     transitions = forms.padded("transitions", given.transitions, counts, {3: by_move})
     rewards = forms.padded("rewards", given.rewards, counts, {1: [0], 2: [0], 3: by_move})
     # Rewards by state alone are spread here, since they could be taken for [S, A] later.
-    rewards = (
-        np.repeat(rewards[..., None], layout.by_state(transitions, given.axes).shape[2], -1)
-        if rewards.ndim == 2
-        else rewards
-    )
+    if rewards.ndim == 2:
+        rewards = np.repeat(rewards[..., None], layout.by_state(transitions, given.axes).shape[2], -1)
     available, costs = given.available, given.costs
     if available is not None:
         available = forms.padded("available", available, counts, {2: [0]})
@@ -161,7 +151,7 @@ def _is_ragged(values: Any) -> bool:
     try:
         np.asarray(values)
     except ValueError:
-        return all(isinstance(each, list | tuple | np.ndarray) and len(each) for each in values)
+        return all(validation.is_list(each) and len(each) for each in values)
     return False
 
 
@@ -198,25 +188,26 @@ def _fill_missing_states(has_state: np.ndarray, moves: np.ndarray, *others: np.n
         )
 
 
-def _fill_unavailable(available: np.ndarray, moves: np.ndarray, r: np.ndarray, named: list[Names], typed: bool) -> None:
+def _require_rest(available: np.ndarray, states: Names, kinds: Names, typed: bool) -> None:
     if not available[..., 0].all():
         kind, state = np.argwhere(~available[..., 0])[0]
-        place = f"state {names.name_of(named[0], state)}" + f" of kind {names.name_of(named[2], kind)}" * typed
+        kind_state = f"state {names.name_of(states, state)}" + f" of kind {names.name_of(kinds, kind)}" * typed
         raise InputError(
-            f"Action 0 is unavailable in {place}, but an arm that the budget refuses must be able to take it. "
+            f"Action 0 is unavailable in {kind_state}, but an arm that the budget refuses must be able to take it. "
             "Make it available: to say that it is very bad, give it a large finite penalty."
         )
+
+
+def _fill_unavailable(available: np.ndarray, moves: np.ndarray, r: np.ndarray) -> None:
     kind, state, action = np.nonzero(~available)
     if len(kind):
         resting, size = r[kind, state, 0], float(ordinary_size(np.where(available, r, 0))) or 1.0
-        moves[kind, state, action], r[kind, state, action] = (
-            moves[kind, state, 0],
-            resting - np.maximum(size, np.abs(resting)),
-        )
+        moves[kind, state, action] = moves[kind, state, 0]
+        r[kind, state, action] = resting - np.maximum(size, np.abs(resting))
 
 
-def _in_words(row: tuple[int, ...], named: list[Names]) -> str:
+def _in_words(row: tuple[int, ...], states: Names, actions: Names, kinds: Names) -> str:
     """For the row of a [kind,] state and action."""
-    places = zip(("state", "action", "kind"), named, (*row[-2:], *row[:-2]), strict=False)
-    words = [f"{what} {str(known[place])!r}" for what, known, place in places if known is not None]
+    parts = zip(("state", "action", "kind"), (states, actions, kinds), (*row[-2:], *row[:-2]), strict=False)
+    words = [f"{what} {str(known[number])!r}" for what, known, number in parts if known is not None]
     return f" ({', '.join(words)})" if words else ""

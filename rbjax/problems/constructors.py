@@ -12,7 +12,7 @@ from rbjax.problems.arms import Given
 from rbjax.problems.model import CONSTRAINTS, Problem
 from rbjax.problems.start import StartLike
 
-Names = Iterable[object] | None
+NamesLike = Iterable[object] | None
 
 
 class Options(TypedDict, total=False):
@@ -28,9 +28,9 @@ class Options(TypedDict, total=False):
     discount: float | None
     start: StartLike | None
     draw_start: bool
-    state_names: Names
-    action_names: Names
-    type_names: Names
+    state_names: NamesLike
+    action_names: NamesLike
+    type_names: NamesLike
     name: str
 
 
@@ -86,14 +86,12 @@ class RestlessBandit(Problem):
         discount: float | None = None,
         start: StartLike | None = None,
         draw_start: bool = False,
-        state_names: Names = None,
-        action_names: Names = None,
-        type_names: Names = None,
+        state_names: NamesLike = None,
+        action_names: NamesLike = None,
+        type_names: NamesLike = None,
         name: str = "problem",
     ) -> None:
-        given = Given(
-            transitions, rewards, None, available, has_state, axes, *_listed(state_names, action_names, type_names)
-        )
+        given = Given(transitions, rewards, None, available, has_state, axes, state_names, action_names, type_names)
         self._set_arms(given, population, fractions, None, name)
         self._set_objective(horizon, discount, start, draw_start)
         self._set(**self._budget(budget_fraction, budget, constraint))
@@ -113,9 +111,7 @@ class RestlessBandit(Problem):
 
         The `options` are the keywords of the class itself, such as `budget_fraction`.
         """
-        if options.get("state_names") is None:
-            options["state_names"] = names.labels_in(passive, 0)
-        [states] = _listed(options["state_names"])
+        options["state_names"] = states = names.listed(options.get("state_names"), passive)
         rest = validation.numeric("passive", names.in_order("passive", passive, states))
         if rest.ndim < 2 or rest.shape[-1] != rest.shape[-2] or rest.size == 0:
             raise InputError(f"passive has shape {list(rest.shape)}, but must be a square matrix.")
@@ -153,11 +149,8 @@ class RestlessBandit(Problem):
             "good_passive": good_passive,
             "good_active": good_active,
         }
-        if options.get("type_names") is None:
-            options["type_names"] = names.labels_in(list(given.values()), 0)
-        good = _chances(
-            {name: names.in_order(name, value, *_listed(options["type_names"])) for name, value in given.items()}
-        )
+        options["type_names"] = kinds = names.listed(options.get("type_names"), list(given.values()))
+        good = _chances({name: names.in_order(name, value, kinds) for name, value in given.items()})
         usual: Options = {"state_names": ("bad", "good"), "action_names": ("passive", "active")}
         if good.ndim == 3:
             usual["population"] = "individuals" if options.get("fractions") is None else "types"
@@ -185,21 +178,17 @@ class RestlessBandit(Problem):
                 "constraint exactly cannot be kept if actions are unavailable, since too few arms may be able to act. "
                 "Use at_most."
             )
+        most = self.types if self.has_individuals else validation.MAX_ARMS
         try:
-            count = (
-                None
-                if budget is None
-                else whole_number("budget", budget, 0, self.types if self.has_individuals else validation.MAX_ARMS)
-            )
-            share = (
-                real_number("budget_fraction", fraction, 0, 1)
-                if count is None
-                else count / (self.listed_arms or np.nan)
-            )
+            if budget is None:
+                share = real_number("budget_fraction", fraction, 0, 1)
+            else:
+                budget = whole_number("budget", budget, 0, most)
+                share = budget / (self.listed_arms or np.nan)
         except InputError as error:
             other = "a number of arms, give budget" if budget is None else "a share of the arms, give budget_fraction"
             raise InputError(f"{error} For {other} instead.") from None
-        return {"budget": count, "budgets_per_arm": np.array([share]), "constraint": constraint}
+        return {"budget": budget, "budgets_per_arm": np.array([share]), "constraint": constraint}
 
     def to_dict(self) -> dict[str, Any]:
         budget = {"budget_fraction": self.budget_fraction} if self.budget is None else {"budget": self.budget}
@@ -254,31 +243,22 @@ class WeaklyCoupledMDP(Problem):
         discount: float | None = None,
         start: StartLike | None = None,
         draw_start: bool = False,
-        state_names: Names = None,
-        action_names: Names = None,
-        type_names: Names = None,
+        state_names: NamesLike = None,
+        action_names: NamesLike = None,
+        type_names: NamesLike = None,
         name: str = "problem",
     ) -> None:
         budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
         if budgets.ndim != 1 or budgets.size == 0:
             raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")
         validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
-        given = Given(
-            transitions, rewards, costs, available, has_state, axes, *_listed(state_names, action_names, type_names)
-        )
+        given = Given(transitions, rewards, costs, available, has_state, axes, state_names, action_names, type_names)
         self._set_arms(given, population, fractions, len(budgets), name)
         self._set(budgets_per_arm=budgets, constraint="at_most")
         self._set_objective(horizon, discount, start, draw_start)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
-
-
-def _listed(*lists: Any) -> list[Any]:
-    """Names that come from any iterable, in a form that NumPy takes."""
-    return [
-        list(each) if isinstance(each, Iterable) and not isinstance(each, str | np.ndarray) else each for each in lists
-    ]
 
 
 def _by_state(name: str, vector: object, states: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -26,9 +26,8 @@ def _forms(names: str, sizes: Sizes, typed: bool) -> list[str]:
 
 
 def _widened(array: np.ndarray, form: str, full: str, sizes: Sizes) -> np.ndarray:
-    return np.broadcast_to(
-        array.reshape([sizes[axis] if axis in form else 1 for axis in full]), [sizes[a] for a in full]
-    )
+    with_all_axes = array.reshape([sizes[axis] if axis in form else 1 for axis in full])
+    return np.broadcast_to(with_all_axes, [sizes[axis] for axis in full])
 
 
 def _one_reading(name: str, array: np.ndarray, forms: Sequence[str], sizes: Sizes, read: Any) -> np.ndarray:
@@ -54,9 +53,8 @@ def _one_reading(name: str, array: np.ndarray, forms: Sequence[str], sizes: Size
 def spread(name: str, array: np.ndarray, names: str, sizes: Sizes, typed: bool) -> np.ndarray:
     """In the first of the forms `names`, from any of them."""
     full = names.split()[0]
-    return _one_reading(
-        name, array, _forms(names, sizes, typed), sizes, lambda form: _widened(array, form, full, sizes)
-    )
+    forms = _forms(names, sizes, typed)
+    return _one_reading(name, array, forms, sizes, lambda form: _widened(array, form, full, sizes))
 
 
 def rewards(array: np.ndarray, P: np.ndarray, axes: object, typed: bool) -> np.ndarray:
@@ -70,9 +68,8 @@ def rewards(array: np.ndarray, P: np.ndarray, axes: object, typed: bool) -> np.n
         by_move = np.broadcast_to(layout.by_state(array, axes), P.shape)
         means = (P * np.where(P > 0, by_move, 0)).sum(axis=-1) / np.maximum(P.sum(axis=-1), 1e-300)
         # A reward that is the same for every move stays so to the last bit.
-        highest, lowest = (
-            each(by_move, -1, where=P > 0, initial=end) for each, end in ((np.max, -np.inf), (np.min, np.inf))
-        )
+        highest = by_move.max(axis=-1, where=P > 0, initial=-np.inf)
+        lowest = by_move.min(axis=-1, where=P > 0, initial=np.inf)
         return np.where(P.any(axis=-1), np.where(highest == lowest, highest, means), by_move.max(axis=-1))
 
     forms = _forms(f"MSA MS M{ordered} SA S {ordered}", sizes, typed)
@@ -81,9 +78,7 @@ def rewards(array: np.ndarray, P: np.ndarray, axes: object, typed: bool) -> np.n
 
 def state_counts(transitions: Any, axes: object) -> list[int] | None:
     """If `transitions` is a list of kinds with different numbers of states: those numbers."""
-    if not isinstance(transitions, list | tuple) or not all(
-        isinstance(each, list | tuple | np.ndarray) for each in transitions
-    ):
+    if not isinstance(transitions, list | tuple) or not all(map(validation.is_list, transitions)):
         return None
     shapes = [validation.unconverted(f"transitions[{kind}]", each).shape for kind, each in enumerate(transitions)]
     if len(set(shapes)) < 2 or any(len(shape) != 3 for shape in shapes):

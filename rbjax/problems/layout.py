@@ -50,15 +50,8 @@ def name_of(axes: object) -> str:
     return "sas" if axes is None else choose("axes", axes, AXES)
 
 
-def checked_shape(values: object, axes: object, *, typed: bool, actions: int | None) -> np.ndarray:
-    """Transitions as a private array, still in their own layout. `actions` is the A that the problem's class fixes."""
-    array = validation.numeric("transitions", values)
-    _check_shape(array.shape, name_of(axes), typed, actions)
-    return array
-
-
 def transition_array(array: np.ndarray, axes: object, in_words: Callable[[tuple[int, ...]], str]) -> np.ndarray:
-    """The same as [M, S, A, S], with its rows checked.
+    """Transitions that are laid out as `axes` says, as [M, S, A, S], with their rows checked.
 
     `in_words` describes a row, given its [kind,] state and action.
     """
@@ -81,21 +74,22 @@ def is_settled(values: object) -> bool:
     return isinstance(owner, _Settled) and owner.shape[-3:] == values.shape[-3:]
 
 
-def _check_shape(shape: tuple[int, ...], layout: str, typed: bool, actions: int | None) -> None:
+def require_shape(shape: tuple[int, ...], layout: str, typed: bool, actions: int | None) -> None:
+    """Refuses transitions of any other shape than the layout's. `actions` is the A that the problem's class fixes."""
     wanted = f"[{'M, ' * typed}{_SHAPES[layout].format(actions or 'A')}]"
     mismatch = f"transitions has shape {list(shape)}, but the layout is {wanted}"
     if actions == 2 and len(shape) == 3 and shape[1:] == (2, 2) and (typed or shape[0] != 2):
         raise InputError(f"{mismatch}.{validation.TWO_STATE_HINT}")
     if len(shape) == 4 and not typed:
         raise InputError(f"{mismatch}. For M kinds of arm, set population to 'types' or 'individuals'.")
-    if len(shape) != 3 + typed or 0 in shape:
+    fitting = []
+    if len(shape) == 3 + typed and 0 not in shape:
+        fitting = [name for name, (s, a, t) in AXES.items() if shape[s] == shape[t] and actions in (None, shape[a])]
+    if not fitting:
         raise InputError(f"{mismatch}: transitions{_INDICES[layout]}.")
-    fitting = [name for name, (s, a, t) in AXES.items() if shape[s] == shape[t] and shape[a] == (actions or shape[a])]
     if layout not in fitting:
-        if fitting:
-            looks = f"[{_SHAPES[fitting[0]].format('A')}]"
-            raise InputError(f'{mismatch}. It looks like {looks}: if so, give axes="{fitting[0]}".')
-        raise InputError(f"{mismatch}: transitions{_INDICES[layout]}.")
+        looks = f"[{_SHAPES[fitting[0]].format('A')}]"
+        raise InputError(f'{mismatch}. It looks like {looks}: if so, give axes="{fitting[0]}".')
     states = shape[AXES[layout][0]]
     if states > validation.MAX_STATES:
         raise InputError(f"transitions has {states:,} states, and the limit is {validation.MAX_STATES:,}.")

@@ -92,10 +92,8 @@ class Problem:
         if fractions is not None:
             if not self.has_shares:
                 raise InputError("fractions needs population 'types'. Set that, or remove fractions.")
-            shares = validation.shaped(
-                "fractions", names.in_order("fractions", fractions, self.type_names), (self.types,), "[M]"
-            )
-            shares = validation.distributions("fractions", shares)
+            ordered = names.in_order("fractions", fractions, self.type_names)
+            shares = validation.distributions("fractions", validation.shaped("fractions", ordered, shares.shape, "[M]"))
         self._set(fractions=shares)
 
     def _set_objective(self, horizon: object, discount: object, start: object, draw_start: object) -> None:
@@ -330,11 +328,9 @@ class Problem:
     def kinds(self, part: slice | np.ndarray) -> Self:
         """The problem with only some kinds of arm, or with them in another order."""
         shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
-        by_kind = {
-            name: getattr(self, name)
-            for name in ("P", "r", "start_distribution", "available", "has_state", "type_names")
-        }
-        arrays = {name: array[part] for name, array in by_kind.items() if array is not None} | {"c": self.c[:, part]}
+        by_kind = given(P=self.P, r=self.r, available=self.available, has_state=self.has_state)
+        by_kind |= given(start_distribution=self.start_distribution, type_names=self.type_names)
+        arrays = {name: array[part] for name, array in by_kind.items()} | {"c": self.c[:, part]}
         return self._with(**arrays, fractions=shares / shares.sum(), start=start_of_kinds(self, part))
 
     def type_counts(self, arms: int) -> np.ndarray:
@@ -358,10 +354,7 @@ class Problem:
     def to_dict(self) -> dict[str, Any]:
         """The keys and values of the problem's file."""
         data: dict[str, Any] = {"axes": "sas", "transitions": self.transitions, "rewards": self.rewards}
-        if self.population:
-            data["population"] = self.population
-        if self.has_shares:
-            data["fractions"] = self.fractions
+        data |= given(population=self.population, fractions=self.fractions if self.has_shares else None)
         data |= given(has_state=self.has_state, type_names=self.type_names)
         data |= given(state_names=self.state_names, action_names=self.action_names)
         data |= given(horizon=self.horizon, discount=self.discount, start=self.start)
@@ -384,9 +377,8 @@ class Problem:
         budgets = budgets if self.budget is None else f"{self.budget:,} active"
         actions = f"{self.actions} actions" + " (not all available)" * (self.available is not None)
         kinds = f"{self.types:,} {self.population}, " if self.population else ""
-        timed = "".join(
-            f", {name} {value}" for name, value in given(horizon=self.horizon, discount=self.discount).items()
-        )
+        objective = given(horizon=self.horizon, discount=self.discount)
+        timed = "".join(f", {name} {value}" for name, value in objective.items())
         return (
             f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {actions}, "
             f"{self.constraint} {budgets}{timed})"

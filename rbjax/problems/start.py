@@ -65,9 +65,8 @@ def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | Non
     numbers = _in_numbers(start, problem)
     if parsed.is_given_distribution:
         # Whole numbers stay so, since with N = S only their type says that they are the arms' states.
-        return (
-            np.array(numbers, int) if np.asarray(numbers).dtype.kind in "iu" else validation.numeric("start", numbers)
-        )
+        is_whole = np.asarray(numbers).dtype.kind in "iu"
+        return np.array(numbers, int) if is_whole else validation.numeric("start", numbers)
     if parsed.states is None:
         return parsed.state
     if problem.has_individuals or listed_arms(parsed.states, problem):
@@ -78,22 +77,14 @@ def own_start(start: object, problem: "Problem") -> str | int | np.ndarray | Non
 
 def listed_arms(start: object, problem: "Problem") -> int | None:
     """The length of a start that can only be each arm's state."""
-    if (
-        start is None
-        or isinstance(start, str)
-        or (values := validation.numeric("start", _in_numbers(start, problem))).ndim != 1
-    ):
+    if start is None or isinstance(start, str):
         return None
-    if has_names(start):
+    if (values := validation.numeric("start", _in_numbers(start, problem))).ndim != 1:
+        return None
+    if names.has_names(start):
         return len(values)
     could_be_distribution = len(values) == problem.states and values.sum() > 0 and abs(values.sum() - 1) < 0.5
     return None if could_be_distribution or (values != values.round()).any() else len(values)
-
-
-def has_names(start: object) -> bool:
-    """Whether a list holds text, so that it cannot be a distribution."""
-    array = np.asarray(start)
-    return array.dtype.kind in "UO" and any(isinstance(item, str) for item in array.flat)
 
 
 def start_of_kinds(problem: "Problem", part: slice | np.ndarray) -> str | int | np.ndarray | None:
@@ -114,15 +105,12 @@ def spread_states(problem: "Problem", count: int) -> np.ndarray:
 
 def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | None:
     """From `uniform`, a state's index, a distribution, or each arm's state. None for `stationary`."""
-    shape, has_state = problem.P.shape[:2], problem.has_state
-    uniform = (
-        np.full(shape, 1 / problem.states) if has_state is None else has_state / has_state.sum(axis=1, keepdims=True)
-    )
-    if (
-        isinstance(start, str)
-        and not names.is_name(start, problem.state_names)
-        and not start.strip().lstrip("+-")[:1].isdigit()
-    ):
+    if (has_state := problem.has_state) is None:
+        uniform = np.full(problem.P.shape[:2], 1 / problem.states)
+    else:
+        uniform = has_state / has_state.sum(axis=1, keepdims=True)
+    is_word = isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit()
+    if is_word and not names.is_name(str(start), problem.state_names):
         name = choose("start (or give a state)", start, ["stationary", "uniform"])
         return Start("uniform", uniform, is_uniform=has_state is None) if name == "uniform" else None
     if arms and (listed := listed_arms(start, problem)) not in (None, arms):
@@ -143,9 +131,8 @@ def _in_numbers(start: Any, problem: "Problem") -> Any:
     """With any names as numbers."""
     if isinstance(start, str) and not names.is_name(start, problem.state_names):
         return start
-    return names.positions(
-        "start", names.in_order("start", start, problem.state_names, problem.type_names), problem.state_names
-    )
+    ordered = names.in_order("start", start, problem.state_names, problem.type_names)
+    return names.positions("start", ordered, problem.state_names)
 
 
 def _numbered_start(start: Any, problem: "Problem", arms: int | None, uniform: np.ndarray) -> Start:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,7 @@ _MISS_BY_ROUNDING = 0.05
 
 
 def entry(name: str, index: ArrayLike) -> str:
+    """What messages call one entry of an array."""
     return name + "".join(f"[{i}]" for i in np.ravel(index))
 
 
@@ -55,9 +56,8 @@ def numeric(name: str, values: object, *, may_be_missing: bool = False) -> np.nd
         array = np.array(dense(name, values), dtype=object)
         array[np.equal(array, None) & may_be_missing] = -np.inf  # type: ignore[call-overload]
         for index, item in np.ndenumerate(array):
-            if not isinstance(item, int | float | np.integer | np.floating) or (
-                isinstance(item, int) and abs(item) > MAX_MAGNITUDE
-            ):
+            is_huge = isinstance(item, int) and abs(item) > MAX_MAGNITUDE
+            if is_huge or not isinstance(item, int | float | np.integer | np.floating):
                 raise InputError(f"{entry(name, index)} is {item!r:.40}. Replace it with a real number.")
     array = np.array(array, dtype=np.float64, order="C")
     is_fine = (np.abs(array) <= MAX_MAGNITUDE) | (may_be_missing and array == -np.inf)
@@ -87,16 +87,21 @@ def dense(name: str, values: Any, copies: int = 1) -> Any:
     if hasattr(values, "toarray"):
         require_size(name, copies * math.prod(values.shape))
         return values.toarray()
-    if isinstance(values, list | tuple) and holds(values, lambda item: hasattr(item, "toarray")):
+    if holds(values, lambda item: hasattr(item, "toarray")):
         return [dense(name, item, copies * len(values)) for item in values]
     return values
 
 
+def is_list(values: object) -> TypeGuard[list[Any]]:
+    """Whether it is a list, a tuple or a NumPy array."""
+    return isinstance(values, list | tuple | np.ndarray)
+
+
 def holds(values: Any, is_wanted: Callable[[Any], bool]) -> bool:
     """Whether nested lists hold such a thing. Only the first few items of each are looked at."""
-    return is_wanted(values) or (
-        isinstance(values, list | tuple) and any(holds(item, is_wanted) for item in values[:3])
-    )
+    if isinstance(values, list | tuple):
+        return any(holds(item, is_wanted) for item in values[:3])
+    return is_wanted(values)
 
 
 def reject(name: str, array: np.ndarray, wrong: np.ndarray, remedy: str) -> None:
@@ -107,6 +112,7 @@ def reject(name: str, array: np.ndarray, wrong: np.ndarray, remedy: str) -> None
 
 
 def shaped(name: str, values: object, shape: tuple[int, ...], axes: str) -> np.ndarray:
+    """`numeric` values of just this shape, whose `axes` the message names."""
     array = numeric(name, values)
     if array.shape != shape:
         hint = " It looks transposed." if array.shape[::-1] == shape else ""
@@ -143,8 +149,8 @@ def distributions(
         swapped = array.ndim > 1 and np.allclose(array.sum(axis=-2 if array.ndim == 2 else -3), 1)
         hint = " The columns do sum to 1, so the matrix is probably transposed." if swapped else ""
         hint += TWO_STATE_HINT * (array.shape == (2, 2, 2))
-        place = entry(name, index) + in_words(index)
-        raise InputError(f"{place} sums to {sums[index][0]:.8g}, not 1{_diagnosis(name, array[index])}{hint}")
+        row = entry(name, index) + in_words(index)
+        raise InputError(f"{row} sums to {sums[index][0]:.8g}, not 1{_diagnosis(name, array[index])}{hint}")
     # Rows that are already right stay bit for bit, so that saving and loading changes nothing.
     return np.where(np.abs(sums - 1) > 1e-14, array / sums, array)
 
@@ -179,14 +185,9 @@ def _diagnosis(name: str, row: np.ndarray) -> str:
 def _ragged(name: str, values: object) -> str:
     level = [(name, values)]
     while level:
-        sizes = [len(item) if isinstance(item, list | tuple | np.ndarray) else None for _, item in level]
-        for (place, _), size in zip(level, sizes, strict=True):
+        sizes = [len(item) if is_list(item) else None for _, item in level]
+        for (part, _), size in zip(level, sizes, strict=True):
             if size != sizes[0]:
-                return f"{place} has {size or 'no'} entries where {level[0][0]} has {sizes[0] or 'none'}"
-        level = [
-            (f"{place}[{i}]", child)
-            for place, item in level
-            if isinstance(item, list | tuple | np.ndarray)
-            for i, child in enumerate(item)
-        ]
+                return f"{part} has {size or 'no'} entries where {level[0][0]} has {sizes[0] or 'none'}"
+        level = [(f"{part}[{i}]", child) for part, item in level if is_list(item) for i, child in enumerate(item)]
     return f"{name} is not a rectangular array"
