@@ -1,6 +1,7 @@
 """The errors that rbjax raises, and the checks on single values that every layer shares."""
 
 import numbers
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -62,20 +63,21 @@ def users_code(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "site-packages" not in frame.filename]
-        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         first_line = str(error).partition("\n")[0]
-        raise InputError(f"{what} failed{place}: {type(error).__name__}: {first_line}") from error
+        raise InputError(f"{what} failed{where}: {type(error).__name__}: {first_line}") from error
+
+
+def spelling(name: str) -> str:
+    """In lower case, with underscores."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
 def choose(what: str, name: object, valid: Iterable[str]) -> str:
     """The valid name that `name` spells, whatever its letter case and its choice of - or _."""
-
-    def plain(text: str) -> str:
-        return text.strip().lower().replace("-", "_").replace(" ", "_")
-
-    options = {plain(option): option for option in valid}
-    if isinstance(name, str) and plain(name) in options:
-        return options[plain(name)]
+    options = {spelling(option): option for option in valid}
+    if isinstance(name, str) and spelling(name) in options:
+        return options[spelling(name)]
     raise InputError(f"Unknown {what} {name!r}. Use one of: {', '.join(options.values()) or '(none)'}.")
 
 

@@ -28,22 +28,20 @@ PathLike = str | os.PathLike[str]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    with _reading(path, "TOML in UTF-8"):
-        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+    """The keys of a TOML file."""
+    with _reading(path, "TOML in UTF-8", MAX_TEXT_BYTES):
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
 
 
 def read_text(path: Path) -> str:
     """A CSV file's text."""
-    with _reading(path, 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")'):
-        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+    with _reading(path, 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")', MAX_TEXT_BYTES):
         return path.read_text(encoding="utf-8-sig")
 
 
 def read_array(path: Path) -> np.ndarray:
     """From a .npy file."""
-    with _reading(path, "a NumPy .npy file of one plain array"), path.open("rb") as file:
-        _check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
+    with _reading(path, "a NumPy .npy file of one plain array", MAX_UNPACKED_BYTES), path.open("rb") as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
@@ -51,15 +49,11 @@ def read_matlab(path: Path) -> dict[str, Any]:
     """The variables of a .mat file, with no axes of length 1."""
     from scipy import io
 
-    with (
-        _reading(path, "a MATLAB file (save it with -v7)"),
-        path.open("rb") as file,
-        warnings.catch_warnings(action="error"),
-    ):
-        _check_size(path, path.stat().st_size, MAX_UNPACKED_BYTES)
+    with _reading(path, "a MATLAB file (save it with -v7)", MAX_UNPACKED_BYTES), path.open("rb") as file:
         try:
-            _check_size(path, 8 * _matlab_entries(path, file), MAX_UNPACKED_BYTES)
-            variables = io.loadmat(file, squeeze_me=True, spmatrix=False)
+            with warnings.catch_warnings(action="error"):
+                _check_size(path, 8 * _matlab_entries(path, file), MAX_UNPACKED_BYTES)
+                variables = io.loadmat(file, squeeze_me=True, spmatrix=False)
         except InputError:
             raise
         except Exception as error:  # A damaged file can raise nearly anything.
@@ -90,8 +84,8 @@ def _from_matlab(path: Path, name: str, value: Any) -> Any:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with _reading(path, "JSON"):
-        _check_size(path, path.stat().st_size, MAX_TEXT_BYTES)
+    """The keys of a file that holds one JSON object."""
+    with _reading(path, "JSON", MAX_TEXT_BYTES):
         data = json.loads(path.read_bytes(), object_pairs_hook=_unique_keys)
     if not isinstance(data, dict):
         raise InputError(f"{path} must hold one JSON object, {{...}}, but holds a {type(data).__name__}.")
@@ -134,18 +128,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """In UTF-8."""
     with replacing(path) as file:
         file.write(text.encode())
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        pack_arrays(file, arrays)
-
-
-def pack_arrays(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
     """Writes the .npz format. `np.savez` itself cannot be told not to pickle before NumPy 2.2."""
-    with zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
@@ -157,13 +147,11 @@ def to_json(data: object, indent: int | None = 2) -> str:
 
 
 def plain(data: Any) -> Any:
+    """In the types that JSON has."""
     if hasattr(data, "__array__"):
         data = np.asarray(data)
-        return (
-            data.tolist()
-            if data.dtype.kind in "biuU" or (data.dtype.kind == "f" and np.isfinite(data).all())
-            else plain(data.tolist())
-        )
+        is_plain = data.dtype.kind in "biuU" or (data.dtype.kind == "f" and np.isfinite(data).all())
+        return data.tolist() if is_plain else plain(data.tolist())
     if isinstance(data, dict):
         return {key: plain(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -180,14 +168,15 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-def _check_size(path: Path, size: int, limit: int) -> None:
+def _check_size(path: Path, size: int, limit: float) -> None:
     if size > limit:
         raise InputError(f"{path} holds {size:,} bytes, and the limit for this kind of file is {limit:,}.")
 
 
 @contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
+def _reading(path: Path, kind: str, most_bytes: float = math.inf) -> Iterator[None]:
     try:
+        _check_size(path, path.stat().st_size, most_bytes)
         yield
     except InputError:
         raise

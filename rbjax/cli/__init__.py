@@ -11,6 +11,7 @@ import threading
 import traceback
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from types import FrameType
 
 from rbjax.cli import cache, output
@@ -22,17 +23,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _PATIENCE_SECONDS, _RETRY_SECONDS = 1.0, 0.05
 
 
-class _WarningPrinter:
-    """Prints each warning once, as a line on standard error."""
-
-    def __init__(self) -> None:
-        self._printed: list[str] = []
-
-    def __call__(self, message: Warning | str, *place: object, **more: object) -> None:
-        text = str(message)
-        if not cache.heal(text) and not any(text.endswith(earlier) for earlier in self._printed):
-            self._printed.append(text)
-            output.tell(f"Warning: {text}")
+def _print_once(printed: list[str], warning: Warning | str, *origin: object) -> None:
+    """Prints a warning as a line on standard error, unless it is among those already `printed`."""
+    text = str(warning)
+    if not cache.heal(text) and not any(text.endswith(earlier) for earlier in printed):
+        printed.append(text)
+        output.tell(f"Warning: {text}")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -45,10 +41,11 @@ def run(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ResultWarning)
             warnings.filterwarnings("always", cache.DAMAGE_WARNING)
-            warnings.showwarning = _WarningPrinter()
+            warnings.showwarning = partial(_print_once, [])
             commands.run(options)
     except Failure as error:
-        if not (isinstance(error, output.Unwritable) and error.is_closed_pipe):
+        # A reader such as `head` leaves once it has enough, which needs no message.
+        if not (isinstance(error, output.Unwritable) and isinstance(error.__cause__, BrokenPipeError)):
             output.tell(f"Error: {error}")
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:

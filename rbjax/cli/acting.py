@@ -94,6 +94,7 @@ def _settings(request: Request) -> dict[str, Any]:
     """What must stay the same in a series. The budget, and a list of individuals, need not."""
     problem, policy = request.problem, request.policy
     chosen = {name: value for name, value in options_of(policy).items() if value is not None}
+    arrays = (problem.P, problem.r, problem.c, problem.fractions)
     settings = {
         "policy": label_of(policy) if type(policy) in BUILT_IN.values() else request.label,
         "options": chosen,
@@ -102,9 +103,7 @@ def _settings(request: Request) -> dict[str, Any]:
         "discount": problem.discount,
         "states": problem.states if problem.state_names is None else problem.state_names,
         "actions": problem.actions if problem.action_names is None else problem.action_names,
-        "model": "individuals"
-        if problem.has_individuals
-        else roster.mark_of(problem.P, problem.r, problem.c, problem.fractions),
+        "model": "individuals" if problem.has_individuals else roster.mark_of(*arrays),
     }
     return storage.plain(settings)
 

@@ -12,9 +12,11 @@ from rbjax.cli import cache
 from rbjax.cli.output import show
 from rbjax.errors import InputError, choose
 from rbjax.files import keys
+from rbjax.files.saved import to_text
 from rbjax.problems.model import Problem, require_bandit
 
-_SETTINGS = ("steps", "burn_in", "replications", "seed", "engine", "rel_error", "max_work", "schedule", "scheduler")
+_OF_ESTIMATE = ("steps", "burn_in", "replications", "seed", "rel_error", "max_work", "control_variates")
+_SETTINGS = (*_OF_ESTIMATE, "engine", "schedule", "scheduler", "progress")
 
 
 def run(options: Namespace) -> None:
@@ -22,6 +24,11 @@ def run(options: Namespace) -> None:
     if options.command in ("study", "simulate", "act", "limit", "tune", "trace", "bench"):
         cache.keep_compilations()
     COMMANDS[options.command](options)
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that were typed, as keywords."""
+    return given(**{name: getattr(options, name) for name in names})
 
 
 def _items(text: str | None) -> list[str] | None:
@@ -45,12 +52,12 @@ def _parameters(options: Namespace) -> dict[str, str]:
     pairs = [item.partition("=") for item in options.set or []]
     if wrong := [name for name, equals, _ in pairs if not equals]:
         raise InputError(f"--set {wrong[0]} has no value. Write --set {wrong[0]}=VALUE.")
-    return {name: value for name, _, value in pairs} | given(axes=options.axes, **_objective(options))
+    return {name: value for name, _, value in pairs} | _given(options, "axes") | _objective(options)
 
 
 def _objective(options: Namespace) -> dict[str, Any]:
     """The discount of `rbjax index` is the index's own."""
-    return given(horizon=options.horizon, discount=None if options.command == "index" else options.discount)
+    return _given(options, "horizon") if options.command == "index" else _given(options, "horizon", "discount")
 
 
 def _start(options: Namespace) -> Any:
@@ -59,7 +66,7 @@ def _start(options: Namespace) -> Any:
 
 def _problems(options: Namespace, source: str) -> list[Problem]:
     """A file may lack its budget, so the first that the options give goes in with the file's own keys."""
-    parameters, budgets = _parameters(options), given(budget=options.budget, budget_fraction=options.budget_fraction)
+    parameters, budgets = _parameters(options), _given(options, "budget", "budget_fraction")
     if Path(source).suffix:
         parameters |= {name: (_items(text) or [text])[0] for name, text in budgets.items()}
     return files.sweep(source, **parameters)
@@ -69,28 +76,15 @@ def _problem(options: Namespace) -> Problem:
     problem, *others = _problems(options, options.problem)
     if others:
         raise InputError(f"A list in --set makes several problems, and {options.command} takes one. Use study.")
-    budgets = {"budget_fraction": options.budget_fraction, "budget": options.budget}
-    return problem.replace(**budgets, constraint=options.constraint, start=_start(options))
+    return problem.replace(**_given(options, "budget_fraction", "budget", "constraint"), start=_start(options))
 
 
 def _policies(options: Namespace, default: str = "id") -> dict[str, Any]:
     from rbjax.policies.names import labelled_policies
 
-    offered = given(
-        unvisited=options.unvisited,
-        order=_items(options.order),
-        scores=_numbers("--scores", options.scores),
-        shuffle=False if options.no_shuffle else None,
-    )
-    return labelled_policies(_items(default if options.policy is None else options.policy), **offered)
-
-
-def _settings(options: Namespace) -> dict[str, Any]:
-    chosen = {
-        "control_variates": False if options.no_control_variates else None,
-        "progress": False if options.quiet else None,
-    }
-    return given(**{name: getattr(options, name) for name in _SETTINGS}, **chosen)
+    names = _items(default if options.policy is None else options.policy)
+    order, scores = _items(options.order), _numbers("--scores", options.scores)
+    return labelled_policies(names, order=order, scores=scores, **_given(options, "unvisited", "shuffle"))
 
 
 def _show(options: Namespace, data: Any, text: str) -> None:
@@ -99,8 +93,7 @@ def _show(options: Namespace, data: Any, text: str) -> None:
 
 def simulate(options: Namespace) -> None:
     """`rbjax simulate`."""
-
-    result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_settings(options))
+    result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_given(options, *_SETTINGS))
     _show(options, result.to_dict(), result.summary())
 
 
@@ -108,25 +101,17 @@ def study(options: Namespace) -> None:
     """`rbjax study`."""
     from rbjax.studies import study_file
 
-    fractions = _items(options.budget_fraction)
-    keywords = given(
-        arms=_counts("--arms", options.arms),
-        budget_fractions=fractions,
-        budgets=_counts("--budget", options.budget),
-        constraint=options.constraint,
-    )
-    keywords |= given(out=options.out, min_arms=options.min_arms, start=_start(options)) | _settings(options)
+    keywords = _given(options, "constraint", "out", "min_arms", *_SETTINGS)
+    keywords |= given(arms=_counts("--arms", options.arms), budgets=_counts("--budget", options.budget))
+    keywords |= given(budget_fractions=_items(options.budget_fraction), start=_start(options))
     if any(source.lower().endswith(".toml") for source in options.problem):
-        if len(options.problem) > 1 or any(
-            getattr(options, name) for name in ("set", "axes", "policy", "unvisited", "order", "scores", "no_shuffle")
-        ):
+        others = _given(options, "set", "axes", "policy", "unvisited", "order", "scores", "shuffle")
+        if len(options.problem) > 1 or others:
             raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
         keywords = study_file.read_study(options.problem[0]) | keywords | _objective(options)
     else:
-        keywords |= {
-            "problems": [problem for source in options.problem for problem in _problems(options, source)],
-            "policies": _policies(options),
-        }
+        keywords["problems"] = [problem for source in options.problem for problem in _problems(options, source)]
+        keywords["policies"] = _policies(options)
     result = rbjax.study(**keywords)
     min_arms = keywords.get("min_arms", 1)
     show(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
@@ -146,7 +131,7 @@ def _study_text(result: "rbjax.Study", options: Namespace, min_arms: int) -> str
 
 def analyze(options: Namespace) -> None:
     """`rbjax analyze`."""
-    result = rbjax.analyze(_problem(options), **given(unvisited=options.unvisited, arms=options.arms))
+    result = rbjax.analyze(_problem(options), **_given(options, "unvisited", "arms"))
     _show(options, result.to_dict(), repr(result))
 
 
@@ -172,8 +157,7 @@ def act(options: Namespace) -> None:
 
 def limit(options: Namespace) -> None:
     """`rbjax limit`."""
-    keywords = given(**{name: getattr(options, name) for name in ("rel_error", "unvisited", "seed", "max_work")})
-    result = rbjax.limit(_problem(options), **keywords)
+    result = rbjax.limit(_problem(options), **_given(options, "rel_error", "unvisited", "seed", "max_work"))
     _show(options, result.to_dict(), repr(result))
 
 
@@ -192,8 +176,7 @@ def tune(options: Namespace) -> None:
     """`rbjax tune`."""
     if options.out:
         choose("ending for a policy file", Path(options.out).suffix, [".json"])
-    keywords = given(**{name: getattr(options, name) for name in ("arms", "unvisited", "seed", "iterations")})
-    result = rbjax.tune(_problem(options), progress=False if options.quiet else None, **keywords)
+    result = rbjax.tune(_problem(options), **_given(options, "arms", "unvisited", "seed", "iterations", "progress"))
     try:
         _show(options, result.to_dict(), repr(result))
     finally:
@@ -209,14 +192,11 @@ def trace(options: Namespace) -> None:
     if not options.out:
         raise InputError("trace needs a file to draw to, such as --out arms.gif.")
     drawers = {"histogram": plots.histograms, "ids": plots.following_by_id, "series": plots.over_time}
-    kind, problem = (
-        choose("kind of figure", options.kind or ("series" if options.replications else "histogram"), drawers),
-        _problem(options),
-    )
-    ending = choose(
-        f"ending for --kind {kind}", Path(options.out).suffix, [*FORMATS, *[".gif"] * (kind == "histogram")]
-    )
-    keywords = given(**{name: getattr(options, name) for name in ("arms", "steps", "frames", "replications", "seed")})
+    kind = choose("kind of figure", options.kind or ("series" if options.replications else "histogram"), drawers)
+    problem = _problem(options)
+    endings = [*FORMATS, ".gif"] if kind == "histogram" else FORMATS
+    ending = choose(f"ending for --kind {kind}", Path(options.out).suffix, endings)
+    keywords = _given(options, "arms", "steps", "frames", "replications", "seed")
     traces = {label: rbjax.trace(problem, policy, **keywords) for label, policy in _policies(options).items()}
     draw: Any = plots.histogram_animation if ending == ".gif" else drawers[kind]
     draw(traces, path=options.out)
@@ -256,7 +236,7 @@ def list_instances(options: Namespace) -> None:
         ]
         _show(options, listed, "\n".join(line.rstrip() for line in lines))
     elif not options.out:
-        show(files.to_text(_problem(options)), end="")
+        show(to_text(_problem(options).to_dict()), end="")
     elif Path(options.out).expanduser().exists():
         raise InputError(f"{options.out} exists, and may hold your edits. Delete it, or choose another name.")
     else:
@@ -268,11 +248,8 @@ def bench(options: Namespace) -> None:
     """`rbjax bench`."""
     from rbjax.studies import throughput
 
-    keywords = given(policy=options.policy, engine=options.engine, schedule=options.schedule)
-    keywords |= given(
-        arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications)
-    )
-    measured = throughput.measure(_problem(options), **keywords)
+    counts = given(arms=_counts("--arms", options.arms), replications=_counts("--replications", options.replications))
+    measured = throughput.measure(_problem(options), **counts, **_given(options, "policy", "engine", "schedule"))
     try:
         _show(options, vars(measured), repr(measured))
     finally:

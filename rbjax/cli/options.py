@@ -1,7 +1,8 @@
 """The command line's grammar. Values stay text here: the library checks them, with one set of messages."""
 
 import argparse
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 import rbjax
 from rbjax.cli import output
@@ -44,7 +45,9 @@ _HELP = {
     "--all": "print every row, fit and difference, not only what fits a screen",
     "--transpose": "for a table: a line for each N and a column for each policy",
 }
-_FLAGS = ("--no-shuffle", "--no-control-variates", "--json", "--quiet", "--all", "--transpose")
+_ACTIONS = {"--set": "append", "--json": "store_true", "--all": "store_true", "--transpose": "store_true"}
+# Each of these sets a keyword of the library to False.
+_TURNS_OFF = {"--no-shuffle": "shuffle", "--no-control-variates": "control_variates", "--quiet": "progress"}
 _OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
@@ -63,20 +66,19 @@ class _Parser(argparse.ArgumentParser):
         output.show(message, end="")
 
 
-class _Command(NamedTuple):
-    """`problem` describes its first argument, and `options` holds each option's help."""
-
-    name: str
-    summary: str
-    problem: dict[str, Any]
-    options: dict[str, str]
-
-
-def _command(name: str, summary: str, shared: str, problem: dict[str, Any], **own: str) -> _Command:
-    """With some of the `shared` options, and its `own`."""
+def _command(name: str, summary: str, shared: str, problem: Mapping[str, str] = {}, **own: str) -> _Parser:
+    """With some of the `shared` options, and its `own`, each with its help. `problem` describes its first argument."""
+    command = _Parser(prog=name, description=summary, add_help=False)
+    first: dict[str, Any] = {"metavar": "PROBLEM", "help": _PROBLEM, **problem}
+    command.add_argument("problem", **first)
     options = {option: _HELP[option] for option in shared.split()}
     options |= {f"--{option}".replace("_", "-"): text for option, text in own.items()}
-    return _Command(name, summary, {"metavar": "PROBLEM", "help": _PROBLEM, **problem}, options)
+    for option, text in options.items():
+        if option in _TURNS_OFF:
+            command.add_argument(option, help=text, action="store_const", const=False, dest=_TURNS_OFF[option])
+        else:
+            command.add_argument(option, help=text, action=_ACTIONS.get(option, "store"))
+    return command
 
 
 _COMMANDS = [
@@ -89,20 +91,18 @@ _COMMANDS = [
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
     ),
     _command(
-        "simulate", "Estimate one policy's reward and gap at one N.", f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}", {}
+        "simulate", "Estimate one policy's reward and gap at one N.", f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}"
     ),
     _command(
         "analyze",
         "Solve the LP, and say which policies carry a guarantee.",
         f"{_OF_PROBLEM} --unvisited --json",
-        {},
         arms="also find the exact optimum for this small N",
     ),
     _command(
         "act",
         "Say what a policy does now, when the arms are in the problem's start.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed --json",
-        {},
         policy=f"{_POLICIES} (default: whittle)",
         memory="a file that carries the step and the policy's memory to the next call; the first call makes it",
     ),
@@ -110,7 +110,6 @@ _COMMANDS = [
         "limit",
         "Compute the constant in the ID policy's gap, lim √N·gap.",
         f"{_OF_PROBLEM} --unvisited --seed --json",
-        {},
         rel_error="the share of the constant that its 95%% interval may span on each side (default: 0.005)",
         max_work="the cap on the work of one attempt, in arm-steps (default: 1e11)",
     ),
@@ -127,7 +126,6 @@ _COMMANDS = [
         "tune",
         "Improve the ID policy's single-arm probabilities for one N.",
         f"{_OF_PROBLEM} --unvisited --seed --json --quiet",
-        {},
         arms="N (default: 100)",
         iterations="gradient steps (default: 80)",
         out="a .json file for the tuned policy, which --policy accepts",
@@ -136,7 +134,6 @@ _COMMANDS = [
         "trace",
         "Draw the arms over time under each of a comma list of policies.",
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed",
-        {},
         kind="histogram (default; animated in a .gif, otherwise the last frame), ids or series",
         replications="more than one gives mean curves with bands, on the fastest engine (default: 1)",
         steps="default: those of the horizon or the discount, or else 1,000",
@@ -179,10 +176,7 @@ def parser() -> argparse.ArgumentParser:
     root = _Parser(prog="rbjax", description="Simulates restless bandits and weakly coupled MDPs.")
     root.add_argument("--version", action="version", version=f"rbjax {rbjax.__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary, problem, options in _COMMANDS:
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.add_argument("problem", **problem)
-        for option, text in options.items():
-            action = "store_true" if option in _FLAGS else "append" if option == "--set" else "store"
-            command.add_argument(option, help=text, action=action)
+    for command in _COMMANDS:
+        summary = command.description
+        commands.add_parser(command.prog, help=summary, description=summary, parents=[command], allow_abbrev=False)
     return root

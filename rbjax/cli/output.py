@@ -9,11 +9,6 @@ from rbjax.errors import Failure
 class Unwritable(Failure):
     """Standard output did not take a result."""
 
-    @property
-    def is_closed_pipe(self) -> bool:
-        """Whether its reader has gone, as `head` does once it has enough."""
-        return isinstance(self.__cause__, BrokenPipeError)
-
 
 def show(text: object, end: str = "\n") -> None:
     """Prints a result. When this returns, it has left the process."""

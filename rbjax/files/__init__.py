@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from rbjax import instances, storage
-from rbjax.errors import InputError, ResultWarning, choose
-from rbjax.files import keys, matrices, saved, sheets, tables, unread, words
-from rbjax.files.saved import to_text
+from rbjax.errors import InputError, ResultWarning, choose, spelling
+from rbjax.files import keys, matrices, saved, sheets, tables, unread
 from rbjax.problems import layout
 from rbjax.problems.constructors import RestlessBandit, WeaklyCoupledMDP
 from rbjax.problems.layout import AmbiguousAxes
@@ -39,10 +38,9 @@ def load(source: Any, /, **parameters: object) -> Problem:
         >>> rbjax.load("flappy-bird", k=3).states
         24
     """
-    values = {words.spelling(key): keys.from_text(key, value) for key, value in parameters.items()}
+    values = {spelling(key): keys.from_text(key, value) for key, value in parameters.items()}
     if is_labelled(source):
-        data, notes = tables.keys_of(sheets.from_frame(source), values)
-        problem = from_dict(keys.merged(data, values), name="table")
+        problem, notes = _from_table(sheets.from_frame(source), values, "table")
     elif not isinstance(source, str | Path):
         raise InputError(f"Expected a file, a built-in name or a pandas frame, but got {source!r:.60}.")
     elif (path := Path(source).expanduser()).suffix or len(path.parts) > 1:
@@ -80,26 +78,25 @@ def _from_file(path: Path, values: dict[str, Any]) -> tuple[Problem, list[str]]:
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         remedy = " Save the sheet as CSV UTF-8." * (suffix in (".xlsx", ".xls", ".ods"))
         raise InputError(f"{path} is not a problem file: its name must end in one of {', '.join(SUFFIXES)}.{remedy}")
-    content = storage.read_text(path) if suffix in sheets.SUFFIXES else read(path)
+    content = read(path)
     try:
-        if isinstance(content, str):
-            problem, notes = _from_text(path, content, values)
-        elif suffix == ".npy":
-            problem, notes = from_dict(matrices.completed(content["transitions"], values), path.stem), []
-        else:
+        if isinstance(content, dict):
             problem, notes = _from_keys(path, content, values)
+        elif isinstance(content, str) and (sheets.has_header(content, tables.HEADERS) or not matrices.is_bare(content)):
+            problem, notes = _from_table(sheets.from_text(content, tables.HEADERS), values, path.stem)
+        else:
+            array = matrices.from_text(content) if isinstance(content, str) else content
+            problem, notes = from_dict(matrices.completed(array, values), path.stem), []
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return problem, [f"{path}: {note}" for note in notes]
 
 
-def _from_text(path: Path, text: str, values: dict[str, Any]) -> tuple[Problem, list[str]]:
-    if not sheets.has_header(text, tables.HEADERS) and matrices.is_bare(text):
-        return from_dict(matrices.completed(matrices.from_text(text), values), path.stem), []
-    data, notes = tables.keys_of(sheets.from_text(text, tables.HEADERS), values)
+def _from_table(sheet: sheets.Sheet, values: dict[str, Any], name: str) -> tuple[Problem, list[str]]:
+    data, notes = tables.keys_of(sheet, values)
     if layout.name_of((merged := keys.merged(data, values)).get("axes")) != "sas":
         raise InputError("A table's columns say what each number is, so axes does not apply to it. Leave axes out.")
-    return from_dict(merged, path.stem), notes
+    return from_dict(merged, name), notes
 
 
 def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tuple[Problem, list[str]]:
@@ -108,7 +105,7 @@ def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tupl
         raise InputError(
             f"It has the keys {', '.join(data):.200}, and a problem needs transitions and rewards. Rename them."
         )
-    notes, merged = unread.key_notes(key for key in data if key not in known), keys.merged(known, values)
+    notes, merged = unread.key_notes([key for key in data if key not in known]), keys.merged(known, values)
     try:
         return from_dict(merged, path.stem), notes
     except AmbiguousAxes as ambiguity:
@@ -124,14 +121,13 @@ def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tupl
         return from_dict(merged | {"axes": "sas"}, path.stem), notes
 
 
-def read(path: Path) -> dict[str, Any]:
-    """The keys of a file that holds arrays."""
-    if (suffix := path.suffix.lower()) == ".json":
-        return storage.read_json(path)
-    if suffix == ".npy":
-        return {"transitions": storage.read_array(path)}
-    if suffix == ".mat":
-        return storage.read_matlab(path)
+def read(path: Path) -> Any:
+    """What a file holds: its keys, its one array, or its text."""
+    readers = {".json": storage.read_json, ".npz": _read_npz, ".mat": storage.read_matlab, ".npy": storage.read_array}
+    return readers.get(path.suffix.lower(), storage.read_text)(path)
+
+
+def _read_npz(path: Path) -> dict[str, Any]:
     return {key: array if array.ndim else array[()] for key, array in storage.read_arrays(path).items()}
 
 
@@ -171,4 +167,4 @@ def save(problem: Problem, path: storage.PathLike) -> None:
     if choose("file ending", path.suffix, SAVED_AS) == ".npz":
         storage.write_arrays(path, require_problem(problem).to_dict())
     else:
-        storage.write_text(path, to_text(require_problem(problem)))
+        storage.write_text(path, saved.to_text(require_problem(problem).to_dict()))

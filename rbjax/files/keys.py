@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rbjax import storage
-from rbjax.errors import InputError, choose
+from rbjax.errors import InputError, choose, spelling
 from rbjax.files import matrices, sheets
-from rbjax.files.words import spelling
 from rbjax.problems.validation import flag
 
 OF_BANDIT = ("budget_fraction", "budget", "constraint")

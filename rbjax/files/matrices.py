@@ -96,10 +96,8 @@ def _unfolded(matrix: np.ndarray, given: Mapping[str, Any]) -> dict[str, Any]:
             "one, add --set active=FILE. Several kinds of arm need population too. If it is a table, give it a header."
         )
     kinds = (-1,) * is_typed
-    by_state, by_action = (
-        matrix.reshape(*kinds, columns, actions, columns),
-        matrix.reshape(*kinds, actions, columns, columns),
-    )
+    by_state = matrix.reshape(*kinds, columns, actions, columns)
+    by_action = matrix.reshape(*kinds, actions, columns, columns)
     if given.get("axes") is None and (by_state != layout.by_state(by_action, "ass")).any():
         raise InputError(
             'Its rows can be read in two ways. Give axes="ass" if it has one action\'s matrix under another, with the '

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from rbjax import storage
-from rbjax.problems.model import Problem
 
 _FIRST_KEYS = re.compile(
     "transitions rewards (population (fractions )?)?(budget_fraction constraint|costs budgets_per_arm)"
@@ -20,12 +19,8 @@ _FIRST_KEYS = re.compile(
 _TEXT_KEYS = ("population", "constraint")
 
 
-def to_text(problem: Problem) -> str:
-    """JSON with one row of numbers a line, for editing."""
-    return _laid_out(problem.to_dict())
-
-
-def _laid_out(data: Mapping[str, Any]) -> str:
+def to_text(data: Mapping[str, Any]) -> str:
+    """A problem's keys as JSON with one row of numbers a line, for editing."""
     entries = [f'  "{key}": {_rows(value, "  ")}' for key, value in data.items()]
     return "{\n" + ",\n".join(entries) + "\n}\n"
 
@@ -47,7 +42,7 @@ def is_from_first_release(path: Path, data: Mapping[str, Any]) -> bool:
     if path.suffix.lower() != ".json":
         return False
     try:
-        text = _laid_out({**data, **{key: np.array(value, float) for key, value in numbers.items()}})
+        text = to_text({**data, **{key: np.array(value, float) for key, value in numbers.items()}})
     except ValueError:  # Kinds with different numbers of states.
         return False
     # Git and shells may have changed the encoding and the ends of the lines.

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,37 +23,35 @@ class Sheet(NamedTuple):
     columns: dict[str, Any]
     delimiter: str
 
-    def refuse(self, column: str, wrong: Any, remedy: str) -> NoReturn:
-        """Raises an error for the first cell that `wrong` marks."""
-        cells, at = self.columns[column], int(np.argmax(wrong))
-        raise InputError(f"Line {cells.index[at]:,} has {column} {str(cells.iloc[at])!r:.40}. {remedy}")
+    def reject(self, column: str, wrong: Any, remedy: str) -> None:
+        """Raises an error for the first cell that `wrong` marks, if there is one."""
+        if wrong.any():
+            cells, at = self.columns[column], int(np.argmax(wrong))
+            raise InputError(f"Line {cells.index[at]:,} has {column} {str(cells.iloc[at])!r:.40}. {remedy}")
 
     def texts(self, column: str) -> np.ndarray:
         """With no spaces around them. None may be empty."""
         texts = np.strings.strip(self.columns[column].to_numpy(str))
-        if (texts == "").any():
-            self.refuse(column, texts == "", "Fill it in, or delete the line.")
+        self.reject(column, texts == "", "Fill it in, or delete the line.")
         return texts
 
     def flags(self, column: str) -> np.ndarray:
         """From yes or no, true or false, 1 or 0."""
         texts, codes = np.unique(self.texts(column), return_inverse=True)
         flags = np.array([validation.truth(text) for text in texts], float)[codes]
-        if np.isnan(flags).any():
-            self.refuse(column, np.isnan(flags), "Write yes or no, true or false, or 1 or 0.")
+        self.reject(column, np.isnan(flags), "Write yes or no, true or false, or 1 or 0.")
         return flags > 0
 
     def numbers(self, columns: Sequence[str]) -> dict[str, np.ndarray]:
         """Of all the columns that hold numbers, since only together do they show the decimal mark."""
         found = {column: numerals.read(self.columns[column].to_numpy(object)) for column in columns}
-        doubtful = {mark for each in found.values() for mark, cells in each.in_doubt.items() if cells.any()}
-        marks = self._decimal_marks(columns) if doubtful else set()
+        has_doubts = any(cells.any() for each in found.values() for cells in each.in_doubt.values())
+        marks = self._decimal_marks(columns) if has_doubts else set()
         for column, (values, in_doubt) in found.items():
-            if np.isnan(values).any():
-                self.refuse(column, np.isnan(values), "Write a number, such as 0.25, or delete the line.")
+            self.reject(column, np.isnan(values), "Write a number, such as 0.25, or delete the line.")
             for mark, cells in in_doubt.items():
-                if cells.any() and marks != {mark}:
-                    self.refuse(column, cells, numerals.doubt(mark, marks))
+                if marks != {mark}:
+                    self.reject(column, cells, numerals.doubt(mark, marks))
         return {column: each.values for column, each in found.items()}
 
     def _decimal_marks(self, columns: Sequence[str]) -> set[str]:

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbjax.errors import InputError
+from rbjax.errors import InputError, spelling
 from rbjax.files import unread
 from rbjax.files.sheets import Sheet
-from rbjax.files.words import spelling
 from rbjax.problems import validation
 
 _TWO_STATE = ("bad_passive", "bad_active", "good_passive", "good_active")
@@ -53,28 +52,25 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
     costs = [name for name in sheet.columns if name.startswith("cost") and wanted == _LONG]
     read = [name for name in sheet.columns if name in (*wanted, *_OPTIONAL[wanted], *costs)]
 
-    def keys_in(columns: dict[str, Any]) -> dict[str, Any]:
-        each = sheet._replace(columns=columns)
+    def keys_in(each: Sheet) -> dict[str, Any]:
         return _two_state(each) if wanted == _TWO_STATE else _long(each, costs, given)
 
     def could_be(column: str, meant: str) -> bool:
         try:
-            keys_in(sheet.columns | {meant: sheet.columns[column]})
+            keys_in(sheet._replace(columns=sheet.columns | {meant: sheet.columns[column]}))
         except InputError:
             return False
         return True
 
     others = [name for name in sheet.columns if name not in read]
     notes = unread.column_notes(others, read, _OPTIONAL[wanted], given, could_be)
-    return keys_in(sheet.columns), notes
+    return keys_in(sheet), notes
 
 
 def _chances(sheet: Sheet, column: str, chances: np.ndarray) -> np.ndarray:
-    if (chances < 0).any():
-        sheet.refuse(column, chances < 0, f"A chance lies from 0 to 1. {_NOT_CHANCES['rate']}")
-    if (chances > 1).any():
-        hint = f" {_NOT_CHANCES['count']}" * bool((chances == chances.round()).all())
-        sheet.refuse(column, chances > 1, f"A chance lies from 0 to 1. Write 85% or 0.85, not 85.{hint}")
+    sheet.reject(column, chances < 0, f"A chance lies from 0 to 1. {_NOT_CHANCES['rate']}")
+    hint = f" {_NOT_CHANCES['count']}" * bool((chances == chances.round()).all())
+    sheet.reject(column, chances > 1, f"A chance lies from 0 to 1. Write 85% or 0.85, not 85.{hint}")
     return chances
 
 
@@ -85,16 +81,14 @@ def _two_state(sheet: Sheet) -> dict[str, Any]:
     data |= {"state_names": ["bad", "good"], "action_names": ["passive", "active"]}
     if "id" in sheet.columns:
         data["type_names"] = sheet.texts("id")
-        if (repeats := sheet.columns["id"].duplicated()).any():
-            sheet.refuse("id", repeats, "An earlier line has it too. Keep one line for each arm.")
+        sheet.reject("id", sheet.columns["id"].duplicated(), "An earlier line has it too. Keep one line for each arm.")
         if spelling(data["type_names"][-1]) in _SUMMARIES:
-            sheet.refuse("id", np.arange(len(good)) == len(good) - 1, "That looks like no arm. Delete the line.")
+            sheet.reject("id", np.arange(len(good)) == len(good) - 1, "That looks like no arm. Delete the line.")
     if "start" in sheet.columns:
         states = _Labels.of([sheet.texts("start")])
         known = [{"0": 0, "bad": 0, "1": 1, "good": 1}.get(name.casefold(), -1) for name in states.names]
         data["start"] = start = np.take(known, states.codes[0])
-        if (start < 0).any():
-            sheet.refuse("start", start < 0, "Write bad or good, or 0 or 1.")
+        sheet.reject("start", start < 0, "Write bad or good, or 0 or 1.")
     if "available" in sheet.columns:
         data["available"] = np.ones(good.shape, bool)
         data["available"][..., 1] = sheet.flags("available")[:, None]
@@ -140,11 +134,9 @@ class _Labels(NamedTuple):
 
     def as_given(self, given: Mapping[str, Any], what: str) -> "_Labels":
         """In the order of the names that the user gave, unless the table has numbers for them to name."""
-        return (
-            self
-            if given.get(what) is None or self.are_numbers
-            else self.ordered(list(map(str, np.ravel(given[what]))), what)
-        )
+        if given.get(what) is None or self.are_numbers:
+            return self
+        return self.ordered(list(map(str, np.ravel(given[what]))), what)
 
 
 def _whole(text: str) -> str:
@@ -208,18 +200,15 @@ def _arrays(
     """From each row's place among the `moves`. A state and an action with no row are unavailable."""
     order, repeats = np.argsort(moves, kind="stable"), np.zeros(len(moves), bool)
     repeats[order[1:]] = np.diff(moves[order]) == 0
-    if repeats.any():
-        sheet.refuse(
-            "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm or type."
-        )
+    sheet.reject(
+        "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm or type."
+    )
     rows = moves // shape[-1]
     transitions, listed = np.zeros(shape), np.zeros(shape[:3], bool)
     transitions.flat[moves], listed.flat[rows] = chances, True
     has_state = np.asarray(listed.any(axis=-1))
-    if (is_dead_end := (chances > 0) & ~has_state[rows // (shape[1] * shape[2]), moves % shape[-1]]).any():
-        sheet.refuse(
-            "next_state", is_dead_end, "No line says what happens in that state. Add some, or correct its name."
-        )
+    is_dead_end = (chances > 0) & ~has_state[rows // (shape[1] * shape[2]), moves % shape[-1]]
+    sheet.reject("next_state", is_dead_end, "No line says what happens in that state. Add some, or correct its name.")
 
     def mean(values: np.ndarray) -> np.ndarray:
         """Over the next states. It is exact where they all have the same value."""
@@ -232,10 +221,5 @@ def _arrays(
             np.add.at(base, rows[differs], weights * (values[differs] - base[rows[differs]]))
         return base.reshape(listed.shape)
 
-    data = {
-        "transitions": transitions,
-        "rewards": mean(rewards),
-        "available": listed,
-        "has_state": has_state,
-    }
+    data = {"transitions": transitions, "rewards": mean(rewards), "available": listed, "has_state": has_state}
     return data | ({"costs": np.array([mean(each) for each in costs])} if costs else {})

@@ -28,9 +28,9 @@ _OTHER_WAYS = {
 }
 
 
-def key_notes(names: Iterable[str]) -> list[str]:
+def key_notes(names: list[str]) -> list[str]:
     """A warning of the keys `names`, which no problem has."""
-    for name in (names := list(names)):
+    for name in names:
         if meant := _key_meant(words.plain(name)):
             raise InputError(
                 f"Unknown key {name!r}. Use one of: {', '.join(keys.ALL)}. If it stands for {meant}, call it that. "

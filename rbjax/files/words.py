@@ -4,16 +4,13 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from rbjax.errors import spelling
+
 _ALIKE = 0.75  # As axis is to axes.
 
 
-def spelling(key: str) -> str:
-    """In lower case, with underscores."""
-    return re.sub(r"[\s-]+", "_", key.strip().lower())
-
-
 def plain(name: object) -> str:
-    """The same with no punctuation, so that `NextState` and `Next state:` are both next_state."""
+    """Its `spelling` with no punctuation, so that `NextState` and `Next state:` are both next_state."""
     return re.sub(r"[\W_]+", "_", spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)))).strip("_")
 
 
