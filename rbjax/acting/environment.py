@@ -1,5 +1,6 @@
 """N arms that users drive themselves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -65,10 +66,8 @@ class Environment:
     def __init__(self, problem: Problem, arms: float, start: StartLike | None = None) -> None:
         startup.local_devices()
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
-        (problem, parsed), bits = (
-            started(require_problem(problem), arms, start),
-            64 if jax.config.read("jax_enable_x64") else 32,
-        )
+        problem, parsed = started(require_problem(problem), arms, start)
+        bits = 64 if jax.config.read("jax_enable_x64") else 32
         blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
         deck = Deck.of(Deal.of(problem, parsed, arms)) if parsed.is_dealt else None
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), deck)
@@ -80,11 +79,11 @@ class Environment:
     def reset(self, key: jax.Array) -> State:
         """The arms at the start. `key` is a JAX random key, and decides all that happens afterwards too."""
         keys = dynamics.stream_keys(jax.random.bits(key, (2,), jnp.uint32))
-        if self._tables.deck is not None:
-            return State(self._tables.deck.states(jax.random.fold_in(key, 1)), keys, jnp.uint32(1))
-        first = self._tables.starts.draw(
-            self._tables.start_table, dynamics.at(replace(self._tables.blank, keys=keys), 0)
-        )
+        tables = self._tables
+        if tables.deck is None:
+            first = tables.starts.draw(tables.start_table, dynamics.at(replace(tables.blank, keys=keys), 0))
+        else:
+            first = tables.deck.states(jax.random.fold_in(key, 1))
         return State(first, keys, jnp.uint32(1))
 
     def step(self, state: State, actions: jax.Array) -> tuple[State, jax.Array]:
@@ -92,31 +91,32 @@ class Environment:
 
         An arm given an action that does not exist earns NaN. One that is unavailable earns −∞, and acts as action 0.
         """
-        step, actions = self.context(state), self._checked(state, actions)
-        rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
-        rewards = jnp.where((actions >= 0) & (actions < step.actions), self._tables.rewards[rows], jnp.nan)
-        return State(dynamics.draw(self._tables.moves, rows, step), state.keys, state.clock + 1), rewards
+        rows, exists = self._rows(state, actions)
+        moved = dynamics.draw(self._tables.moves, rows, self.context(state))
+        return State(moved, state.keys, state.clock + 1), jnp.where(exists, self._tables.rewards[rows], jnp.nan)
 
     def feasible(self, state: State, actions: jax.Array) -> jax.Array:
         """Whether the actions exist, are available and keep to every budget."""
-        step, actions = self.context(state), self._checked(state, actions)
-        rows = step.rows(state.states, jnp.clip(actions, 0, step.actions - 1))
+        rows, exists = self._rows(state, actions)
         high, low = lax.reduce(tuple(self._tables.costs[:, rows]), (jnp.uint32(0),) * 2, _add_with_carry, (0,))
         most_high, most_low = self._tables.limits
         fits = (high < most_high) | ((high == most_high) & (low <= most_low))
-        return fits.all() & (step.costs[rows] >= 0).all() & ((actions >= 0) & (actions < step.actions)).all()
+        return fits.all() & (self._tables.blank.costs[rows] >= 0).all() & exists.all()
 
     def context(self, state: State) -> Step:
         """What a `Controller` needs in `init` and `act`."""
         return dynamics.at(replace(self._tables.blank, keys=state.keys), state.clock)
 
-    def _checked(self, state: State, actions: jax.Array) -> jax.Array:
+    def _rows(self, state: State, actions: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each arm's row of the tables, and whether its action exists."""
         actions = jnp.asarray(actions)
         if actions.shape != state.states.shape or jnp.issubdtype(actions.dtype, jnp.floating):
             raise InputError(
                 f"actions is {actions.dtype}{list(actions.shape)}. Give {len(state.states):,} integers, one per arm."
             )
-        return actions.astype(jnp.int32)
+        blank, actions = self._tables.blank, actions.astype(jnp.int32)
+        nearest = jnp.clip(actions, 0, blank.actions - 1)
+        return blank.rows(state.states, nearest), nearest == actions
 
     def tree_flatten(self) -> tuple[tuple[_Tables], None]:
         return (self._tables,), None
@@ -128,9 +128,7 @@ class Environment:
         return environment
 
 
-def _add_with_carry(
-    left: tuple[jax.Array, jax.Array], right: tuple[jax.Array, jax.Array]
-) -> tuple[jax.Array, jax.Array]:
+def _add_with_carry(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """The sum of two 64-bit numbers, each held as its high and low halves."""
     low = left[1] + right[1]
     return left[0] + right[0] + (low < left[1]).astype(jnp.uint32), low

@@ -117,14 +117,11 @@ def _plain_leaves(memory: Any) -> list[np.ndarray]:
 
 def _like(memory: Any, plain: Sequence[np.ndarray]) -> Any:
     """Undoes `_plain_leaves`, for a memory of this structure."""
-    leaves, structure = jax.tree.flatten(memory)
-    return jax.tree.unflatten(
-        structure,
-        [
-            jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_random_key(old) else new
-            for old, new in zip(leaves, map(jnp.asarray, plain), strict=True)
-        ],
-    )
+
+    def restored(old: Any, new: jax.Array) -> jax.Array:
+        return jax.random.wrap_key_data(new, impl=jax.random.key_impl(old)) if is_random_key(old) else new
+
+    return jax.tree.map(restored, memory, jax.tree.unflatten(jax.tree.structure(memory), map(jnp.asarray, plain)))
 
 
 def _forms(leaves: Sequence[np.ndarray]) -> list[tuple[Any, ...]]:
