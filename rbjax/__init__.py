@@ -1,9 +1,10 @@
 """Fast, exact simulation of restless bandits and weakly coupled MDPs.
 
-Names are imported on first use, so that the command line starts at once. Editors and type checkers read the imports
-below, and a test keeps them equal to the table that is used at run time.
+Names are imported on first use, so that the command line starts at once. The imports below never run: editors and type
+checkers read them, and so does this module, to learn where each name lives.
 """
 
+import ast
 import importlib
 from typing import TYPE_CHECKING
 
@@ -55,43 +56,17 @@ if TYPE_CHECKING:
     from rbjax.theory.mean_field import MeanField as MeanField
     from rbjax.theory.mean_field import mean_field as mean_field
 else:
-    _MODULES = ["indices", "instances", "plots", "policies"]
-    _HOMES = {
-        "acting.actor": ["Actor"],
-        "acting.agent": ["Agent"],
-        "acting.environment": ["Environment"],
-        "engines.observers": ["Move", "Observer"],
-        "errors": ["Impossible", "InputError", "OutOfMemory", "ResultWarning"],
-        "estimation.estimates": ["Estimate"],
-        "files": ["load", "save", "sweep"],
-        "problems.constructors": ["RestlessBandit", "WeaklyCoupledMDP"],
-        "problems.model": ["Problem"],
-        "relaxation.solution": ["Relaxation", "relax"],
-        "reports.comparison": ["Comparison"],
-        "studies.conformance": ["check_policy"],
-        "studies.folder": ["load_study"],
-        "studies.rested": ["RestedComparison", "simulate_rested"],
-        "studies.result": ["Result"],
-        "studies.simulation": ["simulate"],
-        "studies.study": ["study"],
-        "studies.study_file": ["read_study"],
-        "studies.study_result": ["Study"],
-        "studies.traces": ["Trace", "trace"],
-        "studies.tuning": ["Tuning", "tune"],
-        "theory.analysis": ["Analysis", "analyze"],
-        "theory.exact": ["exact_optimum", "exact_reward"],
-        "theory.limit": ["Limit", "limit"],
-        "theory.mean_field": ["MeanField", "mean_field"],
-    }
-    _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
-    __all__ = sorted([*_MODULES, *_HOME_OF])
+    _SOURCE = ast.parse(__spec__.loader.get_source(__name__))
+    _IMPORTS = [node for node in ast.walk(_SOURCE) if isinstance(node, ast.ImportFrom)]
+    _HOMES = {each.asname: node.module for node in _IMPORTS for each in node.names if each.asname}
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name in _MODULES:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rbjax' has no attribute {name!r}")
+        if _HOMES[name] == __name__:
             return importlib.import_module(f"rbjax.{name}")
-        if name in _HOME_OF:
-            return getattr(importlib.import_module(f"rbjax.{_HOME_OF[name]}"), name)
-        raise AttributeError(f"module 'rbjax' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__
