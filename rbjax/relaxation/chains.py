@@ -30,7 +30,7 @@ def recurrent_classes(chains: np.ndarray) -> np.ndarray:
     count, states, _ = chains.shape
     if chains.all():
         return np.zeros((count, states), np.intp)
-    graph = _graph(chains)
+    graph = block_diagonal(chains)
     components, labels = csgraph.connected_components(graph, connection="strong")
     lowest = np.empty(components, np.intp)
     lowest[labels[::-1]] = np.arange(count * states)[::-1] % states
@@ -44,7 +44,7 @@ def periods(chains: np.ndarray, classes: np.ndarray) -> np.ndarray:
     count, states, _ = chains.shape
     if chains.all():
         return np.ones(count, np.intp)
-    graph = _graph(chains * (classes >= 0)[..., None])
+    graph = block_diagonal(chains * (classes >= 0)[..., None])
     roots = np.flatnonzero(classes == np.arange(states))
     depth = csgraph.dijkstra(graph.tocsr(), indices=roots, unweighted=True, min_only=True)
     result = np.zeros((count, states), np.intp)
@@ -68,12 +68,8 @@ class Factored:
     def of(cls, chains: np.ndarray, iterate: bool = True) -> "Factored":
         """Factors the chains, unless there is one large one that mixes so fast that it is cheaper to `iterate`."""
         classes = recurrent_classes(chains)
-        if (
-            iterate
-            and len(chains) == 1
-            and chains.shape[-1] >= _ITERATED_FROM
-            and (steps := _steps_to_forget(chains[0]))
-        ):
+        is_one_large = len(chains) == 1 and chains.shape[-1] >= _ITERATED_FROM
+        if iterate and is_one_large and (steps := _steps_to_forget(chains[0])):
             return Iterated(chains, classes, np.empty((1, 0, 0)), steps)
         states = np.arange(chains.shape[-1])
         matrix = np.where((classes == states)[:, None], classes[..., None] == states, -generator(chains))
@@ -207,13 +203,15 @@ def _can_reach(chains: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """[M, S]: whether a chain can get from each state to one of `targets` [M, S]."""
     if not targets.any():
         return targets
-    backwards = _graph(chains).T.tocsr()
+    backwards = block_diagonal(chains).T.tocsr()
     distances = csgraph.dijkstra(backwards, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
     return np.isfinite(distances).reshape(targets.shape)
 
 
-def _graph(chains: np.ndarray) -> sparse.coo_array:
-    count, states, _ = chains.shape
-    sources, targets = np.nonzero(chains.reshape(-1, states))
-    edges = (sources.astype(np.int32), (sources // states * states + targets).astype(np.int32))
-    return sparse.coo_array((np.ones(len(sources)), edges), shape=(count * states,) * 2)
+def block_diagonal(blocks: np.ndarray) -> sparse.coo_array:
+    """The matrix with `blocks` [count, height, width] along its diagonal. Of chains, it is their graph."""
+    count, height, width = blocks.shape
+    entries = np.flatnonzero(blocks != 0)
+    rows, columns = np.divmod(entries, width)
+    places = (rows.astype(np.int32), (rows // height * width + columns).astype(np.int32))
+    return sparse.coo_array((blocks.ravel()[entries], places), shape=(count * height, count * width))

@@ -74,9 +74,8 @@ class LargestSet(ByContent):
     def __init__(self, gauge: np.ndarray, radius: float) -> None:
         super().__init__(gauge, radius)
         one = np.eye(len(gauge))
-        self._program = _Program(
-            -one.sum(axis=0), np.vstack([one, -one]), -np.vstack([radius * one.sum(axis=0), gauge.T])
-        )
+        cone = -np.vstack([radius * one.sum(axis=0), gauge.T])
+        self._program = _Program(-one.sum(axis=0), np.vstack([one, -one]), cone)
 
     def between(self, low: np.ndarray, high: np.ndarray, margin: float) -> np.ndarray:
         """The set, or `low` if there is none."""

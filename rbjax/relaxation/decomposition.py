@@ -13,15 +13,8 @@ from rbjax.relaxation.programs import solve_master
 
 _MAX_ROUNDS = 2000
 _TARGET = 2e-10
+_PULL = 0.7
 _SAMPLED_FROM = 20_000
-
-
-def dual_bound(problem: Problem, solver: PolicyIteration, prices: np.ndarray) -> tuple[float, np.ndarray]:
-    """The upper bound that `prices` give, and each arm's gains at those prices."""
-    gains, _ = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))
-    start = problem.start_distribution
-    best = gains.max(axis=1) if start is None else (start * gains).sum(axis=1)
-    return float(problem.fractions @ best + prices @ problem.budgets_per_arm), gains
 
 
 def _occupancy(problem: Problem, factored: Factored, best_class: np.ndarray) -> np.ndarray:
@@ -40,55 +33,68 @@ def _guesses(problem: Problem) -> list[np.ndarray]:
     return [prices * (1 + step) for step in [0, *(0.02 * np.eye(len(prices))), -0.02, 0.02]]
 
 
-def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies y [M, S, A] and prices [K]."""
-    measures = np.moveaxis(np.concatenate([problem.r[None], problem.c]), 0, -1).copy()
-    plans, totals = [], []
+class _Plans:
+    """The plans so far, with each one's `totals` of the reward and the costs.
 
-    def add_plan(solver: PolicyIteration, gains: np.ndarray) -> None:
-        classes = solver.factored.classes
+    `upper` is the least bound that any prices have given, and `centre` holds those prices.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.upper, self.centre = problem, np.inf, np.zeros(len(problem.c))
+        self.totals, self._choices = list[np.ndarray](), list[tuple[np.ndarray, np.ndarray]]()
+        self._payoffs = np.stack([problem.r, *problem.c], axis=-1)
+        # These plans alone can meet any budget.
+        for action in (1, 0) if problem.spends_exactly else (0,):
+            self._solver = PolicyIteration(problem.P, np.full(problem.P.shape[:2], action))
+            self._add(np.zeros(problem.P.shape[:2]))
+
+    def add_best_at(self, prices: np.ndarray) -> None:
+        """Adds the plan of arms that pay `prices`, and notes the bound that those give."""
+        problem, start = self.problem, self.problem.start_distribution
+        gains, _ = self._solver.solve(problem.r - np.tensordot(prices, problem.c, 1))
+        best = gains.max(axis=1) if start is None else (start * gains).sum(axis=1)
+        if (bound := problem.fractions @ best + prices @ problem.budgets_per_arm) < self.upper:
+            self.upper, self.centre = bound, prices
+        self._add(gains)
+
+    def _add(self, gains: np.ndarray) -> None:
+        problem, solver, classes = self.problem, self._solver, self._solver.factored.classes
         best = np.take_along_axis(classes, np.where(classes >= 0, gains, -np.inf).argmax(axis=1)[:, None], 1)
         mass = _occupancy(problem, solver.factored, best) * problem.fractions[:, None]
-        plans.append((solver.actions.astype(np.min_scalar_type(problem.actions)), best))
-        totals.append(np.tensordot(mass, solver.chosen(measures), 2))
+        self._choices.append((solver.actions.astype(np.min_scalar_type(problem.actions)), best))
+        self.totals.append(np.tensordot(mass, solver.chosen(self._payoffs), 2))
 
-    # These plans alone can meet any budget.
-    for action in (1, 0) if problem.spends_exactly else (0,):
-        solver = PolicyIteration(problem.P, np.full(problem.P.shape[:2], action))
-        add_plan(solver, np.zeros(solver.actions.shape))
+    def mixed(self, weights: np.ndarray) -> np.ndarray:
+        """The frequencies y [M, S, A] of a mixture of the plans."""
+        problem, y = self.problem, np.zeros(self.problem.r.shape)
+        for index in np.flatnonzero(weights):
+            actions, best = self._choices[index]
+            factored = Factored.of(np.take_along_axis(problem.P, actions[..., None, None], 2)[:, :, 0])
+            mass = weights[index] * _occupancy(problem, factored, best)
+            y += mass[..., None] * (actions[..., None] == np.arange(problem.actions))
+        return y
 
+
+def solve_decomposed(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies y [M, S, A] and prices [K]."""
     # A sliver of a price breaks ties towards the least budget.
     sliver = 1e-10 * np.abs(problem.r).mean() / np.maximum(problem.c.max(axis=(1, 2, 3)), 1e-30)
-    floor = sliver if not problem.spends_exactly else -np.inf
-    upper, centre, pull = np.inf, np.zeros(len(problem.c)), 0.0
+    floor, plans = -np.inf if problem.spends_exactly else sliver, _Plans(problem)
     for guess in _guesses(problem):
-        bound, gains = dual_bound(problem, solver, trial := np.maximum(guess, floor))
-        if bound < upper:
-            upper, centre, pull = bound, trial, 0.7
-        add_plan(solver, gains)
+        plans.add_best_at(np.maximum(guess, floor))
+    pull = _PULL if plans.upper < np.inf else 0.0
     for _ in range(_MAX_ROUNDS):
-        table = np.array(totals)
+        table = np.array(plans.totals)
         weights, prices = solve_master(problem, table[:, 0], table[:, 1:].T)
         lower = weights @ table[:, 0]
-        tolerance = _TARGET * (weights @ np.abs(table[:, 0]) + np.abs(centre) @ problem.budgets_per_arm)
-        if upper - lower <= tolerance:
+        tolerance = _TARGET * (weights @ np.abs(table[:, 0]) + np.abs(plans.centre) @ problem.budgets_per_arm)
+        if plans.upper - lower <= tolerance:
             break
         # Staying near the best prices so far (Wentges smoothing) takes fewer and cheaper rounds.
-        trial = np.maximum(pull * centre + (1 - pull) * prices, floor)
-        bound, gains = dual_bound(problem, solver, trial)
-        if bound < upper:
-            upper, centre = bound, trial
-        add_plan(solver, gains)
+        plans.add_best_at(np.maximum(pull * plans.centre + (1 - pull) * prices, floor))
         worth = np.r_[1, -prices]
-        useful = totals[-1] @ worth > (table @ worth).max() + tolerance / 10
+        useful = plans.totals[-1] @ worth > (table @ worth).max() + tolerance / 10
         if not useful and not pull:
             break
-        pull = 0.7 if useful and len(prices) > 1 else 0.0
-
-    y = np.zeros(problem.r.shape)
-    for index in np.flatnonzero(weights):
-        actions, best = plans[index]
-        factored = Factored.of(np.take_along_axis(problem.P, actions[..., None, None], 2)[:, :, 0])
-        mass = weights[index] * _occupancy(problem, factored, best)
-        y += mass[..., None] * (actions[..., None] == np.arange(problem.actions))
-    return y, np.where(centre == floor, 0, centre)
+        pull = _PULL if useful and len(prices) > 1 else 0.0
+    return plans.mixed(weights), np.where(plans.centre == floor, 0, plans.centre)

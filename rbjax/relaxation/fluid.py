@@ -8,6 +8,7 @@ from scipy import sparse
 from rbjax.problems.magnitudes import fine_spread
 from rbjax.problems.model import BUDGET_ALLOWANCE, Problem
 from rbjax.problems.validation import MAX_ARMS
+from rbjax.relaxation.chains import block_diagonal
 from rbjax.relaxation.simplex import SMALLEST_ENTRY
 
 _LARGEST_COST = 1e12  # In `cost_units`. No N could afford one arm at this cost, and HiGHS refuses much larger ones.
@@ -81,7 +82,7 @@ def equations(problem: Problem, actions: np.ndarray, reached: np.ndarray, shrink
     unspent = sparse.eye_array(len(rows), slacks, k=-reached.size) if slacks else sparse.coo_array((len(rows), 0))
 
     def matrix_for(moves: np.ndarray) -> sparse.csc_array:
-        arriving = sparse.block_diag([sparse.csr_array(kind.reshape(-1, problem.states).T) for kind in moves])
+        arriving = block_diagonal(moves.reshape(problem.types, -1, problem.states)).T
         flow = leaving - sparse.kron(sparse.eye_array(steps, k=-1), shrinking * arriving, "coo")
         return sparse.csc_array(sparse.hstack([sparse.vstack([flow, spending]), unspent], "csr")[rows][:, columns])
 

@@ -42,10 +42,11 @@ def local_control(problem: Problem, solution: Relaxation) -> LocalControl | None
     costs = scaled_costs(problem)[_is_tight(problem, solution)]
     following = np.einsum("st,sa->sta", np.eye(problem.states), policy).reshape(problem.states, -1) - y.ravel()
     # Following π keeps the marginals. What that overspends is made up by shifting arms within the split states.
-    shifts = np.zeros((0, y.size))
-    for state, used in enumerate(y > _NEGLIGIBLE):
-        first, *others = np.flatnonzero(used).tolist() if used.any() else [0]
-        shifts = np.vstack([shifts, *(_shift(y.shape, state, first, other) for other in others)])
+    used = y > _NEGLIGIBLE
+    state, other = np.nonzero(used & (used.cumsum(axis=1) > 1))
+    shifts, each = np.zeros((len(state), y.size)), np.arange(len(state))
+    shifts[each, problem.actions * state + used.argmax(axis=1)[state]] = -1  # From the first action that is used.
+    shifts[each, problem.actions * state + other] = 1
     amounts = -following @ costs.T @ np.linalg.pinv(shifts @ costs.T, rtol=_NEGLIGIBLE)
     deviations = following + amounts @ shifts
     if np.abs(deviations @ costs.T).max(initial=0) > _NEGLIGIBLE * costs.max(initial=0):
@@ -69,10 +70,3 @@ def reach(problem: Problem, solution: Relaxation, control: LocalControl) -> Reac
 
 def _is_tight(problem: Problem, solution: Relaxation) -> np.ndarray:
     return problem.spends_exactly | (solution.budget_use >= problem.budgets_per_arm * (1 - _NEGLIGIBLE))
-
-
-def _shift(shape: tuple[int, ...], state: int, source: int, target: int) -> np.ndarray:
-    """One unit of a state's arms, moved from one action to another."""
-    change = np.zeros(shape)
-    change[state, [source, target]] = -1, 1
-    return change.ravel()

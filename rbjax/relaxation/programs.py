@@ -7,7 +7,7 @@ from scipy import sparse
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation import fluid
-from rbjax.relaxation.chains import generator
+from rbjax.relaxation.chains import block_diagonal, generator
 from rbjax.relaxation.simplex import WAYS
 from rbjax.relaxation.thrifty import ThriftySimplex
 
@@ -46,9 +46,8 @@ def solve_refined(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         equalities, targets = _stationarity(moves, problem.P)
         equalities.resize(len(targets), spending.shape[1])
         matrices.append(sparse.csc_array(sparse.vstack([equalities, sparse.csr_array(spending)])))
-    rewards = np.pad(weights * problem.r.ravel() / size, (0, slacks))
     for way in WAYS:
-        solver = ThriftySimplex(problem, matrices[0], matrices[1], rewards, slacks, way)
+        solver = ThriftySimplex(problem, matrices[0], matrices[1], weights * problem.r.ravel() / size, way)
         if vertex := solver.optimum(np.r_[targets, problem.budgets_per_arm / units]):
             y, prices = np.maximum(vertex.values[: problem.r.size], 0), vertex.duals[-budgets:] * size / units
             return y.reshape(problem.r.shape), prices if problem.spends_exactly else np.maximum(prices, 0)
@@ -61,7 +60,7 @@ def _stationarity(moves: np.ndarray, like: np.ndarray) -> tuple[sparse.csr_array
     rates, sizes = (generator(each).reshape(types, -1, states).swapaxes(1, 2) for each in (moves, like))
     # HiGHS takes small entries for zeros, so each row is scaled up to the largest that it has under `like`.
     largest = np.abs(sizes).max(axis=-1, keepdims=True)
-    flow = sparse.block_diag([sparse.csr_array(block) for block in rates / np.where(largest > 0, largest, 1)])
+    flow = block_diagonal(rates / np.where(largest > 0, largest, 1))
     mass = sparse.kron(sparse.eye(types), np.ones((1, states * actions)))
     return sparse.vstack([flow, mass]).tocsr(), np.r_[np.zeros(types * states), np.ones(types)]
 
@@ -98,8 +97,4 @@ def _maximise(
     if program.status != cvxpy.OPTIMAL:
         raise SolverFailure(program.status)
     prices = budget.dual_value * reward_scale / cost_scale + 0.0
-    return (
-        np.array(y.value),
-        prices if problem.spends_exactly else np.maximum(prices, 0),
-        positive.dual_value,
-    )
+    return np.array(y.value), prices if problem.spends_exactly else np.maximum(prices, 0), positive.dual_value

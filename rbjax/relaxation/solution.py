@@ -56,6 +56,10 @@ class Relaxation:
     budget_use: np.ndarray
     duality_gap: float
 
+    def __post_init__(self) -> None:
+        for array in (self.y, self.single_arm_policy, self.prices, self.budget_use):
+            array.flags.writeable = False
+
 
 def relax(
     problem: Problem, *, unvisited: str = "return", start: StartLike | None = None, arms: float | None = None
@@ -80,7 +84,7 @@ def relax(
     problem = require_problem(problem).with_budget_per_arm(arms, start)
     if problem.start_distribution is None or start is not None:
         problem = _with_its_start(problem, start)
-    return problem.solutions.get((problem.fingerprint, unvisited), lambda: _read_only(_relax(problem, unvisited)))
+    return problem.solutions.get((problem.fingerprint, unvisited), lambda: _relax(problem, unvisited))
 
 
 def _with_its_start(problem: Problem, start: object) -> Problem:
@@ -100,18 +104,10 @@ def _relax(problem: Problem, unvisited: str) -> Relaxation:
     solution = relax(problem)
     if problem.is_timed:
         is_visited = solution.y.any(axis=-1, keepdims=True)
-        return replace(
-            solution,
-            single_arm_policy=np.where(is_visited, solution.single_arm_policy, problem.as_given(at_random(problem))),
-        )
-    policy = policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited)
-    return replace(solution, single_arm_policy=problem.as_given(policy))
-
-
-def _read_only(solution: Relaxation) -> Relaxation:
-    for array in (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use):
-        array.flags.writeable = False
-    return solution
+        policy = np.where(is_visited, solution.single_arm_policy, problem.as_given(at_random(problem)))
+    else:
+        policy = problem.as_given(policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited))
+    return replace(solution, single_arm_policy=policy)
 
 
 class Values(NamedTuple):
@@ -171,7 +167,7 @@ def start_matters(problem: Problem) -> bool:
 
 def _solve(problem: Problem) -> Relaxation:
     best = None
-    for attempt in _timed_attempts(problem) if problem.is_timed else _attempts(problem):
+    for attempt in timed.attempts(problem, _with_capped_penalties(problem)) if problem.is_timed else _attempts(problem):
         best = attempt if best is None or attempt.error < best.error else best
         if best.error <= (_ACCURATE_OVER_TIME if problem.is_timed else _ACCURATE):
             break
@@ -179,10 +175,6 @@ def _solve(problem: Problem) -> Relaxation:
         raise _refusal(problem)
     y, policy = (each if problem.population else each[..., 0, :, :] for each in (best.y, best.policy))
     return Relaxation(best.value, y, policy, best.prices, best.budget_use, best.duality_gap)
-
-
-def _timed_attempts(problem: Problem) -> Iterator[Certified]:
-    return timed.attempts(problem, list(_with_capped_penalties(problem, np.ones(problem.r.shape, bool))))
 
 
 def _attempts(problem: Problem) -> Iterator[Certified]:
@@ -199,7 +191,7 @@ def _attempts(problem: Problem) -> Iterator[Certified]:
                 continue
 
 
-def _with_capped_penalties(problem: Problem, staying: np.ndarray) -> Iterator[Problem]:
+def _with_capped_penalties(problem: Problem, staying: np.ndarray | bool = True) -> Iterator[Problem]:
     """The problem with its penalties cut down to sizes that a solver can weigh against the other rewards.
 
     That can only raise the bound, and changes nothing if the best policy avoids the penalties even so. Rewards that an

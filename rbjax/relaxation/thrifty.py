@@ -11,24 +11,20 @@ _SLIVER, _EXACT = 1e-12, 1e-14  # In `fine_reward`.
 
 
 class ThriftySimplex(Simplex):
-    """The `rewards` are in the problem's `reward_size`, and the last variables are the budgets' `slacks`.
+    """The `rewards` are in the problem's `reward_size`, and the variables after theirs are the budgets' slacks.
 
     Each of those earns a sliver, since an arm that acts for nothing would starve the others.
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        matrix: sparse.csc_array,
-        coarse: sparse.csc_array,
-        rewards: np.ndarray,
-        slacks: int,
-        way: Way,
+        self, problem: Problem, matrix: sparse.csc_array, coarse: sparse.csc_array, rewards: np.ndarray, way: Way
     ) -> None:
         size = problem.reward_size or 1.0
         self._fine = fluid.fine_reward(problem) / size
-        slivers = np.pad(np.full(slacks, _SLIVER * self._fine), (len(rewards) - slacks, 0))
-        super().__init__(Program(matrix, coarse, np.stack([rewards, slivers]), fluid.usual_reward(problem) / size), way)
+        terms = np.zeros((2, matrix.shape[1]))
+        terms[0, : len(rewards)] = rewards
+        terms[1, len(rewards) :] = _SLIVER * self._fine
+        super().__init__(Program(matrix, coarse, terms, fluid.usual_reward(problem) / size), way)
 
     def optimum(self, targets: np.ndarray) -> Vertex | None:
         """The most accurate vertex that it finds, if any. A dual that is only the sliver is given as zero."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.bellman import PolicyIteration, expected
+from rbjax.relaxation.fluid import available
 
 RETURN, UNIFORM = RULES = ("return", "uniform")
 _DISCOUNT = 1 - 1e-10  # Keeps the times finite in states that can never return.
@@ -12,8 +13,7 @@ _EQUAL_GAINS = 1e-9
 
 def at_random(problem: Problem) -> np.ndarray:
     """[M, S, A]: the policy that takes each available action equally often."""
-    available = np.ones(problem.r.shape) if problem.available is None else problem.available
-    return available / available.sum(axis=-1, keepdims=True)
+    return available(problem) / available(problem).sum(axis=-1, keepdims=True)
 
 
 def policy_from(problem: Problem, y: np.ndarray, prices: np.ndarray, rule: str) -> np.ndarray:
@@ -43,7 +43,7 @@ def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
         solver = PolicyIteration(problem.P, np.zeros(problem.P.shape[:2], int))
         gains = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0]
         worse = expected(problem.P, gains) < (gains - _EQUAL_GAINS * (np.abs(gains) + problem.reward_size))[..., None]
-    harm = 4 * worse + 2 * penalised + risky + (0 if problem.available is None else 8 * ~problem.available)
+    harm = 8 * ~available(problem) + 4 * worse + 2 * penalised + risky
     return harm > harm.min(axis=-1, keepdims=True)
 
 

@@ -6,13 +6,14 @@ upper side is weak duality: at any prices, no policy earns more than the budgets
 alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.certificate import Certified, least_answer, overspending
+from rbjax.relaxation.fluid import available
 from rbjax.relaxation.simplex import WAYS
 from rbjax.relaxation.timed.direct import by_interior_point, by_simplex
 from rbjax.relaxation.timed.passes import Passes, by_action, by_kind_state
@@ -25,7 +26,7 @@ _INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
 _TIE = 1e-12
 
 
-def attempts(problem: Problem, capped: Sequence[Problem]) -> Iterator[Certified]:
+def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]:
     """Solutions by one method after another, the quickest first.
 
     `capped` holds versions of the problem with ever harsher penalties, since only the simplex method can weigh any.
@@ -47,7 +48,7 @@ def attempts(problem: Problem, capped: Sequence[Problem]) -> Iterator[Certified]
     for relaxed in harsher * suits_interior:
         yield from _while_improving(passes, by_interior_point(relaxed))
     # Over many steps this takes minutes, and it is less accurate than what has just failed.
-    for relaxed in [] if is_long and suits_simplex else capped:
+    for relaxed in [] if is_long and suits_simplex else [mildest, *harsher]:
         yield from _while_improving(passes, solve_by_prices(relaxed))
 
 
@@ -88,7 +89,7 @@ def _possible_actions(problem: Problem) -> np.ndarray:
     """[M, S, A]. Where a budget leaves no room at all, not even a solver's rounding may ask for any."""
     possible = ~problem.c[problem.budgets_per_arm == 0].any(axis=0)
     possible[..., 0] = not (problem.spends_exactly and problem.budgets_per_arm[0] == 1)
-    return possible if problem.available is None else possible & problem.available
+    return possible & available(problem)
 
 
 def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:

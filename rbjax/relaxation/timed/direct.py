@@ -34,7 +34,7 @@ class _Program:
         rewards = np.outer(self._roots, problem.r / self.unit).ravel()
         self.slacks = len(self._columns) - len(rewards)
         self.targets = targets @ np.r_[shares.ravel(), problem.budgets_per_arm]
-        self.rewards = np.pad(rewards, (0, self.slacks))[self._columns]
+        self.rewards = rewards[self._columns[: len(rewards)]]
 
     def best_at(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The basis in which arms do their best at `prices` [T, K] and the budgets are free, and its duals."""
@@ -61,7 +61,7 @@ class _Program:
 def by_simplex(problem: Problem, way: Way, guess: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """By HiGHS. It needs far fewer pivots if it has a `guess` at the prices."""
     program = _Program(problem)
-    solver = ThriftySimplex(problem, program.matrix, program.coarse, program.rewards, program.slacks, way)
+    solver = ThriftySimplex(problem, program.matrix, program.coarse, program.rewards, way)
     if guess is not None:
         solver.start_from(*program.best_at(guess))
     if vertex := _interruptible(partial(solver.optimum, program.targets)):
@@ -75,19 +75,15 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
     program = _Program(problem)
     rows, columns = program.matrix.shape
     matrix = sparse.csc_matrix(sparse.vstack([program.matrix, -sparse.eye_array(columns)]))
-    targets, cones = (
-        np.pad(program.targets, (0, columns)),
-        [clarabel.ZeroConeT(rows), clarabel.NonnegativeConeT(columns)],
-    )
+    targets, costs = np.pad(program.targets, (0, columns)), -np.pad(program.rewards, (0, program.slacks))
+    cones = [clarabel.ZeroConeT(rows), clarabel.NonnegativeConeT(columns)]
     for careful in (False, True):
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_iter, settings.equilibrate_enable = False, _MOST_ITERATIONS, False
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _INTERIOR_TOLERANCE
         settings.iterative_refinement_enable = careful
         no_curvature = sparse.csc_matrix((columns, columns))
-        found = _interruptible(
-            clarabel.DefaultSolver(no_curvature, -program.rewards, matrix, targets, cones, settings).solve
-        )
+        found = _interruptible(clarabel.DefaultSolver(no_curvature, costs, matrix, targets, cones, settings).solve)
         # Whatever its status, the certificate judges any point that is made of numbers.
         if np.isfinite(found.x).all() and np.isfinite(found.z).all():
             yield program.solution(np.array(found.x), np.array(found.z[:rows]), noise=1e-10)

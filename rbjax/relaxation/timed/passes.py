@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from rbjax.problems.model import Problem
+from rbjax.relaxation.chains import block_diagonal
 
 
 def by_action(array: np.ndarray) -> np.ndarray:
@@ -30,10 +31,7 @@ class Passes:
         self.rewards, self.costs = by_action(problem.r), by_action(problem.c)
         self.kind_states = problem.types * problem.states
         self.fractions = np.repeat(problem.fractions, problem.states)
-        action, kind, state, target = np.nonzero(ordered := np.moveaxis(problem.P, 2, 0))
-        rows, columns = (action * problem.types + kind) * problem.states + state, kind * problem.states + target
-        shape = (self.rewards.size, self.kind_states)
-        self.moves = sparse.csr_array((ordered[action, kind, state, target], (rows, columns)), shape)
+        self.moves = sparse.vstack([block_diagonal(moves) for moves in np.moveaxis(problem.P, 2, 0)], "csr")
         self._arrivals = self.moves.T.tocsr()
 
     @property

@@ -66,9 +66,8 @@ def _first_guess(problem: Problem) -> tuple[float, np.ndarray]:
     if problem.types < _SAMPLED_FROM or not problem.fractions[::10].any():
         return _HOTTEST, np.zeros((problem.steps, len(problem.c)))
     stages = _cooling(problem.kinds(slice(None, None, 10)))
-    return _SAMPLE_TEMPERATURE, next(
-        point.prices for dual, point in stages if dual.temperature <= 2 * _SAMPLE_TEMPERATURE * dual.reward_size
-    )
+    cool = (point.prices for dual, point in stages if dual.temperature <= 2 * _SAMPLE_TEMPERATURE * dual.reward_size)
+    return _SAMPLE_TEMPERATURE, next(cool)
 
 
 class _SmoothDual:
@@ -105,9 +104,8 @@ class _SmoothDual:
         shares, use = np.empty((len(prices), len(values))), np.empty_like(prices)
         for step, y in enumerate(passes.forward(policy)):
             shares[step], use[step] = y.sum(axis=0) * passes.fractions, self._spending @ y.ravel()
-        slack = (
-            0 * prices if self.spends_exactly else self.budgets * np.exp(-prices * self.cost_sizes / self.temperature)
-        )
+        unspent = 0 * prices if self.spends_exactly else np.exp(-prices * self.cost_sizes / self.temperature)
+        slack = self.budgets * unspent
         return _Point(prices, policy, shares, slack, self.budgets - use - slack)
 
     def minimised(self, point: _Point, tolerance: float) -> _Point:
