@@ -98,9 +98,8 @@ class Analysis:
             rewards = f"rewards {runs.worst_reward:.6g} to {runs.best_reward:.6g}"
             parts.append(f"  {name:<16} reaches the optimum from {runs.reached} of {runs.starts} starts; {rewards}")
         parts += [*(f"Note: {note}" for note in self.notes), "Guarantees"]
-        return "\n".join(
-            parts + ([f"  {name:<16} {text}" for name, text in self.guarantees.items()] or ["  None holds here."])
-        )
+        parts += [f"  {name:<16} {text}" for name, text in self.guarantees.items()] or ["  None holds here."]
+        return "\n".join(parts)
 
     def _policy_lines(self) -> list[str]:
         listed = list(itertools.islice(np.ndindex(self.y.shape[:-1]), _LONGEST_LISTING))
@@ -134,18 +133,12 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         problem, arms = problem.with_budget_per_arm(arms), None
     if arms is not None:
         optimum, arms = exact_optimum(problem, arms), problem.arms_or_default(arms)
-        found["exact"] = {
-            "arms": arms,
-            "optimum": optimum,
-            "upper_bound": relax(
-                started(problem, arms).problem if problem.is_timed else problem.as_simulated(arms)
-            ).upper_bound,
-        }
-    solution = relax(require_problem(problem), unvisited=unvisited)
+        simulated = started(problem, arms).problem if problem.is_timed else problem.as_simulated(arms)
+        found["exact"] = {"arms": arms, "optimum": optimum, "upper_bound": relax(simulated).upper_bound}
+    solution = relax(problem, unvisited=unvisited)
     if problem.is_timed:
-        guarantees = dict.fromkeys(
-            ["id", *["lp_index"] * problem.unit_cost, "lp_update"], "gap O(1/√N) over a fixed horizon"
-        )
+        policies = ["id", *["lp_index"] * problem.unit_cost, "lp_update"]
+        guarantees = dict.fromkeys(policies, "gap O(1/√N) over a fixed horizon")
         return Analysis(problem.name, **vars(solution), **found, guarantees=guarantees)
     problem = problem.in_the_long_run()
     chain = diagnose(problem, solution.single_arm_policy)
@@ -178,9 +171,8 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     """Runs a policy's mean field from corners and from random starts, and sees where each ends."""
     states, solution = problem.states, relax(problem)
     corners = np.eye(states)[spread_states(problem, _CORNERS)]
-    starts = np.vstack(
-        [corners, np.full(states, 1 / states), np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS)]
-    )
+    drawn = np.random.default_rng(0).dirichlet([0.5] * states, _RANDOM_STARTS)
+    starts = np.vstack([corners, np.full(states, 1 / states), drawn])
     affordable = _MOST_WORK / (len(starts) * min(int(np.count_nonzero(problem.P)), problem.P.size / 20))
     steps = int(max(200, min(max(_FEWEST_STEPS, 20 * (settling_time or _MOST_STEPS)), _MOST_STEPS, affordable)))
     total, counted, previous = 0.0, 0, np.zeros(())
@@ -195,10 +187,8 @@ def attraction(problem: Problem, policy: str, settling_time: int | None) -> Attr
     # Where the LP's optimum is tied, any steady state that earns the bound will do.
     at_optimum = np.abs(visits[0].sum(axis=1).T - solution.y.reshape(-1, 2).sum(axis=1)).sum(axis=1) < _NEAR
     reached = at_optimum | (np.abs(visits[0] - total / counted).sum(axis=(0, 1)) < _NEAR)
-    reached &= (
-        np.abs(rewards - solution.upper_bound)
-        <= 1e-4 * np.abs(solution.y * problem.r).sum() + 1e-12 * problem.reward_size
-    )
+    tolerance = 1e-4 * np.abs(solution.y * problem.r).sum() + 1e-12 * problem.reward_size
+    reached &= np.abs(rewards - solution.upper_bound) <= tolerance
     return Attraction(len(starts), int(reached.sum()), float(rewards.min()), float(rewards.max()))
 
 
@@ -217,10 +207,8 @@ def _guarantees(problem: Problem, found: Analysis) -> dict[str, str]:
         guarantees["lp_update"] = f"gap O(1/√N) with a long lookahead{faster}: any arm can meet a passive one in a step"
     for name, runs in found.mean_field.items():
         if runs.reached == runs.starts:
-            rate = "exponentially small gap" if found.locally_stable else "vanishing gap"
-            guarantees[name] = (
-                f"{rate} if the optimum attracts every start, as it did all that were tried (not a proof)"
-            )
+            gap = "exponentially small gap" if found.locally_stable else "vanishing gap"
+            guarantees[name] = f"{gap} if the optimum attracts every start, as it did all that were tried (not a proof)"
     return guarantees
 
 

@@ -23,24 +23,21 @@ class Decider:
     def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool, random: bool) -> None:
         self.rule, self.arms, self.memory, self._random = rule, arms, None, random
         self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[:, None]
-        self._program_key, self._clock = traced_for(setup, 1).program_key, 0 if timed else None
+        self._program_key, self._clock = traced_for(setup, 1).program_key, np.int32(0) if timed else None
 
     def allocate(self, groups: np.ndarray) -> Allocation:
         """The decisions for `groups` [groups, lanes]."""
         if not self.rule.in_whole_arms:
             return self.rule.allocate_groups(self._tables, (), groups, Context(self.arms, self._limits))[0]
         lanes = groups.shape[1]
-        context = Context(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1))
-        if self._clock is not None:
-            context = context._replace(clock=np.int32(self._clock))
-        if self._random:
-            context = context._replace(keys=replication_keys(0, self.arms, range(lanes)))
+        keys = replication_keys(0, self.arms, range(lanes)) if self._random else None
+        context = Context(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1), self._clock, keys)
         groups = groups.astype(float)
         if self.memory is None:
             self.memory = programs.run(_first_memory, self.rule, groups, context, program_key=self._program_key)
         if self._clock is not None:
             self._clock += 1
-            context = context._replace(clock=np.int32(self._clock))
+            context = context._replace(clock=self._clock)
         rows, self.memory, kind = programs.run(
             _allocate, self.rule, self._tables, self.memory, groups, context, program_key=self._program_key
         )

@@ -53,7 +53,7 @@ def exact_optimum(problem: Problem, arms: int, *, start: StartLike | None = None
         >>> rbjax.exact_optimum(problem, 10) < rbjax.relax(problem).upper_bound
         True
     """
-    arms = _checked(require_problem(problem), arms)
+    problem, arms = require_problem(problem), _few(arms)
     problem, parsed = started(problem, arms, start)
     kind_states = problem.types * problem.states
     _refuse_past_limit(problem, arms, 2 * _choice_count(problem, arms) * composition_count(arms, kind_states))
@@ -95,7 +95,7 @@ def exact_reward(
         >>> round(rbjax.exact_reward(problem, "lp_index", 30) / rbjax.relax(problem).upper_bound, 6)
         0.941599
     """
-    arms = _checked(require_problem(problem), arms)
+    problem, arms = require_problem(problem), _few(arms)
     setup = setup_for(problem, policy, arms, start, unvisited)
     problem, rule = setup.problem, model.count_rule(setup, "exact_reward")
     decider = Decider(setup, rule, arms, timed=problem.is_timed, random=False)
@@ -169,9 +169,8 @@ def _chain_of(problem: Problem, decider: Decider, step: int) -> _CountChain:
     _refuse_past_limit(problem, arms, len(distinct) * len(to_groups))
     moved = multinomial_laws(distinct, functools.reduce(operator.matmul, moves).toarray())
     rewards = problem.r.ravel() @ rule.visits(rows, problem.types * problem.states) / arms
-    return _CountChain(
-        to_groups @ (to_rows @ merging(place.ravel(), len(distinct)) @ moved), to_groups @ (to_rows @ rewards)
-    )
+    to_classes = to_rows @ merging(place.ravel(), len(distinct)) @ moved
+    return _CountChain(to_groups @ to_classes, to_groups @ (to_rows @ rewards))
 
 
 def _wishes(problem: Problem, rule: CountRule, arms: int, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -187,7 +186,7 @@ def _wishes(problem: Problem, rule: CountRule, arms: int, step: int) -> tuple[np
     return by_group, multinomial_laws(by_class, wishing[:, possible].toarray())
 
 
-def _checked(problem: Problem, arms: int) -> int:
+def _few(arms: int) -> int:
     return whole_number("arms, for an exact answer,", arms, 1, MAX_ARMS)
 
 

@@ -29,9 +29,8 @@ def id_flow(setup: Setup, start: np.ndarray, cells: int, following: list[np.ndar
         granted, refusal = _granted(np.einsum("mgsa,msal->gl", wished, costs, optimize=True), limits, problem.unit_cost)
         acting = wished * granted[:, None, None]
         acting[..., refusal] += shares * (1 - granted)[:, None]
-        following.append(
-            cells * (acting.sum(axis=(0, 2, 3)) - (1 - granted) * (shares - wished[..., refusal]).sum(axis=(0, 2)))
-        )
+        overruled = (1 - granted) * (shares - wished[..., refusal]).sum(axis=(0, 2))
+        following.append(cells * (acting.sum(axis=(0, 2, 3)) - overruled))
         yield acting.sum(axis=1)
         shares = acting.reshape(problem.types, cells, -1) @ problem.P.reshape(problem.types, -1, problem.states)
 

@@ -20,7 +20,8 @@ from rbjax.objectives.lengths import default_burn_in, diagnostics
 from rbjax.policies.id import ID
 from rbjax.problems.model import Problem, require_long_run, require_problem
 from rbjax.theory import limit_kernel, limit_model
-from rbjax.theory.limit_model import Limits, Model
+from rbjax.theory.limit_kernel import LimitModel
+from rbjax.theory.limit_model import BindingLimits
 
 MAX_WORK = 1e11
 _LANES, _WINDOWS = 96, 8
@@ -75,6 +76,21 @@ class _Effort(NamedTuple):
     cells: int
     burn_in: int
     window: int
+    entries_per_cell: int
+    work_per_entry: float
+
+    @property
+    def steps(self) -> int:
+        return self.burn_in + _WINDOWS * self.window
+
+    @property
+    def entries(self) -> int:
+        """The numbers that one step works out."""
+        return self.cells * self.entries_per_cell
+
+    @property
+    def work(self) -> float:
+        return self.entries * self.work_per_entry * self.steps
 
 
 class _Attempt(NamedTuple):
@@ -114,12 +130,8 @@ def limit(
     max_work = real_number("max_work", max_work, 0, 1e30, ends="()")
     require_long_run(require_problem(problem), "limit", "Leave that out, or estimate the constant by study.")
     startup.local_devices()
-    return limit_of(
-        setup_for(problem.with_budget_per_arm().in_the_long_run(), ID(unvisited=unvisited)),
-        rel_error,
-        seed_number(seed),
-        max_work,
-    )
+    setup = setup_for(problem.with_budget_per_arm().in_the_long_run(), ID(unvisited=unvisited))
+    return limit_of(setup, rel_error, seed_number(seed), max_work)
 
 
 def limit_of(setup: Setup, rel_error: float, seed: int, max_work: float) -> Limit:
@@ -133,7 +145,7 @@ def limit_of(setup: Setup, rel_error: float, seed: int, max_work: float) -> Limi
     while True:
         attempt = _attempt(setup, limits, effort, seed)
         reached = attempt.settled and attempt.overall.half_width <= rel_error * abs(attempt.constant.mean)
-        if reached or (larger := _next_effort(setup, limits, effort, attempt, rel_error, max_work)) is None:
+        if reached or (larger := _next_effort(effort, attempt, rel_error, max_work)) is None:
             break
         effort = larger
     if not attempt.settled:
@@ -142,58 +154,45 @@ def limit_of(setup: Setup, rel_error: float, seed: int, max_work: float) -> Limi
     return Limit(name, attempt.overall, precision, effort.cells, _LANES, effort.burn_in, _WINDOWS * effort.window)
 
 
-def _first_effort(setup: Setup, limits: Limits, max_work: float) -> _Effort:
+def _first_effort(setup: Setup, limits: BindingLimits, max_work: float) -> _Effort:
+    problem = setup.problem
     if (burn_in := default_burn_in(setup, 1)) is None:
-        raise InputError(f"The single-arm chain of {setup.problem.name} mixes too slowly for its limit to be found.")
-    effort = _Effort(_FIRST_CELLS, max(burn_in // 2, 100), max(burn_in // 2, 500) // _WINDOWS)
-    if (work := _work(setup, limits, effort)) > max_work or _entries(setup, limits, effort) > _MOST_ENTRIES:
+        raise InputError(f"The single-arm chain of {problem.name} mixes too slowly for its limit to be found.")
+    columns = (1 + len(set(limits.refusals))) * (problem.states + 1)
+    entries_per_cell, work_per_entry = _LANES * 2 * problem.types * columns, 1 + problem.states / 32
+    window = max(burn_in // 2, 500) // _WINDOWS
+    effort = _Effort(_FIRST_CELLS, max(burn_in // 2, 100), window, entries_per_cell, work_per_entry)
+    if effort.work > max_work or effort.entries > _MOST_ENTRIES:
         raise InputError(
-            f"The limit of {setup.problem.name} needs a work of {work:.1g} (max_work is {max_work:g}) and "
-            f"{_entries(setup, limits, effort):.1g} numbers (the limit is {_MOST_ENTRIES:.0g}). Raise max_work, or use "
-            "fewer kinds of arm, or estimate it by study."
+            f"The limit of {problem.name} needs a work of {effort.work:.1g} (max_work is {max_work:g}) and "
+            f"{effort.entries:.1g} numbers (the limit is {_MOST_ENTRIES:.0g}). Raise max_work, or use fewer kinds of "
+            "arm, or estimate it by study."
         )
     return effort
 
 
-def _next_effort(
-    setup: Setup, limits: Limits, effort: _Effort, attempt: _Attempt, rel_error: float, max_work: float
-) -> _Effort | None:
+def _next_effort(effort: _Effort, attempt: _Attempt, rel_error: float, max_work: float) -> _Effort | None:
     """Spends on whichever error is too large. None if nothing more can be afforded, or would help."""
     # The standard error to aim for, with a little to spare.
     target = max(0.45 * rel_error * abs(attempt.constant.mean), attempt.overall.se / 30)
     if not attempt.settled:
-        wanted = _Effort(effort.cells, 4 * effort.burn_in, max(effort.window, effort.burn_in // 2))
+        wanted = effort._replace(burn_in=4 * effort.burn_in, window=max(effort.window, effort.burn_in // 2))
     elif attempt.rounding_error > 2 * math.hypot(attempt.constant.se, attempt.cell_error):
         return None
     elif attempt.cell_error > target / 2 and effort.cells < _MOST_CELLS:
         wanted = effort._replace(cells=2 * effort.cells)
     else:
         growth = max(1.3 * (attempt.constant.se / target) ** 2, 1.5)
-        spare_steps = (
-            max_work / _work(setup, limits, effort) * (effort.burn_in + _WINDOWS * effort.window) - effort.burn_in
-        )
+        spare_steps = max_work / effort.work * effort.steps - effort.burn_in
         wanted = effort._replace(window=int(min(growth * effort.window, spare_steps / _WINDOWS)))
         if wanted.window < 1.4 * effort.window:
             return None
-    affordable = _work(setup, limits, wanted) <= max_work and _entries(setup, limits, wanted) <= _MOST_ENTRIES
-    return wanted if affordable else None
+    return wanted if wanted.work <= max_work and wanted.entries <= _MOST_ENTRIES else None
 
 
-def _entries(setup: Setup, limits: Limits, effort: _Effort) -> int:
-    """The numbers that one step works out."""
-    columns = (1 + len(set(limits.refusals))) * (setup.problem.states + 1)
-    return _LANES * 2 * effort.cells * setup.problem.types * columns
-
-
-def _work(setup: Setup, limits: Limits, effort: _Effort) -> float:
-    return (
-        _entries(setup, limits, effort) * (1 + setup.problem.states / 32) * (effort.burn_in + _WINDOWS * effort.window)
-    )
-
-
-def _attempt(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> _Attempt:
+def _attempt(setup: Setup, limits: BindingLimits, effort: _Effort, seed: int) -> _Attempt:
     model = limit_model.model(setup, limits, effort.cells)
-    losses, controls = _simulate(setup, limits, model, effort, seed)
+    losses, controls = _simulate(setup, model, effort, seed)
     # The error falls as 1/cells², so each pair of levels extrapolates it away. The two results show what is left.
     finest, coarser = np.moveaxis((4 * losses[..., :-1] - losses[..., 1:]) / 3, -1, 0)
     constant = estimate(finest.mean(axis=1), controls.mean(axis=1))
@@ -206,29 +205,29 @@ def _attempt(setup: Setup, limits: Limits, effort: _Effort, seed: int) -> _Attem
     return _Attempt(constant, abs(float((finest - coarser).mean())) / 2, rounding, settled)
 
 
-def _rounding_error(setup: Setup, model: Model, constant: float) -> float:
+def _rounding_error(setup: Setup, model: LimitModel, constant: float) -> float:
     """No length of run averages it away, since the tables are rounded too. A slow chain compounds their error."""
     settling_time = setup.derived(diagnostics).settling_time or 1
     return _ROUNDING * (limit_model.stake(setup, model) + settling_time * abs(constant))
 
 
-def _simulate(setup: Setup, limits: Limits, model: Model, effort: _Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _simulate(setup: Setup, model: LimitModel, effort: _Effort, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean loss [lanes, windows, levels], and the means of controls [lanes, windows, p] that have mean zero."""
     kinds, codes, _ = model.bulk.chain.shape
     shapes = ((kinds, _LANES, codes), (kinds, _LANES, len(model.tail.widths), setup.problem.states))
-    state = limit_kernel.State(*(np.zeros(shape, model.bulk.chain.dtype) for shape in shapes))
+    state = limit_kernel.Fluctuations(*(np.zeros(shape, model.bulk.chain.dtype) for shape in shapes))
     key = jax.random.wrap_key_data(jnp.asarray(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32")
-    longest, clock, sums = max(1, int(_WORK_PER_CALL / _entries(setup, limits, effort))), 0, []
+    longest, clock, sums = max(1, int(_WORK_PER_CALL / effort.entries)), 0, []
     for steps in [effort.burn_in, *[effort.window] * _WINDOWS]:
         parts = []
         for first in range(clock, clock + steps, longest):
             span = (np.int32(first), np.int32(min(longest, clock + steps - first)))
-            state, totals = programs.run(limit_kernel.advance, state, *model, key, *span)
+            state, totals = programs.run(limit_kernel.advance, state, model, key, *span)
             parts.append(jax.device_get(totals))
         clock += steps
         sums.append([np.sum(each, axis=0) for each in zip(*parts, strict=True)])
     losses, hinges = (np.stack(each, axis=1) / effort.window for each in zip(*sums[1:], strict=True))
-    knots = model.controls.knots.astype(float)
+    knots = model.knots.astype(float)
     means = np.exp(-(knots**2) / 2) / math.sqrt(2 * math.pi) - knots * special.ndtr(-knots)
     # Under `exactly` the second load is the first's opposite, so it adds nothing.
     controls = (hinges - means)[:, :, : 1 if setup.problem.spends_exactly else None]

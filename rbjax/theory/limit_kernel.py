@@ -13,7 +13,7 @@ from jax import lax
 _EXACT = lax.Precision.HIGHEST  # A GPU would otherwise multiply in 10 bits.
 
 
-class Bulk(NamedTuple):
+class GaussianBulk(NamedTuple):
     """For each kind, over its codes: the `chain` [M, C, C], and square roots of the `first` covariance and the `noise`.
 
     `loads` [M, C, L] is what each code asks of each of the L limits that bind.
@@ -25,7 +25,7 @@ class Bulk(NamedTuple):
     loads: Any
 
 
-class Tail(NamedTuple):
+class FluidTail(NamedTuple):
     """A cell holds, for each kind, how far its distribution is from μ.
 
     `effects` [M, S, columns] takes that to everything that a step needs, and `at_rest` [M, columns] adds μ's own part.
@@ -44,21 +44,23 @@ class Tail(NamedTuple):
     room: Any
 
 
-class Controls(NamedTuple):
-    """The `spreads` [L] of the bulk's loads, and the `knots` at which the loads are hinged, in units of those."""
+class LimitModel(NamedTuple):
+    """The controls hinge the bulk's loads at the `knots`, which are in units of the loads' `spreads` [L]."""
 
+    bulk: GaussianBulk
+    tail: FluidTail
     spreads: Any
     knots: Any
 
 
-class State(NamedTuple):
+class Fluctuations(NamedTuple):
     """The `bulk` [M, lanes, C] and the `tail` [M, lanes, cells, S]."""
 
     bulk: Any
     tail: Any
 
 
-class Totals(NamedTuple):
+class LossSums(NamedTuple):
     """The `losses` [lanes, levels], and the `hinges` [lanes, L, knots] of the bulk's loads."""
 
     losses: jax.Array
@@ -66,28 +68,27 @@ class Totals(NamedTuple):
 
 
 def advance(
-    state: State, bulk: Bulk, tail: Tail, controls: Controls, key: jax.Array, clock: jax.Array, steps: jax.Array
-) -> tuple[State, Totals]:
+    state: Fluctuations, model: LimitModel, key: jax.Array, clock: jax.Array, steps: jax.Array
+) -> tuple[Fluctuations, LossSums]:
     """Runs so many steps from `clock`. At clock 0 the bulk is drawn from its stationary law."""
+    bulk, tail, spreads, knots = model
 
-    def step(time: jax.Array, carried: tuple[State, Totals]) -> tuple[State, Totals]:
+    def step(time: jax.Array, carried: tuple[Fluctuations, LossSums]) -> tuple[Fluctuations, LossSums]:
         state, totals = carried
         normals = jax.random.normal(jax.random.fold_in(key, time), state.bulk.shape, state.bulk.dtype)
         spread = jnp.where(time == 0, bulk.first, bulk.noise)
         counts = jnp.matmul(state.bulk, bulk.chain, precision=_EXACT) + jnp.matmul(normals, spread, precision=_EXACT)
         loads = jnp.einsum("mrc,mcl->rl", counts, bulk.loads, precision=_EXACT)
         moved, losses = _tail_step(state.tail, tail, loads)
-        hinges = jnp.maximum((loads / controls.spreads)[..., None] - controls.knots, 0)
-        return State(counts, moved), Totals(totals.losses + losses, totals.hinges + hinges)
+        hinges = jnp.maximum((loads / spreads)[..., None] - knots, 0)
+        return Fluctuations(counts, moved), LossSums(totals.losses + losses, totals.hinges + hinges)
 
     lanes = state.bulk.shape[1]
-    nothing = Totals(
-        jnp.zeros((lanes, tail.level_of.shape[1])), jnp.zeros((lanes, len(tail.room), len(controls.knots)))
-    )
+    nothing = LossSums(jnp.zeros((lanes, tail.level_of.shape[1])), jnp.zeros((lanes, len(tail.room), len(knots))))
     return lax.fori_loop(clock, clock + steps, step, (state, nothing))
 
 
-def _tail_step(deviations: jax.Array, tail: Tail, bulk_loads: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _tail_step(deviations: jax.Array, tail: FluidTail, bulk_loads: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The next deviations, and what each level of each lane loses [lanes, levels]."""
     states, (limits, ways) = deviations.shape[-1], tail.refusal.shape
     effects = jnp.einsum("mrgs,msx->mrgx", deviations, tail.effects, precision=_EXACT) + tail.at_rest[:, None, None]
@@ -100,7 +101,7 @@ def _tail_step(deviations: jax.Array, tail: Tail, bulk_loads: jax.Array) -> tupl
     return outcome[..., :states], losses
 
 
-def _refused_shares(demands: jax.Array, tail: Tail, bulk_loads: jax.Array) -> jax.Array:
+def _refused_shares(demands: jax.Array, tail: FluidTail, bulk_loads: jax.Array) -> jax.Array:
     """[lanes, cells, L]: the share of each cell that lies past each limit's cut, given what each cell `demands`."""
     before = jnp.cumsum(demands, axis=1) - demands
     left = (tail.room - bulk_loads)[:, None] - (before - before[:, tail.level_starts])

@@ -7,7 +7,7 @@ import numpy as np
 
 from rbjax.engines.setup import Setup, values
 from rbjax.relaxation.chains import under
-from rbjax.theory.limit_kernel import Bulk, Controls, Tail
+from rbjax.theory.limit_kernel import FluidTail, GaussianBulk, LimitModel
 
 LEVELS = 3
 _DEPTH = 5  # In standard deviations of the bulk's load. The cut lies deeper once in 3·10⁶ steps.
@@ -16,46 +16,35 @@ _BINDING = 1e-9
 _KNOTS, _FEWER_KNOTS = (-10, -1.5, -0.75, 0, 0.75, 1.5), (-10, -0.75, 0.75)
 
 
-class Limits(NamedTuple):
+class BindingLimits(NamedTuple):
     """Those that bind: the `loads` [M, S, A, L] on each, and the `refusals` [L], the action that each forces."""
 
     loads: np.ndarray
     refusals: np.ndarray
 
 
-class Model(NamedTuple):
-    """All that the kernel takes."""
-
-    bulk: Bulk
-    tail: Tail
-    controls: Controls
-
-
-def binding_limits(setup: Setup) -> Limits:
+def binding_limits(setup: Setup) -> BindingLimits:
     """The limits that the arms use up on average, and on which their load varies. Others are hardly ever passed."""
     problem, y = setup.problem, _frequencies(setup)
     loads, budgets, refusals = np.moveaxis(problem.c, 0, -1), problem.budgets_per_arm, np.zeros(len(problem.c), int)
     if problem.spends_exactly:
-        loads, budgets, refusals = (
-            np.concatenate([loads, 1 - loads], axis=-1),
-            np.r_[budgets, 1 - budgets],
-            np.arange(2),
-        )
+        loads = np.concatenate([loads, 1 - loads], axis=-1)
+        budgets, refusals = np.r_[budgets, 1 - budgets], np.arange(2)
     use = np.einsum("m,msa,msal->l", problem.fractions, y, loads)
     binds = (use >= budgets * (1 - _BINDING)) & (_spreads(setup, loads) > _BINDING * use)
-    return Limits(loads[..., binds], refusals[binds])
+    return BindingLimits(loads[..., binds], refusals[binds])
 
 
-def model(setup: Setup, limits: Limits, cells: int) -> Model:
+def model(setup: Setup, limits: BindingLimits, cells: int) -> LimitModel:
     """With `cells` cells at the finest level, and half as many at each of the next."""
     spreads, is_single = _spreads(setup, limits.loads), len(set(limits.refusals)) == len(limits.refusals)
-    controls = Controls(spreads, np.array(_KNOTS if is_single else _FEWER_KNOTS))
-    tables = Model(_bulk(setup, limits), _tail(setup, limits, spreads, cells), controls)
+    knots = np.array(_KNOTS if is_single else _FEWER_KNOTS)
+    tables = LimitModel(_bulk(setup, limits), _tail(setup, limits, spreads, cells), spreads, knots)
     kind = np.float64 if setup.payoff_tables.has_outsized else np.float32
     return jax.tree.map(lambda array: array.astype(kind) if array.dtype == float else array, tables)
 
 
-def stake(setup: Setup, model: Model) -> float:
+def stake(setup: Setup, model: LimitModel) -> float:
     """What the whole tail can gain or lose in a step. A step's loss is a difference of sums of this size."""
     states, tail = setup.problem.states, model.tail
     worth = tail.effects[..., states : -len(tail.room) : states + 1]
@@ -74,7 +63,7 @@ def _spreads(setup: Setup, loads: np.ndarray) -> np.ndarray:
     return np.sqrt(setup.problem.fractions @ variances)
 
 
-def _bulk(setup: Setup, limits: Limits) -> Bulk:
+def _bulk(setup: Setup, limits: BindingLimits) -> GaussianBulk:
     problem, policy = setup.problem, setup.policy_at(0)
     kinds, y = np.arange(problem.types)[:, None], _frequencies(setup).reshape(problem.types, -1)
     # Each kind's codes that are ever used come first, and the rest are dropped as far as all kinds allow.
@@ -85,8 +74,9 @@ def _bulk(setup: Setup, limits: Limits) -> Bulk:
     diagonal, shares = y[:, None] * np.eye(y.shape[1]), problem.fractions[:, None, None]
     first = diagonal - y[:, None] * y[..., None]
     noise = diagonal - chain.swapaxes(1, 2) @ diagonal @ chain
+    loads = limits.loads[kinds, state, action]
     # The counts of a kind always add up to zero. Taking y out of the chain keeps rounding from building up in that sum.
-    return Bulk(chain - y[:, None], _root(shares * first), _root(shares * noise), limits.loads[kinds, state, action])
+    return GaussianBulk(chain - y[:, None], _root(shares * first), _root(shares * noise), loads)
 
 
 def _root(covariances: np.ndarray) -> np.ndarray:
@@ -95,7 +85,7 @@ def _root(covariances: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(variances, 0))[..., None] * axes.swapaxes(1, 2)
 
 
-def _tail(setup: Setup, limits: Limits, spreads: np.ndarray, cells: int) -> Tail:
+def _tail(setup: Setup, limits: BindingLimits, spreads: np.ndarray, cells: int) -> FluidTail:
     problem, policy, solution = setup.problem, setup.policy_at(0), setup.derived(values).at(0).folded()
     shares, mu = problem.fractions[:, None, None, None], _frequencies(setup).sum(axis=-1)
     # The reward plus Ph − h has the same long-run mean, and charges a refusal its whole cost at once.
@@ -112,7 +102,7 @@ def _tail(setup: Setup, limits: Limits, spreads: np.ndarray, cells: int) -> Tail
     level = np.repeat(np.arange(LEVELS), sizes)
     widths = length * np.concatenate([_widths(size) for size in sizes])
     refusal, level_of = 1.0 * (limits.refusals[:, None] == ways), np.eye(LEVELS)[level]
-    return Tail(effects, at_rest, refusal, widths, level_of, np.searchsorted(level, level), length * demand)
+    return FluidTail(effects, at_rest, refusal, widths, level_of, np.searchsorted(level, level), length * demand)
 
 
 def _widths(cells: int) -> np.ndarray:

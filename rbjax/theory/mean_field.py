@@ -73,9 +73,8 @@ def mean_field(
     problem = require_problem(problem).with_budget_per_arm(None, start)
     arms = listed_arms(start, problem) or problem.listed_arms or _MANY_WHOLE
     setup = setup_for(problem, policy, arms, start, unvisited)
-    steps = steps_to_follow(
-        problem, None if steps is None else whole_number("steps", steps, 1, MAX_ENTRIES // problem.states)
-    )
+    steps = None if steps is None else whole_number("steps", steps, 1, MAX_ENTRIES // problem.states)
+    steps = steps_to_follow(problem, steps)
     shares = setup.start.shares(setup.problem, arms)
     following: list[np.ndarray] = []
     if setup.controller.engine_traits.has_fixed_order:
