@@ -67,9 +67,8 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     axes = "sas" if axes is None and layout.is_settled(transitions) else axes
     arms = P.reshape(-1, *P.shape[-3:]) if batch and P.size else P
     rewards = validation.numeric("rewards", rewards, may_be_missing=True)
-    rewards = (
-        rewards.reshape(-1, *rewards.shape[len(batch) :]) if batch and rewards.shape[: len(batch)] == batch else rewards
-    )
+    if batch and rewards.shape[: len(batch)] == batch:
+        rewards = rewards.reshape(-1, *rewards.shape[len(batch) :])
     P, r, _, available, *_ = arms_of(Given(arms, rewards, axes=axes), typed=bool(batch), budgets=None)
     can_act = np.ones(r.shape[:2], bool) if available is None else available[..., 1]
     # Indices do not change when a constant is added to all rewards, and they scale with them.
@@ -129,9 +128,8 @@ def lp(problem: Problem) -> Indices:
         >>> rbjax.indices.lp(rbjax.load("three-state")).values.argsort().tolist()
         [2, 1, 0]
     """
-    require_bandit(
-        problem := require_problem(problem).with_budget_per_arm(), "The LP index", remedy="Use relax for its prices."
-    )
+    problem = require_problem(problem).with_budget_per_arm()
+    require_bandit(problem, "The LP index", remedy="Use relax for its prices.")
     can_act = True if problem.available is None else problem.available[..., 1]
     if problem.is_timed:
         by_step = np.where(can_act, advantages(problem, relax(problem).prices), -np.inf)
@@ -155,11 +153,8 @@ def _solve(
         values, breaking, doubtful, swamped = sweep(X, r / scale[..., None], can_act, _FLOAT_TOLERANCES)
     for arm in np.flatnonzero(doubtful | ill_conditioned):
         rewards = r[arm] / scale[arm]
-        if (
-            discount == 1
-            and len(rewards) > _EXTRAPOLATED_FROM
-            and (limit := _extrapolated(P[arm], rewards, can_act[arm]))
-        ):
+        may_extrapolate = discount == 1 and len(rewards) > _EXTRAPOLATED_FROM
+        if may_extrapolate and (limit := _extrapolated(P[arm], rewards, can_act[arm])):
             values[arm], breaking[arm] = limit
         elif precise.is_affordable(P[arm], rewards, discount):
             values[arm], breaking[arm] = precise.indices(P[arm], r[arm], can_act[arm], scale[arm, 0], discount)

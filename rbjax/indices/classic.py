@@ -92,9 +92,8 @@ def search(prior: ArrayLike, detection: ArrayLike, costs: ArrayLike) -> Allocati
     """
     p, q, c = vectors(prior=prior, detection=detection, costs=costs)
     p = validation.distributions("prior", p)
-    validation.reject(
-        "detection", q, (q > 1) | ((q == 0) & (p > 0)), "It must be in (0, 1], or the search may never end."
-    )
+    is_wrong = (q > 1) | ((q == 0) & (p > 0))
+    validation.reject("detection", q, is_wrong, "It must be in (0, 1], or the search may never end.")
     validation.reject("costs", c, c == 0, "A look must cost something.")
     order, earlier = _by_falling_index(p * q / c, 1 - q, 1 - q)
     return Allocation(p * q / c, order, float(((p * q)[order] * (1 - q[order]) ** earlier) @ np.cumsum(c[order])))

@@ -23,41 +23,32 @@ _ORDINARY_INDEX = 1e3  # In units of the largest reward.
 _MOST_WORK = 3 * MAX_STATES**3  # In operations on numbers of the usual length.
 
 
-class _Difficulty(NamedTuple):
-    """In powers of ten, how far an arm lies from an ordinary one.
+class _Precision(NamedTuple):
+    """The `digits` that an arm's arithmetic needs, its `impatience` ε, and a size that no finite index comes near."""
 
-    Its `stiffness` comes from its largest reward and its least probability. Its `remoteness` comes from what only a
+    digits: int
+    impatience: Decimal
+    largest_limit: Decimal
+
+
+def _precision_for(P: np.ndarray, scaled_rewards: np.ndarray, discount: float) -> _Precision:
+    """It grows with how far the arm lies from an ordinary one, in powers of ten.
+
+    Its *stiffness* comes from its largest reward and its least probability. Its *remoteness* comes from what only a
     very long run shows: a state that is reached by a string of unlikely moves, or a tiny gap between two rewards.
     """
-
-    stiffness: int
-    remoteness: int
-
-    @classmethod
-    def of(cls, P: np.ndarray, scaled_rewards: np.ndarray, discount: float) -> "_Difficulty":
-        """For one arm."""
-        rarity = max(math.log10(_ORDINARY_PROBABILITY) - math.log10(P[P > 0].min()), 0)
-        stiffness = math.ceil(math.log10(max(np.abs(scaled_rewards).max(), 1)) + rarity)
-        if discount < 1:
-            return cls(stiffness, 0)
+    rarity = max(math.log10(_ORDINARY_PROBABILITY) - math.log10(P[P > 0].min()), 0)
+    stiffness = math.ceil(math.log10(max(np.abs(scaled_rewards).max(), 1)) + rarity)
+    remoteness = 0
+    if discount == 1:
         farthest = _farthest(P) + math.log10(_ORDINARY_PROBABILITY)
         closest = math.log10(_ORDINARY_GAP / np.diff(np.unique(scaled_rewards)).min(initial=1))
-        return cls(stiffness, math.ceil(max(farthest - rarity, 0) + max(closest - rarity, 0)))
-
-    @property
-    def digits(self) -> int:
-        """How many the arithmetic needs."""
-        return _USUAL_DIGITS + 8 * self.stiffness + 4 * self.remoteness
-
-    @property
-    def impatience(self) -> Decimal:
-        """ε."""
-        return Decimal(10) ** -(30 + 2 * self.stiffness + self.remoteness)
-
-    @property
-    def largest_limit(self) -> Decimal:
-        """No finite index comes near it."""
-        return Decimal(10) ** (22 + self.stiffness + self.remoteness)
+        remoteness = math.ceil(max(farthest - rarity, 0) + max(closest - rarity, 0))
+    return _Precision(
+        digits=_USUAL_DIGITS + 8 * stiffness + 4 * remoteness,
+        impatience=Decimal(10) ** -(30 + 2 * stiffness + remoteness),
+        largest_limit=Decimal(10) ** (22 + stiffness + remoteness),
+    )
 
 
 def _farthest(P: np.ndarray) -> float:
@@ -76,16 +67,16 @@ def is_affordable(P: np.ndarray, scaled_rewards: np.ndarray, discount: float) ->
     """Whether `indices` would take a minute or two at most."""
     if len(P) > MAX_STATES:
         return False
-    return len(P) ** 3 * _Difficulty.of(P, scaled_rewards, discount).digits / _USUAL_DIGITS <= _MOST_WORK
+    return len(P) ** 3 * _precision_for(P, scaled_rewards, discount).digits / _USUAL_DIGITS <= _MOST_WORK
 
 
 def indices(P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: float, discount: float) -> tuple[np.ndarray, int]:
     """One arm's indices in units of `scale`, and its breaking state or −1."""
-    difficulty, ordinary = _Difficulty.of(P, r / scale, discount), _ORDINARY_INDEX * max(np.abs(r / scale).max(), 1)
-    with decimal.localcontext(prec=difficulty.digits):
+    digits, impatience, largest = _precision_for(P, r / scale, discount)
+    ordinary = _ORDINARY_INDEX * max(np.abs(r / scale).max(), 1)
+    with decimal.localcontext(prec=digits):
         P, r = (np.vectorize(_as_meant, [object])(array) for array in (P, r))
         P, r = P / P.sum(axis=-1, keepdims=True), r / Decimal(scale)
-        impatience, largest = difficulty.impatience, difficulty.largest_limit
         tolerances = Tolerances(tie=100 / largest, noise=impatience**2, tiny=impatience**2)
 
         def swept(beta: Decimal) -> tuple[np.ndarray, int]:

@@ -53,9 +53,8 @@ class _Duration:
     def grid(self, work: float, rate: float) -> np.ndarray:
         """Further amounts of work, dense both in probability and in discounted time."""
         shares = np.concatenate([np.linspace(0, 1, _POINTS), np.geomspace(1e-15, 1, _POINTS // 10)])
-        quantiles = (
-            self.quantile(np.exp(self.log_survival(work)) * np.concatenate([shares, 1 - shares[_POINTS:]])) - work
-        )
+        shares = np.concatenate([shares, 1 - shares[_POINTS:]])
+        quantiles = self.quantile(np.exp(self.log_survival(work)) * shares) - work
         times = np.concatenate([quantiles, np.geomspace(1e-12, _HORIZON, _POINTS) / rate])
         return np.unique(np.append(times[times > 0].clip(max=min(_HORIZON / rate, self.high - work)), 0))
 
@@ -68,9 +67,8 @@ class _Duration:
         half = np.diff(times)[:, None] / 2
         nodes = times[:-1, None] + half * (1 + _NODES)
         logs, weights = log_survival(nodes), half * _WEIGHTS * np.exp(-rate * nodes)
-        alive, done = (
-            np.append(0, np.cumsum((weights * part).sum(axis=1))) for part in (np.exp(logs), -np.expm1(logs))
-        )
+        alive = np.append(0, np.cumsum((weights * np.exp(logs)).sum(axis=1)))
+        done = np.append(0, np.cumsum((weights * -np.expm1(logs)).sum(axis=1)))
         return alive, rate * done - np.expm1(log_survival(times)) * np.exp(-rate * times)
 
 
@@ -182,15 +180,12 @@ def preemptive_research(values: ArrayLike, durations: Sequence[Any], rate: float
 
 
 def _upper_hull(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    hull = [0]
-    for new in np.flatnonzero(np.append(np.diff(x) > 0, True))[1:]:
-        while len(hull) > 1:
-            old, last = hull[-2:]
-            if (y[last] - y[old]) * (x[new] - x[old]) > (y[new] - y[old]) * (x[last] - x[old]):
-                break
-            hull.pop()
-        hull.append(new)
-    return np.array(hull)
+    """The corners of the least concave curve above the points. Its slopes are the falling fit to their slopes."""
+    from scipy.optimize import isotonic_regression
+
+    points = np.append(0, np.flatnonzero(np.append(np.diff(x) > 0, True))[1:])
+    widths = np.diff(x[points])
+    return points[isotonic_regression(np.diff(y[points]) / widths, weights=widths, increasing=False).blocks]
 
 
 def _checked(values: ArrayLike, durations: Sequence[Any], rate: float) -> tuple[np.ndarray, list[_Duration], float]:

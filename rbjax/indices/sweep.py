@@ -81,9 +81,8 @@ class _Policies:
         """Switches, in each arm, the state whose advantage changes sign first."""
         arms, signs, advantages = self.arms, self.signs, self.advantages
         turning = signs * advantages[:, 1] > self.noise
-        crossings = np.divide(
-            advantages[:, 0], advantages[:, 1], np.full(signs.shape, np.inf, self.X.dtype), where=turning
-        )
+        crossings = np.full(signs.shape, np.inf, self.X.dtype)
+        np.divide(advantages[:, 0], advantages[:, 1], out=crossings, where=turning)
         states = crossings.argmin(axis=1)
         state = states if len(states) > 1 else states.item()
         moving, sign, column = self.alive & turning[arms, state], signs[arms, state], self._column(state)
@@ -93,9 +92,8 @@ class _Policies:
         )
         self.signs, self.alive = signs.copy(), moving & (np.abs(pivot) > self.noise)
         self.signs[arms, state] = np.where(moving, -sign, sign)
-        self._switch(
-            state, np.divide(column, pivot[:, None], np.zeros(column.shape, column.dtype), where=self.alive[:, None])
-        )
+        scaled = np.divide(column, pivot[:, None], np.zeros(column.shape, column.dtype), where=self.alive[:, None])
+        self._switch(state, scaled)
         if self.has_penalties:
             self._forget_dropped_penalties()
         return turn
