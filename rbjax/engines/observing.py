@@ -15,7 +15,6 @@ import numpy as np
 
 from rbjax.engines.interface import Batch
 from rbjax.engines.jobs import Phase, Records, Wanted
-from rbjax.engines.limits import cost_table
 from rbjax.engines.observers import Move, Observer, Recordable
 from rbjax.engines.outputs import Call, Output
 from rbjax.engines.per_arm import dynamics
@@ -46,11 +45,6 @@ class _Scene(NamedTuple):
 
     blank: Step
     rewards: Any
-
-    @classmethod
-    def of(cls, problem: Problem, arms: int) -> "_Scene":
-        blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), costs=cost_table(problem, arms))
-        return cls(blank, problem.r.ravel())
 
     def step(self, keys: jax.Array, clock: jax.Array | int) -> Step:
         return dynamics.at(replace(self.blank, keys=keys), clock)
@@ -102,7 +96,7 @@ class Observing(Output):
 
 
 def _scene(setup: Setup, arms: int) -> _Scene:
-    return _Scene.of(setup.problem, arms)
+    return _Scene(dynamics.blank_step(setup.problem, arms, arms), setup.problem.r.ravel())
 
 
 def _first_memories(scene: _Scene, keys: jax.Array, states: jax.Array, clock: jax.Array, *, observer: Unkeyed) -> Any:
@@ -162,7 +156,8 @@ def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:
         return _result(observer, _update(observer, first, _move(scene, step, rows[1], rows[2], weight), step)), first
 
     keys, rows = dynamics.stream_keys(np.zeros(2, np.uint32)), jax.ShapeDtypeStruct((3, arms), np.int32)
-    return traced(one_step, _Scene.of(problem, arms), keys, rows, np.int32(1), np.float64(1))
+    scene = _Scene(dynamics.blank_step(problem, arms, arms), problem.r.ravel())
+    return traced(one_step, scene, keys, rows, np.int32(1), np.float64(1))
 
 
 def traced_observer(setup: Setup, label: str, arms: int) -> Traced:

@@ -15,7 +15,6 @@ import numpy as np
 from jax.extend.core import Literal
 
 from rbjax import programs
-from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
 from rbjax.policies.interface import Controller, is_built_in, is_random_key
 from rbjax.policies.step import Step
@@ -43,8 +42,7 @@ def trace_controller(controller: Controller, problem: Problem, arms: int, width:
     if is_built_in(controller):
         name = type(controller).__qualname__
         return Traced(name, False, programs.ProgramKey(name, controller.engine_traits.calls_host))
-    blank = dynamics.blank_step(problem, arms, width, bits=64)
-    blank = replace(blank, keys=dynamics.stream_keys(np.zeros(2, np.uint32)), costs=cost_table(problem, width))
+    blank = replace(dynamics.blank_step(problem, arms, width), keys=dynamics.stream_keys(np.zeros(2, np.uint32)))
 
     # Defined here, so that JAX cannot answer from an earlier trace.
     def first_step(controller: Controller, states: jax.Array, step: Step) -> Any:

@@ -57,7 +57,9 @@ def labelled_policies(policies: Any, **options: Any) -> dict[str, Policy]:
     if "unvisited" in offered:
         offered["unvisited"] = choose("rule for unvisited states", offered["unvisited"], RULES)
     resolved = {label: resolve(policy, offered) for label, policy in listed.items()}
-    named = [resolved[label] for label, policy in listed.items() if isinstance(policy, str) and is_built_in(policy)]
+    named = [
+        resolved[label] for label, policy in listed.items() if isinstance(policy, str) and is_built_in_name(policy)
+    ]
     for option in offered:
         # Any built-in name may come with `unvisited`, so that one command line serves all policies.
         if not any(option == "unvisited" or option in options_of(policy) for policy in named):
@@ -104,7 +106,7 @@ def label_of(policy: object) -> str:
     return name if ":" in name else choose("policy", name, BUILT_IN)
 
 
-def is_built_in(name: str) -> bool:
+def is_built_in_name(name: str) -> bool:
     """Whether a name is neither `module:name` nor a file."""
     return ":" not in name and not name.strip().lower().endswith(".json")
 

@@ -20,7 +20,7 @@ from rbjax.policies.counting.count_rule import Context, block_diagonal
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
-from rbjax.policies.single_arm import ideal_actions
+from rbjax.policies.single_arm import action_table, ideal_actions
 from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_long_run
@@ -29,7 +29,6 @@ from rbjax.relaxation.cones import LargestSet
 from rbjax.relaxation.local_control import LocalControl, local_control, reach
 from rbjax.relaxation.solution import Relaxation, relax, values_at_prices
 from rbjax.relaxation.unvisited import RULES
-from rbjax.sampling.alias import alias_table
 from rbjax.sampling.fusion import anywhere
 
 _OUTSIDE, _SECOND, _FIRST = _TAGS = range(3)
@@ -66,7 +65,7 @@ class TwoSet(Policy):
             else (budgets / np.maximum(largest_costs, budgets + 1e-300)).min()
         )
         return TwoSetRule(
-            policy, alias_table(policy), control.response, scaling, np.float64(radius), np.float64(beta),
+            policy, action_table(policy), control.response, scaling, np.float64(radius), np.float64(beta),
             _order_of_service(problem), LargestSet(scaling, radius), problem.unit_cost, terms=Terms.of(problem),
         )  # fmt: skip
 

@@ -50,6 +50,7 @@ def at_step(table: Table, step: Any, rows: jax.Array) -> tuple[Table, jax.Array]
 
     The last step's rows hold from then on.
     """
-    if len(table) > 1:
-        rows = rows.astype(jnp.int32) + jnp.clip(step, 0, len(table) - 1).astype(jnp.int32) * table.shape[1]
-    return table.reshape(-1, table.shape[-1]), rows
+    steps, height, columns = table.shape
+    if steps > 1:
+        rows = rows.astype(jnp.int32) + jnp.clip(step, 0, steps - 1).astype(jnp.int32) * height
+    return table.reshape(-1, columns), rows

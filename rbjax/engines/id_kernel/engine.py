@@ -93,22 +93,17 @@ class Tiles(Batch[np.ndarray]):
     """
 
     def __init__(
-        self,
-        jobs: Sequence[Job],
-        worker: Worker,
-        shape: TileShape,
-        first_arm: int = 0,
-        first: np.ndarray | None = None,
+        self, jobs: Sequence[Job], worker: Worker, shape: TileShape, first_arm: int = 0, first: np.ndarray | None = None
     ) -> None:
         entries, run = max(_REQUEST_ENTRIES, 4 * shape.blocks), jobs[0].run
         longest = entries // replications_in(jobs) if first_arm else tallies.LONGEST_CALL
         fitting = _ARM_STEPS_IN_SLOTS // (run.arms - first_arm)
         super().__init__(jobs, worker, min(longest, fitting) if run.is_stepwise else longest)
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
-        self.codebooks = [setup.derived(codes.codebook_of) for setup in self.setups]
-        self.tables, self.first = self._tables(shape.codebooks), first
-        self.padding = np.min_scalar_type(self.codebooks[0].padding + 1).type(self.codebooks[0].padding)
-        self._lay_out(self._replications(first_arm), shape)
+        self.codebook, self.tables = self.setup.derived(codes.codebook_of), self._tables(shape.codebooks)
+        self.first_arm, self.first = first_arm, first
+        self.padding = np.min_scalar_type(self.codebook.padding + 1).type(self.codebook.padding)
+        self._lay_out(self._replications(), shape)
         self.no_requests = worker.shared(self.setup, _zeros, entries)
 
     def begin(self) -> None:
@@ -118,13 +113,9 @@ class Tiles(Batch[np.ndarray]):
             self.stacks: list[Any] = [np.zeros(size, f"u{2 * self.padding.itemsize}")] * len(self.layout.segments)
             self.advance(START)
         else:
-            grid, skipped = (
-                self.layout.blank_grid(self.padding),
-                self.layout.replications.first_arm[0] % shape.block_size,
-            )
-            self._by_replication(grid)[:, skipped:][:, : first.shape[1]] = (
-                self.codebooks[0].code_of.astype(grid.dtype).take(first)
-            )
+            grid, skipped = self.layout.blank_grid(self.padding), self.first_arm % shape.block_size
+            held = self._by_replication(grid)[:, skipped : skipped + first.shape[1]]
+            held[:] = self.codebook.code_of.astype(grid.dtype).take(first)
             self.stacks = self.layout.as_stacks(grid)
 
     def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Advanced:
@@ -143,21 +134,19 @@ class Tiles(Batch[np.ndarray]):
             rows.append(done.rows)
             self.worker.report(phase.step + phase.steps * (number + 1) / len(self.segments))
         tally = self.layout.by_replication(np.concatenate(by_segment)).swapaxes(0, 1)[: phase.steps]
-        return Advanced(
-            phase.steps, tallies.with_carry(tally), self._rows(rows, phase) if self.setup.observers else None
-        )
+        observed = self._rows(rows, phase) if self.setup.observers else None
+        return Advanced(phase.steps, tallies.with_carry(tally), observed)
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
-        totals, codebooks = self.setup.payoff_tables.of_halves(step, tally), self.layout.replications.codebook
-        for codebook, setup in enumerate(self.setups[1:], 1):
-            for whole, own in zip(
-                totals, setup.payoff_tables.of_halves(step, tally[:, codebooks == codebook]), strict=True
-            ):
-                whole[:, codebooks == codebook] = own
+        totals = self.setup.payoff_tables.of_halves(step, tally)
+        for number, setup in enumerate(self.setups[1:], 1):
+            own = self.layout.replications.codebook == number
+            for whole, part in zip(totals, setup.payoff_tables.of_halves(step, tally[:, own]), strict=True):
+                whole[:, own] = part
         return totals
 
     def histogram(self) -> np.ndarray:
-        grid, codebook = self.layout.as_grid(self.stacks), self.codebooks[0]
+        grid, codebook = self.layout.as_grid(self.stacks), self.codebook
         by_code = [
             np.bincount(grid[first:stop].ravel(), minlength=codebook.padding + 2)
             for first, stop in itertools.pairwise(self.layout.offsets)
@@ -166,13 +155,13 @@ class Tiles(Batch[np.ndarray]):
 
     def states(self) -> np.ndarray:
         held = self._by_replication(self.layout.as_grid(self.stacks))[:, : self.run.arms]
-        return (self.codebooks[0].sources[::2] // 2).astype(held.dtype).take(held)
+        return (self.codebook.sources[::2] // 2).astype(held.dtype).take(held)
 
     def _rows(self, by_stack: list[Any], phase: Phase) -> np.ndarray:
         """Those of `Advanced`, from the program's [tiles, slots, 2, block size / 2, blocks]."""
         by_step = np.concatenate(by_stack)[:, : phase.steps].transpose(1, 0, 4, 3, 2)
         grids = by_step.reshape(phase.steps, -1, self.layout.shape.block_size)
-        return self.codebooks[0].sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])
+        return self.codebook.sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])
 
     def _by_replication(self, grid: np.ndarray) -> np.ndarray:
         """A view [..., R, any] of a grid whose replications all hold the same arms."""
@@ -189,7 +178,7 @@ class Tiles(Batch[np.ndarray]):
         shifts = np.repeat(self.layout.offsets[1:] - np.cumsum(sizes), sizes)
         grid = self.layout.blank_grid(self.padding)
         grid[np.arange(sizes.sum()) + shifts] = held[: sizes.sum()]
-        grid.ravel()[self.layout.position(replications, ids)] = self.codebooks[0].code_of.take(groups)
+        grid.ravel()[self.layout.position(replications, ids)] = self.codebook.code_of.take(groups)
         self.stacks = self.layout.as_stacks(grid)
 
     def _lay_out(self, replications: Replications, shape: TileShape) -> None:
@@ -197,12 +186,12 @@ class Tiles(Batch[np.ndarray]):
         self.layout = Layout(replications, shape, schedule.tiles_per_call, schedule.fuses or self.run.is_stepwise)
         self.segments = self.worker.put(list(self.layout.segments))
 
-    def _replications(self, first_arm: int) -> Replications:
+    def _replications(self) -> Replications:
         arms, codebook = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))
         key_high, key_low = subkey(self.keys(), Purpose.MOVES)
         active_limit, passive_limit = self.each(lambda run: limits(run.setup.problem, run.arms)).T
-        requesting = np.array([each.requesting for each in self.codebooks])[codebook]
-        first_arms = np.full_like(arms, first_arm)
+        requesting = self.each(lambda run: run.setup.derived(codes.codebook_of).requesting)
+        first_arms = np.full_like(arms, self.first_arm)
         return Replications(key_high, key_low, first_arms, arms, active_limit, passive_limit, requesting, codebook)
 
     def _from_given_states(self) -> np.ndarray | None:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbjax.engines.limits import limits
+from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError, users_code
 from rbjax.policies import faults
@@ -68,11 +68,11 @@ def draw(table: Any, rows: jax.Array, step: Step) -> jax.Array:
     return alias.draw_each(table, rows, step.keys[:, Purpose.MOVES], step.clock).astype(jnp.int32)
 
 
-def blank_step(problem: Problem, arms: int, width: int, bits: int) -> Step:
-    """A `Step` that still lacks its keys, costs and clock."""
+def blank_step(problem: Problem, arms: int, width: int, bits: int = 64) -> Step:
+    """A `Step` that still lacks its keys and clock."""
     types = np.pad(problem.arm_types(arms), (0, width - arms)) if problem.types > 1 else None
     arrays: dict[str, Any] = {"arms": np.int32(arms), "limits": limits(problem, arms, width, bits), "types": types}
-    arrays |= dict.fromkeys(("keys", "costs", "clock"))
+    arrays |= {"costs": cost_table(problem, width, bits), "keys": None, "clock": None}
     return Step(**arrays, width=width, states=problem.states, actions=problem.actions, unit_cost=problem.unit_cost)
 
 

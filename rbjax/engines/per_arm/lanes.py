@@ -48,16 +48,15 @@ class ArmBatch(Batch[np.ndarray]):
         super().__init__(jobs, worker, longest)
         self.width = width_for(self.setup, self.run.arms)
         steps, self.starts, shared_types = self._by_lane(lanes)
-        controller, costs = worker.shared(self.setup, _controller), worker.shared(self.setup, _costs, self.width)
+        controller, costs, self.start_table = worker.shared(self.setup, _same_in_each_lane, self.width)
         self.constants = Constants(controller, None, worker.put(steps), costs, worker.put(shared_types))
         self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, self.width))
         # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
         by_type = sum(each.replications for each in self.run.wanted if each.output is RewardByType)
         self.earners = lanes if by_type and len(jobs) > 1 else min(lanes, by_type)
         kept = self.earners * any(job.replications.start < by_type for job in jobs)
-        self.earned = np.zeros(
-            (kept, self.width, np.count_nonzero(self.setup.payoff_tables.payoff_of == 0), 2), np.int64
-        )
+        tiers = np.count_nonzero(self.setup.payoff_tables.payoff_of == 0)
+        self.earned = np.zeros((kept, self.width, tiers, 2), np.int64)
 
     def _by_lane(self, lanes: int) -> tuple[Step, dynamics.Starts, Any]:
         """Each lane's blank step and its start, and the kinds that they all share."""
@@ -79,9 +78,7 @@ class ArmBatch(Batch[np.ndarray]):
 
     def first_arms(self, constants: Constants, program_key: ProgramKey = NO_CONTROLLER) -> ArmState:
         """The arms at the start, with the first memory of any controller in `constants`."""
-        return self.worker.call(
-            loop.begin, constants, self.starts, self.worker.shared(self.setup, _start_table), program_key=program_key
-        )
+        return self.worker.call(loop.begin, constants, self.starts, self.start_table, program_key=program_key)
 
     @abstractmethod
     def states_by_lane(self) -> np.ndarray:
@@ -114,19 +111,9 @@ class ArmBatch(Batch[np.ndarray]):
 
 @same_from_any_start
 def _blank_step(setup: Setup, arms: int, width: int) -> Step:
-    return dynamics.blank_step(setup.problem, arms, width, bits=64)
+    return replace(dynamics.blank_step(setup.problem, arms, width), costs=None)
 
 
 @same_from_any_start
-def _controller(setup: Setup) -> Controller:
-    return setup.controller
-
-
-@same_from_any_start
-def _costs(setup: Setup, width: int) -> np.ndarray:
-    return cost_table(setup.problem, width)
-
-
-@same_from_any_start
-def _start_table(setup: Setup) -> np.ndarray:
-    return dynamics.start_table(setup.start)
+def _same_in_each_lane(setup: Setup, width: int) -> tuple[Controller, np.ndarray, np.ndarray]:
+    return setup.controller, cost_table(setup.problem, width), dynamics.start_table(setup.start)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines.jobs import Phase
-from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import ArmState, Constants, Decided
 from rbjax.engines.setup import Setup
@@ -47,24 +47,19 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
     """The mean sights in one stretch of steps after another, with no burn-in. It needs 64-bit types on."""
     problem, worker, longest = setup.problem, Worker.on_first_device(), max(_ARM_STEPS_PER_CALL // arms, 1)
     worker = worker.using(worker.schedule.for_calls(max(lengths), longest))
-    program_key = setup.derived(_program_key, arms)
-    blank = replace(dynamics.blank_step(problem, arms, arms, bits=64), keys=dynamics.first_replication_keys(seed, arms))
-    steps = jax.tree.map(lambda array: np.asarray(array)[None], blank)
+    call = partial(worker.call, program_key=setup.derived(_program_key, arms))
+    blank = replace(dynamics.blank_step(problem, arms, arms), keys=dynamics.first_replication_keys(seed, arms))
+    steps = jax.tree.map(lambda array: np.asarray(array)[None], replace(blank, costs=None))
     starts = dynamics.Starts.by_lane(setup, arms, arms, replication_keys(seed, arms, [0]))
-    constants = worker.put(Constants(setup.controller, alias_table(problem.P), steps, cost_table(problem, arms)))
+    constants = worker.put(Constants(setup.controller, alias_table(problem.P), steps, blank.costs))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
     ideal = worker.put(action_table(setup.policy_by_step))
-    state, clock = (
-        worker.call(loop.begin, constants, starts, dynamics.start_table(setup.start), program_key=program_key),
-        1,
-    )
+    state, clock = call(loop.begin, constants, starts, dynamics.start_table(setup.start)), 1
     for length in lengths:
         parts, rest = [], Phase(clock, length, measuring=True)
         while rest.steps:
             part = rest.first(worker.schedule.length or min(longest, LONGEST_CALL))
-            state, counted = worker.call(
-                _watch, state, constants, ideal, part.as_argument(), ranges=ranges, program_key=program_key
-            )
+            state, counted = call(_watch, state, constants, ideal, part.as_argument(), ranges=ranges)
             rest = rest.after(part.steps)
             state.fault.raise_if_any(setup.controller)
             parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
@@ -91,7 +86,6 @@ def _watch(arms: ArmState, constants: Constants, ideal: Any, phase: Phase, *, ra
     def add(_: jax.Array, totals: _Counted, seen: _Counted) -> _Counted:
         return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, seen)
 
-    nothing = _Counted(
-        *(jnp.zeros(size, jnp.int64) for size in (2 * constants.steps.states, ranges, len(constants.moves)))
-    )
+    sizes = (2 * constants.steps.states, ranges, len(constants.moves))
+    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in sizes))
     return loop.run_steps(arms, constants, phase, look, add, nothing, checked=True)
