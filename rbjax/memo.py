@@ -58,9 +58,8 @@ class ByContent:
     """An object that equals any other made from the same arrays, so that a program compiled for one serves both."""
 
     def __init__(self, *arrays: Any) -> None:
-        self._content = tuple(
-            (np.shape(each), hashlib.sha256(np.array(each, float).tobytes()).digest()) for each in arrays
-        )
+        numbers = [np.array(each, float) for each in arrays]
+        self._content = tuple((each.shape, hashlib.sha256(each.tobytes()).digest()) for each in numbers)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, type(self)) and self._content == other._content

@@ -7,7 +7,6 @@ A GPU stops and asks the host at every branch, and at every turn of a loop whose
 both sides of a branch are run, loops have fixed lengths, and the turns that were not asked for change nothing.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -33,10 +32,11 @@ SECONDS_PER_KERNEL = 5e-6
 
 
 @dataclass(frozen=True)
-class Schedule(ABC):
-    """A batch holds about `arms_at_once` arms, and the work is shared among so many `processors`: cores or cards.
+class Schedule:
+    """As it stands it suits a CPU: small batches that stay in cache, with steps cut into pieces that vectorise.
 
-    `length` is that of the loop over steps, where it is fixed.
+    A batch holds about `arms_at_once` arms, and the work is shared among so many `processors`: cores or cards. `length`
+    is that of the loop over steps, where it is fixed.
     """
 
     arms_at_once: int = ARMS_IN_CACHE
@@ -44,10 +44,10 @@ class Schedule(ABC):
     length: int | None = None
 
     # Where a calculation is written in two ways, this picks the one that keeps values out of memory.
-    fuses: ClassVar[bool]
+    fuses: ClassVar[bool] = False
     # Between one number of lanes and the next smaller that has its own program.
-    lane_ratio: ClassVar[int]
-    tiles_per_call: ClassVar[int]
+    lane_ratio: ClassVar[int] = 8
+    tiles_per_call: ClassVar[int] = 16
 
     @property
     def program_key(self) -> Hashable:
@@ -58,75 +58,40 @@ class Schedule(ABC):
         """What each processor would get of `total`."""
         return -(-total // self.processors)
 
-    @abstractmethod
     def for_calls(self, usual_steps: int, most_steps: int) -> "Schedule":
         """For a batch that is asked for `usual_steps` at a time, and takes at most `most_steps` in a call."""
-
-    @abstractmethod
-    def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
-        """The most replications in a batch whose step takes so many `draws`."""
-
-    @abstractmethod
-    def tile_costs(self) -> dict[tuple[int, int], float]:
-        """The ID kernel's shapes, as (arms in a block, blocks), each with the time of a step."""
-
-    @abstractmethod
-    def stored(self, values: T) -> T:
-        """The same values, written to memory first if that is faster."""
-
-    @abstractmethod
-    def if_needed(self, needed: jax.Array, work: Callable[[], T], shortcut: Callable[[], T]) -> T:
-        """`work()`, which must do no harm where it is not `needed`."""
-
-    @abstractmethod
-    def repeat(self, goes_on: Callable[[T], Any], turn: Callable[[T], T], carried: T, most: int, unroll: int = 1) -> T:
-        """Takes turns for as long as the loop `goes_on`, or else `most` of them. Spare turns must change nothing."""
-
-    @abstractmethod
-    def for_steps(self, steps: jax.Array, step: Callable[[jax.Array, T], T], carried: T) -> T:
-        """Calls `step` with each index up to `steps`."""
-
-    @abstractmethod
-    def while_steps(self, goes_on: Callable[[T], jax.Array], step: Callable[[T], T], carried: T) -> T:
-        """Calls `step` for as long as the loop `goes_on`."""
-
-    @abstractmethod
-    def running_sums(self, counts: jax.Array) -> jax.Array:
-        """The cumulative sum."""
-
-
-class CpuSchedule(Schedule):
-    """Small batches that stay in cache, with steps cut into pieces that vectorise."""
-
-    fuses, lane_ratio, tiles_per_call = False, 8, 16
-
-    def for_calls(self, usual_steps: int, most_steps: int) -> Schedule:
         return self
 
     def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
+        """The most replications in a batch whose step takes so many `draws`."""
         return min(enough_for_a_core, _DRAWS_IN_CACHE // draws)
 
     def tile_costs(self) -> dict[tuple[int, int], float]:
-        """In measured microseconds. Short blocks waste less on small N."""
+        """The ID kernel's shapes, as (arms in a block, blocks), each with the measured microseconds of a step."""
         return {(32, 256): 25.0, (32, 64): 7.1, (20, 256): 17.5, (10, 256): 10.8}
 
     def stored(self, values: T) -> T:
+        """The same values, written to memory first if that is faster."""
         return lax.optimization_barrier(values)
 
     def if_needed(self, needed: jax.Array, work: Callable[[], T], shortcut: Callable[[], T]) -> T:
+        """`work()`, which must do no harm where it is not `needed`."""
         return lax.cond(needed, work, shortcut)
 
     def repeat(self, goes_on: Callable[[T], Any], turn: Callable[[T], T], carried: T, most: int, unroll: int = 1) -> T:
+        """Takes turns for as long as the loop `goes_on`, or else `most` of them. Spare turns must change nothing."""
         return lax.while_loop(goes_on, turn, carried)
 
     def for_steps(self, steps: jax.Array, step: Callable[[jax.Array, T], T], carried: T) -> T:
+        """Calls `step` with each index up to `steps`."""
         return lax.fori_loop(jnp.int32(0), steps, step, carried)
 
     def while_steps(self, goes_on: Callable[[T], jax.Array], step: Callable[[T], T], carried: T) -> T:
+        """Calls `step` for as long as the loop `goes_on`."""
         return lax.while_loop(goes_on, step, carried)
 
     def running_sums(self, counts: jax.Array) -> jax.Array:
-        """XLA's own is slower than these sums of shifted copies, which vectorise."""
+        """XLA's own cumulative sum is slower than these sums of shifted copies, which vectorise."""
         length, stride = len(counts), 1
         while stride < length:
             shifts = range(0, min(_SHIFTED_COPIES * stride, length), stride)

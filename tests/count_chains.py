@@ -9,13 +9,13 @@ from collections import defaultdict
 import numpy as np
 
 from rbjax.engines import driver
-from rbjax.engines.interface import Advanced, Batch
+from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import Job, Records, packed
 from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import objective_of, setup_for
 from rbjax.sampling import alias
 from rbjax.sampling.enumeration import compositions, multinomial_laws
-from rbjax.schedule import CpuSchedule
+from rbjax.schedule import Schedule
 
 _LANES = 8192
 
@@ -72,7 +72,7 @@ class TwoStates:
 
 class _Lanes(Batch):
     def __init__(self, jobs, chain, rng):
-        super().__init__(jobs, Worker(None, CpuSchedule()))
+        super().__init__(jobs, Worker(None, Schedule()))
         self.chain, self.rng = chain, rng
 
     def begin(self):
@@ -84,7 +84,7 @@ class _Lanes(Batch):
         for _ in range(phase.steps):
             visits += (rows := self.chain.rows(self.places))
             self.places = self.chain.move(self.places, rows, self.rng)
-        return Advanced(phase.steps, (visits[None], (before - self.histogram())[None]))
+        return Call(self, phase, (visits[None], (before - self.histogram())[None]))
 
     def totals(self, step, tally):
         return self.setup.payoff_tables.of_counts(step, *tally)

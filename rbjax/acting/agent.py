@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.tracing import trace_controller
 from rbjax.engines.worker import Worker
@@ -52,12 +51,12 @@ class Agent:
         self.arms = whole_number("arms", require_problem(problem).arms_or_default(arms), 1, dynamics.MAX_ARMS)
         self.problem = for_policies(problem, self.arms)
         self.types = self.problem.arm_types(self.arms)
-        blank = dynamics.blank_step(self.problem, self.arms, self.arms, bits=64)
+        blank = dynamics.blank_step(self.problem, self.arms, self.arms)
         keys = dynamics.first_replication_keys(seed_number(seed), self.arms)
         self._worker = Worker.on_first_device()
         with jax.enable_x64(True):
             self._controller = self._worker.put(build(one_policy(policy).policy, self.problem))
-            self._blank = self._worker.put(replace(blank, keys=keys, costs=cost_table(self.problem, self.arms)))
+            self._blank = self._worker.put(replace(blank, keys=keys))
         self._clock, self._memory = 0, None
         self._program_key = NO_CONTROLLER
 
@@ -88,9 +87,8 @@ class Agent:
 
     def _call(self, function: Callable[..., Any], states: np.ndarray, *others: Any) -> Any:
         with jax.enable_x64(True):
-            return self._worker.call(
-                function, self._controller, self._blank, states, *others, program_key=self._program_key
-            )
+            given = (self._controller, self._blank, states, *others)
+            return self._worker.call(function, *given, program_key=self._program_key)
 
 
 def _first_memory(controller: Controller, blank: Step, states: jax.Array) -> Any:

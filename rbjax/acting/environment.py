@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from rbjax import startup
-from rbjax.engines.limits import cost_table, in_halves, limits
+from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.per_arm import dynamics
+from rbjax.engines.tallies import halves
 from rbjax.errors import InputError, whole_number
 from rbjax.policies.counting.lane_rule import Terms
 from rbjax.policies.premises import Outline
@@ -68,10 +70,10 @@ class Environment:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         problem, parsed = started(require_problem(problem), arms, start)
         bits = 64 if jax.config.read("jax_enable_x64") else 32
-        blank = replace(dynamics.blank_step(problem, arms, arms, bits), costs=cost_table(problem, arms, bits))
+        blank = dynamics.blank_step(problem, arms, arms, bits)
         deck = Deck.of(Deal.of(problem, parsed, arms)) if parsed.is_dealt else None
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), deck)
-        budgets = (in_halves(cost_table(problem, arms)), in_halves(limits(problem, arms)))
+        budgets = (halves(each).astype(np.uint32) for each in (cost_table(problem, arms), limits(problem, arms)))
         for_actors = (Terms.of(problem), Outline.of(problem))
         tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets, *for_actors)
         self._tables = jax.tree.map(jnp.asarray, tables)
@@ -98,8 +100,10 @@ class Environment:
     def feasible(self, state: State, actions: jax.Array) -> jax.Array:
         """Whether the actions exist, are available and keep to every budget."""
         rows, exists = self._rows(state, actions)
-        high, low = lax.reduce(tuple(self._tables.costs[:, rows]), (jnp.uint32(0),) * 2, _add_with_carry, (0,))
-        most_high, most_low = self._tables.limits
+        high, low = lax.reduce(
+            tuple(jnp.moveaxis(self._tables.costs[rows], -1, 0)), (jnp.uint32(0),) * 2, _add_with_carry, (0,)
+        )
+        most_high, most_low = self._tables.limits.T
         fits = (high < most_high) | ((high == most_high) & (low <= most_low))
         return fits.all() & (self._tables.blank.costs[rows] >= 0).all() & exists.all()
 

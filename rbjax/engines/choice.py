@@ -27,9 +27,8 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
         if engine.name not in usable and not engine.obstacle(setup, arms):
             usable[engine.name] = engine
     if usable:
-        return min(
-            usable.values(), key=lambda engine: setup.derived(engine.work_per_step, arms) + engine.work_of_compiling
-        )
+        work = {each: setup.derived(each.work_per_step, arms) + each.work_of_compiling for each in usable.values()}
+        return min(work, key=work.__getitem__)
     most_general = PerArmEngine() if name == AUTO else allowed[-1]
     raise InputError(f"The {most_general.name} engine {most_general.obstacle(setup, arms)}")
 

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from rbjax.engines.interface import Batch
+from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import Job, Phase, Records, Wanted
-from rbjax.engines.outputs import Call, WindowTotals
+from rbjax.engines.outputs import WindowTotals
 
 
 def complete(batch: Batch[Any]) -> list[Records]:
@@ -30,10 +30,10 @@ def complete(batch: Batch[Any]) -> list[Records]:
 
 def _calls(batch: Batch[Any], phase: Phase) -> Iterator[Call]:
     while phase.steps:
-        advanced = batch.advance(phase.first(batch.longest))
-        batch.worker.report(phase.step + advanced.steps)
-        yield Call(batch, phase.first(advanced.steps), advanced.tally, advanced.rows)
-        phase = phase.after(advanced.steps)
+        call = batch.advance(phase.first(batch.longest))
+        phase = phase.after(call.phase.steps)
+        batch.worker.report(phase.step)
+        yield call
 
 
 def _records_of(job: Job, start: int, found: list[tuple[Wanted, Records]]) -> Records:

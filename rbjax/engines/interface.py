@@ -6,6 +6,7 @@ All engines are exact in distribution. A replication's records must not depend o
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,15 +23,22 @@ Tally = TypeVar("Tally")
 _SLOT_MULTIPLE, _MOST_SLOTS = 8, 64  # So that windows of similar lengths share a program.
 
 
-class Advanced(NamedTuple):
-    """The `steps` that a call took, and its `tally`: any pytree of integer arrays [slots, ...].
+@dataclass
+class Call:
+    """The `phase` that one call of a `batch` took, and its `tally`: any pytree of integer arrays [slots, ...].
 
     If the setup has observers, `rows` [steps, R, N] holds each arm's state·A + action, modulo S·A.
     """
 
-    steps: int
+    batch: "Batch[Any]"
+    phase: Phase
     tally: Any
     rows: np.ndarray | None = None
+
+    @cached_property
+    def totals(self) -> tallies.Totals:
+        """If the run is stepwise, there is a slot for each step."""
+        return self.batch.totals(self.phase.step, self.tally)
 
 
 class Batch(ABC, Generic[Tally]):
@@ -54,7 +62,7 @@ class Batch(ABC, Generic[Tally]):
         """Draws the arms from their start."""
 
     @abstractmethod
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         """Runs these steps in one call, or else some of the first."""
 
     @abstractmethod
@@ -87,15 +95,11 @@ class Batch(ABC, Generic[Tally]):
 
 
 class Recipe(NamedTuple):
-    """A batch that has not been made yet. `make` takes the jobs and a worker."""
+    """A batch that has not been made yet. `make` takes the jobs, and a worker with that `schedule`."""
 
     jobs: list[Job]
+    schedule: Schedule
     make: Callable[[Sequence[Job], Worker], Batch[Any]]
-
-    @property
-    def work(self) -> int:
-        """In arm-steps of the ID kernel."""
-        return sum(job.work for job in self.jobs)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -146,6 +146,11 @@ class Records(dict[str, np.ndarray]):
 def replications_in(jobs: Sequence[Job]) -> int:
     """The number of replications in all the jobs."""
     return sum(len(job.replications) for job in jobs)
+
+
+def work_in(jobs: Iterable[Job]) -> int:
+    """Of all the jobs."""
+    return sum(job.work for job in jobs)
 
 
 def packed(jobs: Sequence[Job], capacity: int, size: Callable[[Run], int] = lambda run: 1) -> list[list[Job]]:

@@ -37,11 +37,6 @@ def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
     return table
 
 
-def in_halves(values: np.ndarray) -> np.ndarray:
-    """[2, ...]: the high and low 32 bits of 64-bit costs or limits, for code that has no 64-bit types."""
-    return np.stack([values >> 32, values & (2**32 - 1)]).astype(np.uint32)
-
-
 def _largest_costs(problem: Problem, width: int) -> np.ndarray:
     """[K]. A prohibitive cost is cut down to one that still never fits, or its unit would swallow all the others."""
     never_fits = np.maximum(2 * width * problem.budgets_per_arm, ordinary_size(problem.c, (1, 2, 3)))

@@ -4,7 +4,6 @@ The engine only writes down each arm's states and actions, and the observer read
 works alike on every path, sees arrays with no padding, and cannot change a draw.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbjax.engines.interface import Batch
+from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import Phase, Records, Wanted
 from rbjax.engines.observers import Move, Observer, Recordable
-from rbjax.engines.outputs import Call, Output
+from rbjax.engines.outputs import Output
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.setup import Setup
 from rbjax.engines.tracing import Traced, traced
@@ -90,9 +89,8 @@ class Observing(Output):
         return Records({f"{self.name}.{path}" if path else self.name: each for path, each in paths.items()})
 
     def _call(self, program: Any, *arguments: Any) -> Any:
-        return self.batch.worker.call(
-            program, self._scene, *arguments, observer=self._observer, program_key=self._program_key
-        )
+        worker, observer = self.batch.worker, self._observer
+        return worker.call(program, self._scene, *arguments, observer=observer, program_key=self._program_key)
 
 
 def _scene(setup: Setup, arms: int) -> _Scene:
@@ -171,6 +169,5 @@ def bytes_recorded(recording: Mapping[str, Recordable], problem: Problem, arms: 
     if observers and arms > dynamics.MAX_ARMS:
         raise InputError(f"Single arms can be recorded up to N = {dynamics.MAX_ARMS:,}, not {arms:,}. Use fewer.")
     arrays = jax.tree.leaves([_traced(each, problem.first(arms), arms).shapes[0] for each in observers])
-    return sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays) + 8 * steps * (
-        len(recording) - len(observers)
-    )
+    by_step = 8 * steps * (len(recording) - len(observers))
+    return by_step + sum(each.size * each.dtype.itemsize for each in arrays)

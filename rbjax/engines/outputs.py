@@ -1,33 +1,14 @@
 """Outputs turn what a batch does into named records. Those here work on every engine."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
-from rbjax.engines.jobs import Phase, Records
+from rbjax.engines.interface import Batch, Call
+from rbjax.engines.jobs import Records
 from rbjax.engines.tallies import Totals
-
-if TYPE_CHECKING:
-    from rbjax.engines.interface import Batch
-
-
-@dataclass
-class Call:
-    """The `phase` that one call of a batch took, with its `tally` and `rows` as in `Advanced`."""
-
-    batch: "Batch[Any]"
-    phase: Phase
-    tally: Any
-    rows: np.ndarray | None
-
-    @cached_property
-    def totals(self) -> Totals:
-        """If the run is stepwise, there is a slot for each step."""
-        return self.batch.totals(self.phase.step, self.tally)
 
 
 class Output(ABC):
@@ -37,7 +18,7 @@ class Output(ABC):
     is_stepwise: ClassVar[bool] = False
     reads_states: ClassVar[bool] = False
 
-    def __init__(self, batch: "Batch[Any]", name: str) -> None:
+    def __init__(self, batch: Batch[Any], name: str) -> None:
         self.batch, self.name, self.found = batch, name, list[Any]()
 
     def open_window(self) -> None:  # noqa: B027

@@ -94,9 +94,8 @@ class Setup:
     def policy_by_step(self) -> np.ndarray:
         """[T, M, S, A]: the controller's single-arm policy, or else the LP's."""
         shape, followed = (self.table_steps, *self.problem.r.shape), self.controller.followed()
-        return (
-            self.relaxation.single_arm_policy.reshape(shape) if followed is None else np.broadcast_to(followed, shape)
-        )
+        policy = self.relaxation.single_arm_policy.reshape(shape) if followed is None else followed
+        return np.broadcast_to(policy, shape)
 
     def policy_at(self, step: int) -> np.ndarray:
         """[M, S, A]: that policy at one step."""

@@ -12,7 +12,7 @@ from rbjax import programs, startup
 from rbjax.callbacks import own_cpu
 from rbjax.engines.setup import Setup
 from rbjax.programs import NO_CONTROLLER, ProgramKey
-from rbjax.schedule import CpuSchedule, GpuSchedule, Schedule, using
+from rbjax.schedule import GpuSchedule, Schedule, using
 
 # On the CPU, XLA would drop the barriers before it fuses, fail on one inside a small loop, and split loops
 # over threads that are already busy.
@@ -60,7 +60,7 @@ class Worker:
     def on_first_device(cls) -> "Worker":
         """For work on one replication."""
         device = startup.local_devices()[0]
-        return cls(device, CpuSchedule() if device.platform == "cpu" else GpuSchedule())
+        return cls(device, Schedule() if device.platform == "cpu" else GpuSchedule())
 
     def using(self, schedule: Schedule) -> "Worker":
         """The same device with another schedule."""
@@ -68,7 +68,7 @@ class Worker:
 
     def on_cpu(self, device: Any) -> "Worker":
         """A CPU beside this device, for a part of the batch's work."""
-        return replace(self, schedule=CpuSchedule(), device=device, most_bytes=None)
+        return replace(self, schedule=Schedule(), device=device, most_bytes=None)
 
     def call(
         self, function: Callable[..., Any], *arguments: Any, program_key: ProgramKey = NO_CONTROLLER, **static: Hashable
@@ -79,14 +79,8 @@ class Worker:
         if program_key.calls_host and self.device is not own_cpu():
             apart = self.on_cpu(own_cpu())
             return apart.call(function, *apart.put(arguments), program_key=program_key, **static)
-        key = (
-            function,
-            program_key,
-            *static.items(),
-            programs.shapes_of(arguments),
-            self.device,
-            self.schedule.program_key,
-        )
+        traced = (function, program_key, *static.items(), programs.shapes_of(arguments))
+        key = (*traced, self.device, self.schedule.program_key)
         program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
         if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
             raise TooLarge(1 << (needed // self.most_bytes).bit_length())
@@ -95,9 +89,8 @@ class Worker:
     def compile(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The program for arguments of these shapes."""
         with jax.default_device(self.device):
-            return self.lowered(function, arguments, static).compile(
-                CPU_OPTIONS if self.device.platform == "cpu" else None
-            )
+            options = CPU_OPTIONS if self.device.platform == "cpu" else None
+            return self.lowered(function, arguments, static).compile(options)
 
     def lowered(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The same, traced but not yet compiled."""

@@ -43,9 +43,8 @@ def margins(problem: Problem, y: np.ndarray, worth: np.ndarray, prices: np.ndarr
         paid = costs[taken]
         if not (use := shares @ paid):
             continue
-        cheaper, dearer = (
-            np.where(side, reduced_costs, np.inf).min(axis=1) for side in (costs < paid[:, None], costs > paid[:, None])
-        )
+        cheaper = np.where(costs < paid[:, None], reduced_costs, np.inf).min(axis=1)
+        dearer = np.where(costs > paid[:, None], reduced_costs, np.inf).min(axis=1)
         usual_cost = use / shares[paid > 0].sum()
         if not problem.spends_exactly:
             # A budget may be left unspent, at its price.

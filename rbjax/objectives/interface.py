@@ -75,9 +75,8 @@ class Objective(Goal):
     ) -> Setup:
         """Builds the policy for N arms of the problem. `start` is as the user gave it."""
         problem, parsed = started(problem, arms, start)
-        return Setup(
-            problem, relax(problem), build(policy.policy, problem), parsed, self, policy.label, recording or {}
-        )
+        relaxation, controller = relax(problem), build(policy.policy, problem)
+        return Setup(problem, relaxation, controller, parsed, self, policy.label, recording or {})
 
 
 def always_wanted(setup: Setup) -> tuple[Wanted, ...]:

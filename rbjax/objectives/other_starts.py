@@ -111,9 +111,8 @@ def _disputed(main: Samples, others: list[Samples], spreads: Sequence[_Spread], 
     """Those of `others` that differ clearly from the main run or from each other, by any of the `spreads`."""
 
     def differ(first: Samples, second: Samples) -> bool:
-        noise = min(
-            critical(_LEVEL, spread.dof) * math.hypot(spread.error(first), spread.error(second)) for spread in spreads
-        )
+        errors = {spread: math.hypot(spread.error(first), spread.error(second)) for spread in spreads}
+        noise = min(critical(_LEVEL, spread.dof) * error for spread, error in errors.items())
         return abs(first.reward.mean - second.reward.mean) > max(noise, material)
 
     pairs = [pair for pair in itertools.combinations([main, *others], 2) if differ(*pair)]

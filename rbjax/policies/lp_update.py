@@ -145,7 +145,6 @@ class PlanningRule(LaneRule):
             total = jnp.minimum(jnp.floor(active.sum() + 0.5 + rounding.NEARLY_WHOLE), budgets[0])
             return two_actions(groups, rounding.largest_remainder(active, total)), memory
         rows = rounding.rounded_down(plan, groups)
-        acting = rounding.granted(rows.ravel(), self.terms.costs.reshape(rows.size, -1), context.limits).reshape(
-            rows.shape
-        )
+        costs = self.terms.costs.reshape(rows.size, -1)
+        acting = rounding.granted(rows.ravel(), costs, context.limits).reshape(rows.shape)
         return acting.at[:, 0].add(groups - acting.sum(axis=1)), memory

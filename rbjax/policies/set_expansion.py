@@ -104,24 +104,21 @@ class FocusRule(RankedRule):
         """The new set's state counts, from the old set's and those of all arms, which are under 2^`most_halvings`."""
 
         def fits(low: jax.Array, high: jax.Array, size: jax.Array) -> jax.Array:
-            distance = jnp.maximum(
-                jnp.maximum(low - size * self.mu, 0).sum(), jnp.maximum(size * self.mu - high, 0).sum()
-            )
+            too_many, too_few = jnp.maximum(low - size * self.mu, 0).sum(), jnp.maximum(size * self.mu - high, 0).sum()
+            distance = jnp.maximum(too_many, too_few)
             return distance <= self.beta * (arms - size) + _TOLERANCE
 
         def bisect(sizes: _Sizes) -> _Sizes:
             middle = jnp.ceil((sizes.fits + sizes.largest) / 2)
             good = stored(fits(low, high, middle))
-            return _Sizes(
-                jnp.where(good, middle, sizes.fits), jnp.where(good, sizes.largest, jnp.maximum(middle - 1, sizes.fits))
-            )
+            largest = jnp.where(good, sizes.largest, jnp.maximum(middle - 1, sizes.fits))
+            return _Sizes(jnp.where(good, middle, sizes.fits), largest)
 
         grow = fits(inside, inside, inside.sum())
         low, high = stored((jnp.where(grow, inside, 0), jnp.where(grow, everyone, inside)))
         sizes = _Sizes(low.sum(), high.sum())
-        size = schedule_in_use().repeat(lambda each: anywhere(each.fits < each.largest), bisect, sizes, most_halvings)[
-            0
-        ]
+        repeat = schedule_in_use().repeat
+        size = repeat(lambda each: anywhere(each.fits < each.largest), bisect, sizes, most_halvings).fits
         nearest = jnp.clip(size * self.mu, low, high)
         missing = size - nearest.sum()
         room = jnp.where(missing > 0, high - nearest, nearest - low)

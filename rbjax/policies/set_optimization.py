@@ -44,11 +44,8 @@ class SetOptimization(Following):
     def build(self, problem: Problem) -> Controller:
         require_long_run(problem, "SetOptimization")
         require_bandit(problem, "SetOptimization", identical=True)
-        policy, mu, alpha = (
-            self.probabilities(problem),
-            relax(problem).y.sum(axis=-1).ravel(),
-            problem.budgets_per_arm[0],
-        )
+        policy, alpha = self.probabilities(problem), problem.budgets_per_arm[0]
+        mu = relax(problem).y.sum(axis=-1).ravel()
         if warning := diagnose(problem, policy).warning:
             raise InputError(f"set_optimization has no norm to use on {problem.name}. {warning} Use set_expansion.")
         weights, scaling = gauge(under(policy, problem.P)[0] - mu, mu)

@@ -123,9 +123,8 @@ def top(scores: jax.Array, count: jax.Array | int, key: jax.Array) -> jax.Array:
         [0, 1, 0, 1]
     """
     scores, words = jnp.asarray(scores), jax.random.bits(key, (2,), jnp.uint32)
-    chosen = bits.choose(
-        bits.marked(jnp.ones(len(scores), bool)), _planes_of(scores), jnp.asarray(count), words, jnp.uint32(0)
-    )
+    everyone = bits.marked(jnp.ones(len(scores), bool))
+    chosen = bits.choose(everyone, _planes_of(scores), jnp.asarray(count), words, jnp.uint32(0))
     return bits.unpack(chosen, len(scores)).astype(jnp.int32)
 
 

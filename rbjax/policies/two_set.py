@@ -59,11 +59,8 @@ class TwoSet(Policy):
         control, policy = _stable_control(problem, solution), solution.single_arm_policy.reshape(problem.r.shape)
         scaling, radius = reach(problem, solution, control)
         budgets, largest_costs = problem.budgets_per_arm, problem.c.max(axis=(1, 2, 3))
-        beta = (
-            min(budgets[0], 1 - budgets[0])
-            if problem.unit_cost
-            else (budgets / np.maximum(largest_costs, budgets + 1e-300)).min()
-        )
+        served = (budgets / np.maximum(largest_costs, budgets + 1e-300)).min()
+        beta = min(budgets[0], 1 - budgets[0]) if problem.unit_cost else served
         return TwoSetRule(
             policy, action_table(policy), control.response, scaling, np.float64(radius), np.float64(beta),
             _order_of_service(problem), LargestSet(scaling, radius), problem.unit_cost, terms=Terms.of(problem),

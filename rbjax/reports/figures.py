@@ -102,9 +102,8 @@ def _by_step(axes: Any, in_panel: list[Curve]) -> dict[str, Any]:
         error = np.array(row["reward_by_step_se"]) * critical(0.05, max(row["replications"] - 1, 1))
         marked = max(1, len(reward) // 6)
         [entries[label]] = axes.plot(reward, markevery=(number * marked // len(in_panel), marked), **look)
-        axes.fill_between(
-            range(len(reward)), reward - error, reward + error, color=look["color"], alpha=0.2, linewidth=0
-        )
+        steps = range(len(reward))
+        axes.fill_between(steps, reward - error, reward + error, color=look["color"], alpha=0.2, linewidth=0)
         [notes["the LP's plan"]] = axes.plot(row["lp_reward_by_step"], color=style.GUIDE, linewidth=0.8)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     axes.set(xlabel="step", ylabel="reward per arm")

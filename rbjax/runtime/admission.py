@@ -76,9 +76,8 @@ class Admission:
     def look(self) -> None:
         """Asks the scheduler. It refuses a new worker of another version, and ends a wait that has gone on too long."""
         with self._link():
-            found = self._client.sync(
-                self._client.scheduler.identity, n_workers=-1, callback_timeout=_SECONDS_OF_SILENCE
-            )
+            identity = self._client.scheduler.identity
+            found = self._client.sync(identity, n_workers=-1, callback_timeout=_SECONDS_OF_SILENCE)
         self._members = {address: _Member.described(address, each) for address, each in found["workers"].items()}
         self._admit([address for address in self._members if address not in self._has_cards])
         self._looked = time.monotonic()

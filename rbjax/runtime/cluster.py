@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from rbjax.engines.jobs import Job, packed
+from rbjax.engines.jobs import Job, packed, work_in
 from rbjax.errors import Failure, InputError
 from rbjax.runtime import remote
 from rbjax.runtime.admission import AGAIN, RECIPES, Admission, timeout_setting
@@ -72,7 +72,7 @@ class Cluster:
         """The jobs in shares, the costliest first."""
         threads = self._wait_for_threads()
         pace = SECONDS_PER_WORK_ON_A_CARD if self.admission.has_cards else SECONDS_PER_WORK_ON_A_CORE
-        work = min(_SECONDS_PER_SHARE / pace, sum(job.work for job in jobs) / (_SHARES_PER_THREAD * threads))
+        work = min(_SECONDS_PER_SHARE / pace, work_in(jobs) / (_SHARES_PER_THREAD * threads))
         shares = [share for job in jobs for [share] in packed([job], _replications(job, work))]
         return _Shares(self, sorted(shares, key=lambda share: -share.work), progress)
 

@@ -12,7 +12,7 @@ import jax
 
 from rbjax import startup
 from rbjax.runtime import cards
-from rbjax.schedule import ARMS_IN_CACHE, CpuSchedule, GpuSchedule, Schedule
+from rbjax.schedule import ARMS_IN_CACHE, GpuSchedule, Schedule
 
 CGROUP = Path("/sys/fs/cgroup")
 _MEMORY_WHERE_UNKNOWN, _MEMORY_OF_A_LAPTOP = 2**30, 2**33
@@ -38,7 +38,7 @@ class Pool:
     def of_cores(cls, devices: tuple[Any, ...]) -> "Pool":
         """With the schedule for a CPU: a thread for each core."""
         threads = max(usable_cores() if devices[0].platform == "cpu" else 1, len(devices))
-        return cls(devices, CpuSchedule(processors=threads), threads)
+        return cls(devices, Schedule(processors=threads), threads)
 
     @classmethod
     def of_cards(cls, devices: tuple[Any, ...]) -> "Pool":

@@ -7,19 +7,19 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from rbjax.engines import choice, driver
 from rbjax.engines.interface import Recipe
-from rbjax.engines.jobs import Job, Records, Run, packed, replications_in
+from rbjax.engines.jobs import Job, Records, Run, packed, replications_in, work_in
 from rbjax.engines.worker import TooLarge, Worker
 from rbjax.errors import Failure, OutOfMemory
 from rbjax.runtime.devices import Pool
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, Seconds, WorkQueue, results
-from rbjax.schedule import ARMS_IN_CACHE, Schedule
+from rbjax.schedule import ARMS_IN_CACHE
 
 _QUEUED_PER_THREAD = 4
 
@@ -32,7 +32,7 @@ def executing(
 
     Leaving stops the rest.
     """
-    progress.expect(sum(job.work for jobs in placed.values() for job in jobs))
+    progress.expect(sum(map(work_in, placed.values())))
     with ExitStack() as stack:
         queues: list[WorkQueue[Any]] = []
         for where, jobs in placed.items():
@@ -43,23 +43,16 @@ def executing(
         yield results(queues)
 
 
-class _Queued(NamedTuple):
-    """A recipe, with the schedule for which it was made."""
-
-    recipe: Recipe
-    schedule: Schedule
-
-
 class _SharedFailure(Exception):
     """Raised by a batch of several runs, of which only some may be to blame."""
 
 
-class _Threads(WorkQueue[_Queued]):
+class _Threads(WorkQueue[Recipe]):
     """The threads of one pool, each of which keeps to one device, and the recipes that wait for them."""
 
     def __init__(self, pool: Pool, jobs: Sequence[Job], progress: Progress, host: Pool | None) -> None:
         self._pool, self._progress, self._host = pool, progress, None if host in (None, pool) else host
-        super().__init__(_Queued(recipe, pool.schedule) for recipe in choice.recipes(jobs, pool.schedule))
+        super().__init__(choice.recipes(jobs, pool.schedule))
         self._devices, self._own = itertools.cycle(pool.devices), threading.local()
         self._stop, self._failures = threading.Event(), dict[Run, Failure]()
         # For each family, the least size of batch that has been found not to fit.
@@ -69,10 +62,10 @@ class _Threads(WorkQueue[_Queued]):
     def capacity(self) -> int:
         return _QUEUED_PER_THREAD * self._pool.threads
 
-    def submit(self, item: _Queued) -> Future[list[Finished]]:
+    def submit(self, item: Recipe) -> Future[list[Finished]]:
         return self._executor.submit(self._run, item)
 
-    def collect(self, item: _Queued, future: Future[list[Finished]]) -> list[Finished]:
+    def collect(self, item: Recipe, future: Future[list[Finished]]) -> list[Finished]:
         """A batch that did not fit is queued again in smaller ones, and one that failed in one for each run."""
         try:
             return future.result()
@@ -90,22 +83,23 @@ class _Threads(WorkQueue[_Queued]):
     def _adopt_device(self) -> None:
         self._own.device = next(self._devices)
 
-    def _run(self, queued: _Queued) -> list[Finished]:
-        recipe, began = queued.recipe, time.perf_counter()
-        worker = self._worker(queued)
-        outcomes, compiling = self._outcomes(queued, worker), worker.compiling.seconds
+    def _run(self, recipe: Recipe) -> list[Finished]:
+        began = time.perf_counter()
+        worker = self._worker(recipe)
+        outcomes, compiling = self._outcomes(recipe, worker), worker.compiling.seconds
         busy, device = time.perf_counter() - began - compiling, worker.device.device_kind
-        shares = [job.work / recipe.work for job in recipe.jobs]
+        work = work_in(recipe.jobs)
+        shares = [job.work / work for job in recipe.jobs]
         return [
             Finished(job, outcome, device, self._pool.threads, Seconds(busy * share, compiling * share))
             for job, outcome, share in zip(recipe.jobs, outcomes, shares, strict=True)
         ]
 
-    def _worker(self, queued: _Queued) -> Worker:
-        run = queued.recipe.jobs[0].run
-        per_step = queued.recipe.work / (run.burn_in + run.steps)
+    def _worker(self, recipe: Recipe) -> Worker:
+        run = recipe.jobs[0].run
+        per_step = work_in(recipe.jobs) / (run.burn_in + run.steps)
         # A single replication may take all the memory there is.
-        most_bytes = self._pool.batch_bytes if _can_cut_down(queued) else None
+        most_bytes = self._pool.batch_bytes if _can_cut_down(recipe) else None
         host: Any = self._host and self._host.devices[0]
         reported = 0.0
 
@@ -114,22 +108,22 @@ class _Threads(WorkQueue[_Queued]):
             self._progress.advance(max(steps - reported, 0) * per_step)
             reported = max(steps, reported)
 
-        return Worker(self._own.device, queued.schedule, self._stop, report, most_bytes, host)
+        return Worker(self._own.device, recipe.schedule, self._stop, report, most_bytes, host)
 
-    def _outcomes(self, queued: _Queued, worker: Worker) -> Sequence[Records | Failure]:
+    def _outcomes(self, recipe: Recipe, worker: Worker) -> Sequence[Records | Failure]:
         """Once a run has failed, its other batches are not tried."""
-        jobs = queued.recipe.jobs
+        jobs = recipe.jobs
         if not all(job.run in self._failures for job in jobs):
             try:
-                return self._complete(queued, worker)
+                return self._complete(recipe, worker)
             except Failure as failure:
                 if len({job.run for job in jobs}) > 1:
                     raise _SharedFailure from None
                 self._failures[jobs[0].run] = failure
         return [self._failures[job.run] for job in jobs]
 
-    def _complete(self, queued: _Queued, worker: Worker) -> list[Records]:
-        recipe, run = queued.recipe, queued.recipe.jobs[0].run
+    def _complete(self, recipe: Recipe, worker: Worker) -> list[Records]:
+        run = recipe.jobs[0].run
         family, size = choice.family_of(run, self._pool.schedule), replications_in(recipe.jobs)
         if size >= self._too_large.get(family, size + 1) and size > 1:
             raise TooLarge(2)
@@ -139,7 +133,7 @@ class _Threads(WorkQueue[_Queued]):
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
                 raise
-            if _can_cut_down(queued):
+            if _can_cut_down(recipe):
                 self._too_large[family] = size
                 raise TooLarge(2) from None
             raise OutOfMemory(
@@ -147,21 +141,18 @@ class _Threads(WorkQueue[_Queued]):
             ) from None
 
 
-def _by_run(queued: _Queued) -> list[_Queued]:
-    recipe = queued.recipe
-    return [
-        queued._replace(recipe=recipe._replace(jobs=[job for job in recipe.jobs if job.run == run]))
-        for run in dict.fromkeys(job.run for job in recipe.jobs)
-    ]
+def _by_run(recipe: Recipe) -> list[Recipe]:
+    runs = dict.fromkeys(job.run for job in recipe.jobs)
+    return [recipe._replace(jobs=[job for job in recipe.jobs if job.run == run]) for run in runs]
 
 
-def _can_cut_down(queued: _Queued) -> bool:
-    return replications_in(queued.recipe.jobs) > 1 or queued.schedule.arms_at_once > ARMS_IN_CACHE
+def _can_cut_down(recipe: Recipe) -> bool:
+    return replications_in(recipe.jobs) > 1 or recipe.schedule.arms_at_once > ARMS_IN_CACHE
 
 
-def _cut_down(queued: _Queued, factor: int) -> list[_Queued]:
+def _cut_down(recipe: Recipe, factor: int) -> list[Recipe]:
     """The same jobs, in batches that are smaller by that factor."""
-    arms = max(queued.schedule.arms_at_once // factor, ARMS_IN_CACHE)
-    schedule, jobs = replace(queued.schedule, arms_at_once=arms, processors=1), queued.recipe.jobs
+    arms = max(recipe.schedule.arms_at_once // factor, ARMS_IN_CACHE)
+    schedule, jobs = replace(recipe.schedule, arms_at_once=arms, processors=1), recipe.jobs
     parts = packed(jobs, -(-replications_in(jobs) // factor))
-    return [_Queued(recipe, schedule) for part in parts for recipe in choice.recipes(part, schedule)]
+    return [smaller for part in parts for smaller in choice.recipes(part, schedule)]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from rbjax.callbacks import own_cpu
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, replications_in
+from rbjax.engines.jobs import Job, replications_in, work_in
 from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
@@ -57,7 +57,7 @@ def _pool_for_calls(hardware: Hardware) -> Pool:
 
 def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:
     """By running these jobs on the cards, if their program is compiled."""
-    run, work = family[0].run, sum(job.work for job in family)
+    run, work = family[0].run, work_in(family)
     on_host = work * SECONDS_PER_WORK_ON_A_CORE / min(host.threads, replications_in(family))
     launches = (run.burn_in + run.steps) * run.engine.kernels_per_step(run.setup) * SECONDS_PER_KERNEL
     return on_host - launches - work * SECONDS_PER_WORK_ON_A_CARD / len(cards.devices)

@@ -50,9 +50,8 @@ def run_share(setup: Parcel, order: Share) -> list[Answer]:
     hardware = Hardware(_one_thread(hardware.main, turn), hardware.host and _one_thread(hardware.host, turn))
     placed = Placement(hardware, compiled=True).split([Job(Run(setup.open(), **order.fields), order.replications)])
     with executing(placed, Progress(), hardware.host) as results:
-        return [
-            Answer(each.job.replications, each.outcome, each.device, each.seconds) for each in itertools.chain(*results)
-        ]
+        finished = itertools.chain(*results)
+        return [Answer(each.job.replications, each.outcome, each.device, each.seconds) for each in finished]
 
 
 def _one_thread(pool: Pool, turn: int) -> Pool:

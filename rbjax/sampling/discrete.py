@@ -133,9 +133,8 @@ def _invert(law: _Law, wanted: jax.Array, coarse: jax.Array, fine: jax.Array) ->
             above, below = (above, below * (offset + walk.k + 1)) if sign > 0 else (above * (offset - walk.k), below)
         mass = walk.mass * above / below
         # Past the top of the law the mass means nothing, so a walk that has ended is left as it is.
-        return _Inversion(
-            walk.k + 1, walk.drawn + (walk.left > 0), mass, jnp.where(walk.left > 0, walk.left - mass, -1)
-        )
+        left = jnp.where(walk.left > 0, walk.left - mass, -1)
+        return _Inversion(walk.k + 1, walk.drawn + (walk.left > 0), mass, left)
 
     mass = jnp.exp(law.log_zero())
     left = jnp.where(wanted, coarse + (fine - 0.5) * 2.0**-32 - mass, -1)

@@ -49,9 +49,10 @@ class Splits(NamedTuple):
         draws = [np.maximum(np.diff(matrix.indptr) - 1, 0) for matrix in matrices]
         places = max(1, *(-(-each.sum() // max(each.max(), 1)) for each in draws))
         size = max(max(matrix.shape) for matrix in matrices)
-        dealt, last = zip(
-            *(_deal(*pair, places, size, pair[0].data) for pair in zip(matrices, draws, strict=True)), strict=True
-        )
+        each_dealt = [
+            _deal(matrix, own, places, size, matrix.data) for matrix, own in zip(matrices, draws, strict=True)
+        ]
+        dealt, last = zip(*each_dealt, strict=True)
         bounds = np.cumsum([0, *(len(each.rows) for each in dealt)]).astype(np.int32)
         # Padded to a power of two, so that similar problems share a program.
         spare = [(0, (1 << int(bounds[-1]).bit_length()) - bounds[-1]), (0, 0)]
@@ -99,19 +100,13 @@ def _deal(
     row = np.repeat(np.arange(len(draws)), draws)
     place, turn = np.divmod(np.arange(len(row)), max(count, 1))
     entry = np.arange(len(row)) + (matrix.indptr[:-1] - (np.cumsum(draws) - draws))[row]
-    rounds = _Rounds(
-        np.zeros((count, places), np.int32),
-        np.zeros((count, places, *entries.shape[1:])),
-        np.zeros((count, places), np.int32),
-    )
+    shape = (count, places)
+    rounds = _Rounds(np.zeros(shape, np.int32), np.zeros(shape + entries.shape[1:]), np.zeros(shape, np.int32))
     for table, values in zip(rounds, (row, entries[entry], matrix.indices[entry]), strict=True):
         table[turn, place] = values
     filled = np.flatnonzero(np.diff(matrix.indptr))
-    last_entry, last, ahead = (
-        matrix.indptr[filled + 1] - 1,
-        np.zeros(size, np.int32),
-        np.zeros((size, *entries.shape[1:])),
-    )
+    last_entry = matrix.indptr[filled + 1] - 1
+    last, ahead = np.zeros(size, np.int32), np.zeros((size, *entries.shape[1:]))
     last[filled], ahead[filled] = matrix.indices[last_entry], entries[last_entry]
     # Each chance becomes a share of what is still ahead in its row, summed from the end so that nothing cancels.
     for rows, chances in zip(rounds.rows[::-1], rounds.chances[::-1], strict=True):

@@ -132,9 +132,8 @@ def _told_apart(label: str, family: list[Problem]) -> list[Instance]:
     ]
     if len({instance.title for instance in instances}) == len(instances):
         return instances
-    return [
-        Instance(numbered, problem, {}) for numbered, problem in labelled("problems", family, lambda _: label).items()
-    ]
+    by_number = labelled("problems", family, lambda _: label)
+    return [Instance(numbered, problem, {}) for numbered, problem in by_number.items()]
 
 
 def with_budgets(instances: list[Instance], fractions: Any, counts: Any) -> list[Instance]:

@@ -110,9 +110,8 @@ def _play(
             state, word = game.states[arm], threefry(key, arms[arm], game.pulls[arm])[0]
             moved = alias.draw(table, arm * rewards.shape[1] + state, word).astype(game.states.dtype)
             total = game.total + game.weight * rewards[arm, state]
-            return _Game(
-                jnp.where(arms == arm, moved, game.states), game.pulls + (arms == arm), game.weight * discount, total
-            )
+            pulled = arms == arm
+            return _Game(jnp.where(pulled, moved, game.states), game.pulls + pulled, game.weight * discount, total)
 
         return lax.fori_loop(0, steps, pull, _Game(first, jnp.zeros_like(arms), 1.0, 0.0)).total
 

@@ -53,9 +53,8 @@ def measure(
     """Times every N with every number of replications. `options` go to `simulate`."""
     # The point is to time the card, so nothing is left to the host.
     options.setdefault("schedule", "cpu" if startup.local_devices()[0].platform == "cpu" else "gpu")
-    rows = [
-        timed(problem, size, count, engine=engine, **options) for size, count in itertools.product(arms, replications)
-    ]
+    sizes = itertools.product(arms, replications)
+    rows = [timed(problem, size, count, engine=engine, **options) for size, count in sizes]
     return Throughput(problem.name, " and ".join(dict.fromkeys(row["device"] for row in rows)), rows)
 
 

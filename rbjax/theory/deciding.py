@@ -38,9 +38,8 @@ class Decider:
         if self._clock is not None:
             self._clock += 1
             context = context._replace(clock=self._clock)
-        rows, self.memory, kind = programs.run(
-            _allocate, self.rule, self._tables, self.memory, groups, context, program_key=self._program_key
-        )
+        given = (self.rule, self._tables, self.memory, groups, context)
+        rows, self.memory, kind = programs.run(_allocate, *given, program_key=self._program_key)
         Fault(kind, np.full(lanes, (self._clock or 1) - 1)).raise_if_any(self.rule)
         return Settled(np.asarray(rows))
 

@@ -15,7 +15,7 @@ from rbjax.engines.outputs import Histograms
 from rbjax.engines.per_arm.engine import PerArmEngine
 from rbjax.engines.worker import Worker
 from rbjax.policies import ID, Priority
-from rbjax.schedule import CpuSchedule
+from rbjax.schedule import Schedule
 from tests.support import assert_same_records, long, run_of
 
 REPLICATIONS = range(3, 22)
@@ -67,7 +67,7 @@ CASES = {
 
 
 def records_of(run):
-    worker, recipes = Worker.on_first_device(), run.engine.recipes([Job(run, REPLICATIONS)], CpuSchedule())
+    worker, recipes = Worker.on_first_device(), run.engine.recipes([Job(run, REPLICATIONS)], Schedule())
     with jax.enable_x64(True):
         batches = [recipe.make(recipe.jobs, worker) for recipe in recipes]
         return type(batches[0]), Records.joined([driver.complete(batch)[0] for batch in batches])

@@ -20,12 +20,12 @@ from rbjax.runtime import placement
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 from rbjax.sampling import discrete
-from rbjax.schedule import CpuSchedule, GpuSchedule
+from rbjax.schedule import GpuSchedule, Schedule
 from tests.support import assert_same_records, bandit, fetched, records, run_of
 
 CPU = tuple(jax.local_devices(backend="cpu"))
 H100 = Pool(CPU, GpuSchedule(arms_at_once=2**25), threads=3)
-HOST = Pool(CPU, CpuSchedule(processors=16), threads=16)
+HOST = Pool(CPU, Schedule(processors=16), threads=16)
 SMALL_CARD = Pool(CPU, GpuSchedule(arms_at_once=2**17), threads=3)
 
 
@@ -64,7 +64,7 @@ def test_a_draw_that_straight_line_code_misses_is_made_exactly(case, monkeypatch
     monkeypatch.setattr(programs, "PROGRAMS", Memo())
     monkeypatch.setattr(Worker, "call", watched)
     assert np.array_equal(records(bandit(1), *case, steps=60, schedule="gpu"), usual)
-    assert schedules == {GpuSchedule, CpuSchedule}
+    assert schedules == {GpuSchedule, Schedule}
 
 
 @pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")])

@@ -6,7 +6,7 @@ from scipy import sparse, stats
 from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits
 from rbjax.sampling.streams import replication_keys
-from rbjax.schedule import CpuSchedule, GpuSchedule, using
+from rbjax.schedule import GpuSchedule, Schedule, using
 from tests.support import SIGMAS, assert_follows
 
 DRAWS = 200_000
@@ -88,7 +88,7 @@ def test_straight_line_draws_are_those_of_the_loops(function, sizes):
     if len(sizes) == 3:
         parameters[2] = np.minimum(parameters[2], parameters[0] + parameters[1])
     draws = []
-    for schedule in (GpuSchedule(), CpuSchedule()):
+    for schedule in (GpuSchedule(), Schedule()):
         with jax.enable_x64(True), using(schedule):
             draws.append(jax.jit(lambda *given: function(*given))(discrete.Source(KEYS, np.int32(1)), *parameters))
     assert np.array_equal(*draws)

@@ -5,7 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 
 from rbjax.sampling import streams
-from rbjax.schedule import CpuSchedule, GpuSchedule, using
+from rbjax.schedule import GpuSchedule, Schedule, using
 
 ONES = 0xFFFFFFFF
 # Known answers for 13 rounds, published with Random123 (Salmon, Moraes, Dror and Shaw): counter, key, output.
@@ -31,7 +31,7 @@ def test_twenty_rounds_equal_those_of_jax():
 
 def test_storing_keeps_every_bit_even_of_words_that_look_like_nans():
     key, results = np.array([1, 2], np.uint32), []
-    for schedule in (GpuSchedule(), CpuSchedule()):
+    for schedule in (GpuSchedule(), Schedule()):
         with using(schedule):
             results.append(np.asarray(jax.jit(lambda key: streams.words(key, 100_001, jnp.uint32(3)))(key)))
     assert np.isnan(results[0].view(np.float32)).any()

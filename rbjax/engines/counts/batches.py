@@ -11,7 +11,7 @@ import numpy as np
 from rbjax.engines import tallies
 from rbjax.engines.counts import chain
 from rbjax.engines.counts.chain import Chain, Counted, Lanes
-from rbjax.engines.interface import Advanced, Batch
+from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import START, Job, Phase
 from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.engines.worker import Worker
@@ -19,7 +19,7 @@ from rbjax.errors import Impossible
 from rbjax.policies.counting.count_rule import Context, real_limits
 from rbjax.policies.faults import Fault
 from rbjax.sampling.streams import Purpose, subkey
-from rbjax.schedule import CpuSchedule
+from rbjax.schedule import Schedule
 
 _DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once. Few enough that Ctrl-C is answered soon.
 
@@ -46,13 +46,13 @@ class CountingBatch(Batch[CountTally]):
         """What the end terms need to know of them, if there are any."""
         return self.by_state() if self.setup.payoff_tables.ends.size else np.zeros((self.count, 0), np.int64)
 
-    def advanced(self, phase: Phase, visits: Any, before: np.ndarray) -> Advanced:
+    def as_call(self, phase: Phase, visits: Any, before: np.ndarray) -> Call:
         """From a program's `visits` [slots, M·S·A, lanes], and from `at_an_end` `before` it."""
         visits = np.asarray(visits)[: phase.steps, :, : self.count].swapaxes(1, 2).astype(np.int64, order="C")
         if phase.measuring and self.setup.problem.types > 1:
             for weight, each in zip(self.weights(phase), visits, strict=False):
                 self._visited += weight * each
-        return Advanced(phase.steps, CountTally(visits, tallies.in_first_slot(before - self.at_an_end(), len(visits))))
+        return Call(self, phase, CountTally(visits, tallies.in_first_slot(before - self.at_an_end(), len(visits))))
 
     def totals(self, step: int, tally: CountTally) -> tallies.Totals:
         return self.setup.payoff_tables.of_counts(step, *tally)
@@ -76,14 +76,10 @@ class ChainBatch(CountingBatch):
     ) -> None:
         longest = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (lanes * draws)
         # A rule that calls the host at every step gains nothing from straight-line code.
-        super().__init__(
-            jobs, worker.using(CpuSchedule()) if model.rule.engine_traits.work_of_a_step else worker, longest
-        )
-        self.chain, self.program_key, self.held = (
-            model,
-            traced_controller(self.run).program_key,
-            self.each(lambda run: run.arms),
-        )
+        calls_host = model.rule.engine_traits.work_of_a_step > 0
+        super().__init__(jobs, worker.using(Schedule()) if calls_host else worker, longest)
+        self.chain, self.program_key = model, traced_controller(self.run).program_key
+        self.held = self.each(lambda run: run.arms)
         self.lanes = self.worker.put(self._lanes(first, lanes))
         self.state = Counted(np.zeros((model.groups, lanes)), (), Fault.none((lanes,)))
 
@@ -104,12 +100,12 @@ class ChainBatch(CountingBatch):
         memory = self.worker.call(chain.first_memory, groups, self.chain, self.lanes, program_key=self.program_key)
         self.state = self.state._replace(groups=groups, memory=memory)
 
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         before = self.at_an_end()
         done = self.call(chain.advance, lambda done: done.groups, self.state, phase.as_argument(), slots=self.slots)
         done.fault.raise_if_any(self.setup.controller)
         self.move_to(done._replace(visits=None))
-        return self.advanced(phase, done.visits, before)
+        return self.as_call(phase, done.visits, before)
 
     def call(self, program: Callable[..., Any], groups_in: Callable[[Any], Any], *more: Any, **static: Any) -> Any:
         """`program(chain, lanes, *more)`, with every draw made. Straight-line code leaves NaN where it missed one."""
@@ -118,9 +114,8 @@ class ChainBatch(CountingBatch):
             result = self.worker.call(program, fixed, self.lanes, *more, program_key=self.program_key, **static)
             if not np.isnan(groups_in(result)).any():
                 return result
-        return self.worker.using(CpuSchedule()).call(
-            program, self.chain, self.lanes, *more, program_key=self.program_key, **static
-        )
+        patient = self.worker.using(Schedule())
+        return patient.call(program, self.chain, self.lanes, *more, program_key=self.program_key, **static)
 
     def move_to(self, state: Counted) -> None:
         """Refuses counts that do not add up to the arms that each replication should have `held`."""

@@ -5,6 +5,7 @@ Counts are float64, which is exact.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -110,13 +111,10 @@ def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: 
         if not rule.feasible_by_construction:
             # Spare lanes hold no arms, and nor does any lane at clock 0.
             kind = jnp.where(done.groups.any(axis=0), rule.fault_in(rows, done.groups, context), NO_FAULT)
-            fault, rows = (
-                fault.unless_earlier(Fault(kind, context.clock - 1)),
-                jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None]),
-            )
-        return Counted(
-            evolve(rows, chain, lanes, context.clock), memory, fault, tallies.added(done.visits, index, rows)
-        )
+            fault = fault.unless_earlier(Fault(kind, context.clock - 1))
+            rows = jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None])
+        visits = tallies.added(done.visits, index, rows)
+        return Counted(evolve(rows, chain, lanes, context.clock), memory, fault, visits)
 
     no_visits = jnp.zeros((slots, chain.groups, chain.actions, start.groups.shape[1]))
     done = schedule_in_use().for_steps(phase.steps, step, start._replace(visits=no_visits))
@@ -135,9 +133,8 @@ def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax
     def through_matrix(passage: _Passage) -> _Passage:
         counts = passage.counts
         if chain.rule.retags:
-            counts = lax.cond(
-                passage.matrix == wishing, lambda: _retagged(passage.counts, chain, lanes), lambda: counts
-            )
+            retagged = partial(_retagged, counts, chain, lanes)
+            counts = lax.cond(passage.matrix == wishing, retagged, lambda: passage.counts)
         following = jnp.where(passage.matrix == start - 1, wishing, passage.matrix + 1)
         return _Passage(following, chain.splits.apply(passage.matrix, counts, lanes.split_keys, clock))
 

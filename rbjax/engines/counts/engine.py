@@ -41,7 +41,7 @@ class CountsEngine(Engine):
     def recipes(self, jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
         run, share = jobs[0].run, schedule.share(replications_in(jobs))
         lanes = lane_count(run, run.setup.derived(model.draws_per_step), share, schedule)
-        return [Recipe(batch, partial(_batch, lanes=lanes)) for batch in packed(jobs, min(lanes, share))]
+        return [Recipe(batch, schedule, partial(_batch, lanes=lanes)) for batch in packed(jobs, min(lanes, share))]
 
 
 def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> int:

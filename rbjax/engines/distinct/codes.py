@@ -62,9 +62,8 @@ class Coding:
 
     def by_state(self, table: np.ndarray) -> np.ndarray:
         """A `table` [..., N, S] as [..., S, width], the form that `of_states` takes."""
-        return (
-            np.pad(table, [(0, 0)] * (table.ndim - 2) + [(0, self.width - self.arms), (0, 0)]).swapaxes(-1, -2).copy()
-        )
+        padding = [(0, 0)] * (table.ndim - 1) + [(0, self.width - self.arms)]
+        return np.ascontiguousarray(np.pad(table.swapaxes(-1, -2), padding))
 
 
 def of_states(table: Table, states: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from rbjax.engines.distinct.codes import Coding
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.program import STEPS_TOGETHER, Carry, DistinctTables, Rule
 from rbjax.engines.distinct.ranking import RankTree
-from rbjax.engines.interface import Advanced, Recipe
+from rbjax.engines.interface import Call, Recipe
 from rbjax.engines.jobs import Job, Phase, packed, replications_in
 from rbjax.engines.per_arm.engine import PerArmEngine
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
@@ -43,7 +43,7 @@ class DistinctEngine(PerArmEngine):
         if schedule.fuses or max(run.windows) == 1 or share < _FEWEST_REPLICATIONS or room < _FEWEST_LANES:
             return super().recipes(jobs, schedule)
         lanes = _MOST_LANES if share > _FEWEST_LANES and room >= _MOST_LANES else _FEWEST_LANES
-        return [Recipe(batch, partial(Individuals, lanes=lanes)) for batch in packed(jobs, lanes)]
+        return [Recipe(batch, schedule, partial(Individuals, lanes=lanes)) for batch in packed(jobs, lanes)]
 
 
 class Individuals(ArmBatch):
@@ -61,14 +61,14 @@ class Individuals(ArmBatch):
         self.memory = self.rule.first_memory(self.constants, self.worker)
         self.held = np.asarray(self.first_arms(self.constants._replace(controller=None)).states).T.copy()
 
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         weights = self.weights(phase) * bool(len(self.earned))
         given = (self.rule, self.memory, self.constants, self.tables, weights, phase.as_argument())
         done = self.worker.call(program.advance, Carry(self.held, None, self.earning, None), *given, slots=self.slots)
         self.held, self.earning, self.steps_of_earning = done.states, done.earned, self.steps_of_earning + phase.steps
         if self.steps_of_earning > _STEPS_BETWEEN_EARNINGS:
             self._collect_earnings()
-        return self.advanced(phase, done.tally, done.history)
+        return self.as_call(phase, done.tally, done.history)
 
     def _collect_earnings(self) -> None:
         """Moves them into halves before they could overflow."""

@@ -65,18 +65,16 @@ class Prefix(NamedTuple):
         table = action_table(policy[:, drawing]) if len(drawing) else None
         offsets = coding.by_state(((policy.argmax(axis=-1) - usual) % coding.actions).astype(kind))
         costs = np.pad(cost_table(setup.problem, coding.width), [(0, 1), (0, 0)])[coding.sources(usual)]
-        return cls(
-            coding, coding.by_state(usual.astype(kind)), offsets if offsets.any() else None, costs, drawing, table
-        )
+        by_state = coding.by_state(usual.astype(kind))
+        return cls(coding, by_state, offsets if offsets.any() else None, costs, drawing, table)
 
     def first_memory(self, constants: Constants, worker: Worker) -> Order:
         """Each lane's order. It is sorted on the host, which does that many times faster than XLA."""
         numbers = np.arange(self.coding.width, dtype=np.min_scalar_type(self.coding.width))
         arms = np.broadcast_to(numbers, (len(constants.steps.arms), len(numbers)))
         if constants.controller.engine_traits.shuffles:
-            arms = np.sort(np.asarray(worker.call(_words_and_numbers, constants._replace(controller=None)))).astype(
-                arms.dtype
-            )
+            numbered = worker.call(_words_and_numbers, constants._replace(controller=None))
+            arms = np.sort(np.asarray(numbered)).astype(arms.dtype)
         places = np.empty(arms.shape, arms.dtype)
         for lane, order in zip(places, arms, strict=True):
             lane[order] = numbers
@@ -96,9 +94,8 @@ class Prefix(NamedTuple):
         return jnp.where(actions < usual, self.coding.actions - usual, -usual) + actions
 
     def _ideal_codes(self, constants: Constants, states: jax.Array, clock: jax.Array) -> jax.Array:
-        codes = self.coding.codes(
-            states, 0 if self.offsets is None else of_states(of_step(self.offsets, clock), states)
-        )
+        likeliest = 0 if self.offsets is None else of_states(of_step(self.offsets, clock), states)
+        codes = self.coding.codes(states, likeliest)
         if not len(self.drawing):
             return codes
         held, arms = stored(lookup(states, self.drawing).astype(jnp.int32)), self.drawing[:, None]

@@ -125,9 +125,8 @@ def _measured(
             by_part = [sums_over_arms(*at_step(part, steps, rows)) for part in payoffs]
             by_slot = [stored(each.reshape(len(tally), -1, *each.shape[1:]).sum(axis=1)) for each in by_part]
             # Only a run's first replications need this second lookup. The others are given no weights.
-            rewards = lax.cond(
-                weights.any(), partial(_rewards, payoffs[0], rows, weights), lambda: block.of(earned) * 0
-            )
+            looked_up = partial(_rewards, payoffs[0], rows, weights)
+            rewards = lax.cond(weights.any(), looked_up, lambda: block.of(earned) * 0)
         return sums[0] + tallies.halves(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
 
     return in_blocks(coding.width, history.shape[-1] * STEPS_TOGETHER // 2, add, (tally, earned))

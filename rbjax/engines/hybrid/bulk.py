@@ -11,7 +11,7 @@ from rbjax.engines import tallies
 from rbjax.engines.counts.batches import ChainBatch
 from rbjax.engines.counts.chain import Chain, Lanes, evolve
 from rbjax.engines.counts.model import first_counts
-from rbjax.engines.interface import Advanced
+from rbjax.engines.interface import Call
 from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.setup import Setup
@@ -88,19 +88,18 @@ class Bulk(ChainBatch):
         self._most_steps = self.worker.schedule.length or usual
         self.longest = min(self.longest, self._most_steps)
 
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         before, given = self.at_an_end(), (self.state.groups, self.budgets, phase.as_argument())
         done = self.call(advance_bulk, lambda done: done.groups, *given, slots=self.slots, most_steps=self._most_steps)
         self.move_to(self.state._replace(groups=np.asarray(done.groups)))
         self.spent = np.asarray(done.spent)
-        return self.advanced(phase.first(int(done.done)), done.visits, before)
+        return self.as_call(phase.first(int(done.done)), done.visits, before)
 
     def change(self, lanes: Any, groups: Any, by: int) -> None:
         """Adds so many arms to each of these `groups`, in those `lanes`."""
         counts, held = np.array(self.state.groups), self.held
-        counts += by * np.bincount(np.ravel(groups * counts.shape[1] + lanes), minlength=counts.size).reshape(
-            counts.shape
-        )
+        entries = np.ravel(groups * counts.shape[1] + lanes)
+        counts += by * np.bincount(entries, minlength=counts.size).reshape(counts.shape)
         self.held = held + by * np.bincount(np.broadcast_to(lanes, groups.shape).ravel(), minlength=self.count)
         self.move_to(self.state._replace(groups=counts))
 

@@ -16,7 +16,7 @@ from rbjax.engines.hybrid.sizes import draws_per_step, frequencies, tail_width
 from rbjax.engines.hybrid.tail import Tails, width_for
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape, choose_shape
-from rbjax.engines.interface import Advanced, Batch, Engine, Recipe, observers_obstacle
+from rbjax.engines.interface import Batch, Call, Engine, Recipe, observers_obstacle
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
@@ -73,7 +73,10 @@ class HybridEngine(Engine):
             shape = choose_shape([each], [min(lanes, most)], replace(schedule, processors=1))
         else:  # A spare lane would cost a whole tail.
             lanes, shape = 1 << min(lanes, most).bit_length() - 1, None
-        return [Recipe(batch, partial(Hybrid, lanes=lanes, shape=shape)) for batch in packed(jobs, min(lanes, most))]
+        return [
+            Recipe(batch, schedule, partial(Hybrid, lanes=lanes, shape=shape))
+            for batch in packed(jobs, min(lanes, most))
+        ]
 
 
 class HybridTally(NamedTuple):
@@ -118,14 +121,13 @@ class Hybrid(Batch[HybridTally]):
         affordable = _ARM_STEPS_PER_CALL * self.worker.schedule.arms_at_once // (self.count * width)
         self.longest = max(1, min(self.bulk.longest, self.tail.longest, affordable))
 
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         """The bulk goes ahead until it would overflow, and then the tail catches up."""
         if taken := self.bulk.make_fit(phase.clock):
             self._widen(*taken)
         bulk = self.bulk.advance(phase)
-        phase = phase.first(bulk.steps)
-        tail = self.tail.advance(phase, self.bulk.spent)
-        return Advanced(phase.steps, HybridTally(bulk.tally, tail.tally, self._tally_of_controls(phase)))
+        tail = self.tail.advance(bulk.phase, self.bulk.spent)
+        return Call(self, bulk.phase, HybridTally(bulk.tally, tail.tally, self._tally_of_controls(bulk.phase)))
 
     def _widen(self, lanes: np.ndarray, ids: np.ndarray, groups: np.ndarray) -> None:
         self.tail.prepend(lanes, ids, groups)

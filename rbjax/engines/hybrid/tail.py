@@ -15,7 +15,7 @@ import numpy as np
 from rbjax.engines import tallies
 from rbjax.engines.counts.batches import CountingBatch
 from rbjax.engines.hybrid.bulk import Budgets
-from rbjax.engines.interface import Advanced
+from rbjax.engines.interface import Call
 from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
@@ -86,13 +86,12 @@ class Tails(CountingBatch):
     def begin(self) -> None:
         """They have begun in the bulk."""
 
-    def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Advanced:
+    def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Call:
         """The bulks have `spent` [steps or more, lanes, L]."""
         before, given = self.at_an_end(), (self.codes, self.rules, self.own_keys, spent, phase.as_argument())
-        self.codes, visits = self.worker.call(
-            advance_tails, *given, slots=self.slots, shape=self.setup.problem.r.shape[1:]
-        )
-        return self.advanced(phase, visits, before)
+        shape = self.setup.problem.r.shape[1:]
+        self.codes, visits = self.worker.call(advance_tails, *given, slots=self.slots, shape=shape)
+        return self.as_call(phase, visits, before)
 
     def by_state(self) -> np.ndarray:
         by_code = [np.bincount(each, minlength=self.padding + 1)[:-1] for each in np.asarray(self.codes)[: self.count]]

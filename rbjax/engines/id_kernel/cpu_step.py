@@ -29,9 +29,7 @@ def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: TileState) -
 
 def _tallied(tally: jax.Array, tile: Tile, phase: Phase, index: jax.Array, rows: list[jax.Array]) -> jax.Array:
     """With this step added. Given the sums by pair of rows, one lookup serves two arms."""
-    if tile.tables.by_pair is None:
+    if (by_pair := tile.tables.by_pair) is None:
         return tallies.with_step(tally, index, phase, [tile.tables.payoffs], lambda: jnp.concatenate(rows).T)
     (even, odd), count = rows, tile.rows_per_codebook
-    return tallies.with_step(
-        tally, index, phase, [tile.tables.by_pair], lambda: (even.astype(jnp.uint16) * count + odd).T
-    )
+    return tallies.with_step(tally, index, phase, [by_pair], lambda: (even.astype(jnp.uint16) * count + odd).T)

@@ -13,7 +13,7 @@ from rbjax.engines.id_kernel import codes, layout
 from rbjax.engines.id_kernel.layout import Layout, Replications, TileShape
 from rbjax.engines.id_kernel.parts import OutsideRequests
 from rbjax.engines.id_kernel.program import Stack, advance_tiles
-from rbjax.engines.interface import Advanced, Batch, Engine, Recipe
+from rbjax.engines.interface import Batch, Call, Engine, Recipe
 from rbjax.engines.jobs import START, Job, Phase, Run, packed, replications_in
 from rbjax.engines.limits import limits
 from rbjax.engines.setup import Setup
@@ -83,7 +83,7 @@ def _recipes(jobs: Sequence[Job], schedule: Schedule, codebooks: int) -> list[Re
     blocks = -(-blocks_each // (batches_each * unit)) * unit
     capacity = -(-blocks // shape.blocks) * shape.blocks
     batches = packed(jobs, capacity, lambda run: shape.blocks_for(run.arms))
-    return [Recipe(batch, partial(Tiles, shape=shape)) for batch in batches]
+    return [Recipe(batch, schedule, partial(Tiles, shape=shape)) for batch in batches]
 
 
 class Tiles(Batch[np.ndarray]):
@@ -118,7 +118,7 @@ class Tiles(Batch[np.ndarray]):
             held[:] = self.codebook.code_of.astype(grid.dtype).take(first)
             self.stacks = self.layout.as_stacks(grid)
 
-    def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Advanced:
+    def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Call:
         """The arms before `first_arm` have `spent` [steps or more, R or more, limits]."""
         outside = OutsideRequests(self.no_requests, np.int32(0), np.zeros(tallies.LONGEST_CALL, np.int32))
         if spent is not None:
@@ -135,7 +135,7 @@ class Tiles(Batch[np.ndarray]):
             self.worker.report(phase.step + phase.steps * (number + 1) / len(self.segments))
         tally = self.layout.by_replication(np.concatenate(by_segment)).swapaxes(0, 1)[: phase.steps]
         observed = self._rows(rows, phase) if self.setup.observers else None
-        return Advanced(phase.steps, tallies.with_carry(tally), observed)
+        return Call(self, phase, tallies.with_carry(tally), observed)
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
         totals = self.setup.payoff_tables.of_halves(step, tally)
@@ -158,7 +158,7 @@ class Tiles(Batch[np.ndarray]):
         return (self.codebook.sources[::2] // 2).astype(held.dtype).take(held)
 
     def _rows(self, by_stack: list[Any], phase: Phase) -> np.ndarray:
-        """Those of `Advanced`, from the program's [tiles, slots, 2, block size / 2, blocks]."""
+        """Those of `Call`, from the program's [tiles, slots, 2, block size / 2, blocks]."""
         by_step = np.concatenate(by_stack)[:, : phase.steps].transpose(1, 0, 4, 3, 2)
         grids = by_step.reshape(phase.steps, -1, self.layout.shape.block_size)
         return self.codebook.sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])

@@ -52,7 +52,6 @@ def _moved(tile: Tile, pairs: jax.Array, active: jax.Array, phase: Phase, index:
         parts.words(tile, disguised(tile.key[:, None], tile.offsets(copy).astype(jnp.uint32)), phase.clock + index)
         for copy in range(3)
     )
-    moved = parts.moved(
-        tile, phase.step + index, parts.table_rows(tile, pairs, active), both, (for_even[0], for_odd[1])
-    )
+    rows = parts.table_rows(tile, pairs, active)
+    moved = parts.moved(tile, phase.step + index, rows, both, (for_even[0], for_odd[1]))
     return jnp.where(index < phase.steps, moved, pairs)

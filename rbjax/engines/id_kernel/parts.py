@@ -65,9 +65,7 @@ class Tile:
         self.key = lax.bitcast_convert_type(jnp.stack([self.owner.key_high, self.owner.key_low]), jnp.uint32)
         self.first_id = stored(self.position.origin + 2 * pairs.shape[0] * block)
         _, codebooks, self.rows_per_codebook, _ = tables.moves.shape
-        self.tables = jax.tree.map(
-            lambda table: table.reshape(len(table), codebooks * table.shape[2], table.shape[3]), tables
-        )
+        self.tables = jax.tree.map(lambda table: lax.collapse(table, 1, 3), tables)
         self.row_type = np.min_scalar_type(codebooks * self.rows_per_codebook - 1)
         self.first_row = (self.owner.codebook * self.rows_per_codebook).astype(self.row_type) if codebooks > 1 else 0
         self.requesting = self.owner.requesting.astype(pairs.dtype)

@@ -52,9 +52,8 @@ class Starts(NamedTuple):
     def draw(self, table: Any, step: Step) -> jax.Array:
         """Each arm's first state."""
         kinds = jnp.zeros(step.width, jnp.int32) if step.types is None else step.types
-        return jnp.where(
-            self.given < 0, draw(table, jnp.where(self.is_uniform, len(table) - 1, kinds), step), self.given
-        )
+        drawn = draw(table, jnp.where(self.is_uniform, len(table) - 1, kinds), step)
+        return jnp.where(self.given < 0, drawn, self.given)
 
 
 def start_table(usual: Start) -> np.ndarray:
@@ -119,9 +118,8 @@ def fault(states: jax.Array, actions: jax.Array, step: Step) -> Fault:
     rows = stored(step.rows(states, jnp.clip(actions, 0, step.actions - 1)))
     costs = jnp.where(step.present[:, None], lookup(step.costs, rows), 0)
     spent = costs.sum(axis=0)
-    kind = jnp.where(
-        unknown, faults.UNKNOWN_ACTION, jnp.where((spent > step.limits).any(), faults.BROKEN_BUDGET, faults.NO_FAULT)
-    )
+    kind = jnp.where((spent > step.limits).any(), faults.BROKEN_BUDGET, faults.NO_FAULT)
+    kind = jnp.where(unknown, faults.UNKNOWN_ACTION, kind)
     kind = jnp.where(~unknown & (costs[:, 0] < 0).any(), faults.UNAVAILABLE, kind)
     kind = jnp.where((actions == faults.MISCOUNTED_ACTION).any(), faults.MISCOUNTED, kind)
     return Fault(kind.astype(jnp.int32), step.time)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines import tallies
-from rbjax.engines.interface import Advanced, Engine, Recipe
+from rbjax.engines.interface import Call, Engine, Recipe
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
@@ -58,7 +58,7 @@ class PerArmEngine(Engine):
                 break
             lanes = max(1, lanes // schedule.lane_ratio)
         planned.add(lanes)
-        return [Recipe(batch, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
+        return [Recipe(batch, schedule, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
 
 
 @same_from_any_start
@@ -120,12 +120,10 @@ def advance(
         jnp.zeros((earners, width, rewards.shape[1]), jnp.int64) if earners else None,
         jnp.zeros((slots, lanes, width), row_type) if observed else None,
     )
-    arms, sums = loop.run_steps(
-        arms, constants, phase, look, add, sums, checked=not constants.controller.feasible_by_construction
-    )
-    by_block = tallies.halves(
-        tallies.with_ends(sums.tally, tables.ends, first, _end_rows(arms, constants, len(tables.ends)))
-    )
+    checked = not constants.controller.feasible_by_construction
+    arms, sums = loop.run_steps(arms, constants, phase, look, add, sums, checked=checked)
+    last = _end_rows(arms, constants, len(tables.ends))
+    by_block = tallies.halves(tallies.with_ends(sums.tally, tables.ends, first, last))
     return arms, sums._replace(tally=by_block.reshape(slots, lanes, -1, *by_block.shape[2:]).sum(axis=2))
 
 
@@ -149,16 +147,14 @@ class PerArm(ArmBatch):
         run = jobs[0].run
         work = lanes * (width_for(run.setup, run.arms) + run.setup.traits.work_of_a_step)
         super().__init__(jobs, worker, lanes, _ARM_STEPS_PER_CALL * worker.schedule.arms_at_once // work)
-        self.program_key, self.constants = (
-            traced_controller(run).program_key,
-            self.constants._replace(moves=worker.shared(self.setup, _moves)),
-        )
+        self.program_key = traced_controller(run).program_key
+        self.constants = self.constants._replace(moves=worker.shared(self.setup, _moves))
         self.tables = (worker.shared(self.setup, payoff_tables), worker.shared(self.setup, _rewards))
 
     def begin(self) -> None:
         self.arms = self.first_arms(self.constants, self.program_key)
 
-    def advance(self, phase: Phase) -> Advanced:
+    def advance(self, phase: Phase) -> Call:
         weights = self.weights(phase) if self.run.weights != (1,) else None
         arguments = (self.arms, self.constants, *self.tables, weights, phase.as_argument())
         static: dict[str, Any] = {"slots": self.slots, "earners": self.earners, "observed": bool(self.setup.observers)}
@@ -166,7 +162,7 @@ class PerArm(ArmBatch):
         self.arms.fault.raise_if_any(self.setup.controller)
         if len(self.earned) and phase.measuring:
             self.earned += tallies.halves(np.asarray(sums.earned))
-        return self.advanced(phase, sums.tally, sums.rows)
+        return self.as_call(phase, sums.tally, sums.rows)
 
     def states_by_lane(self) -> np.ndarray:
         return np.asarray(self.arms.states)

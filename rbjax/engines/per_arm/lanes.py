@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from rbjax.engines import tallies
-from rbjax.engines.interface import Advanced, Batch
+from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.limits import cost_table
 from rbjax.engines.outputs import RewardByType
@@ -91,11 +91,11 @@ class ArmBatch(Batch[np.ndarray]):
     def states(self) -> np.ndarray:
         return self.states_by_lane()[: self.count, : self.run.arms]
 
-    def advanced(self, phase: Phase, tally: Any, rows: Any) -> Advanced:
+    def as_call(self, phase: Phase, tally: Any, rows: Any) -> Call:
         """From a program's `tally` [slots, lanes, columns, 2] and `rows` [slots, lanes, width], without the padding."""
         own = np.s_[: phase.steps, : self.count]
         rows = None if rows is None else np.asarray(rows)[own][..., : self.run.arms]
-        return Advanced(phase.steps, tallies.with_carry(np.asarray(tally)[own]), rows)
+        return Call(self, phase, tallies.with_carry(np.asarray(tally)[own]), rows)
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
         return self.setup.payoff_tables.of_halves(step, tally)

@@ -141,24 +141,21 @@ class RandomOrder(Allocation):
             flips = source._replace(first_row=so_far.turn * len(self.groups))
             front = discrete.binomial(flips, so_far.undecided, jnp.float64(0.5))
             fits = self._fit(so_far.granted + front)
-            return _Halving(
-                so_far.granted + front * fits, jnp.where(fits, so_far.undecided - front, front), so_far.turn + 1
-            )
+            still_undecided = jnp.where(fits, so_far.undecided - front, front)
+            return _Halving(so_far.granted + front * fits, still_undecided, so_far.turn + 1)
 
         # The undecided arms never all fit, so the last one left is the first to be refused.
         undecided = self.groups * ~self._fit(self.groups)
         so_far = _Halving(self.groups - undecided, undecided, jnp.int32(0))
-        so_far = schedule_in_use().repeat(
-            lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far, _MOST_HALVINGS
-        )
+        repeat = schedule_in_use().repeat
+        so_far = repeat(lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far, _MOST_HALVINGS)
         # As with a draw that straight-line code misses, NaN asks for the step to be redone.
         return self._rows(jnp.where(so_far.undecided.sum(axis=0) > 1, jnp.nan, so_far.granted))
 
     def mean(self) -> np.ndarray:
         spent = self.costs.T @ self.groups
-        return self._rows(
-            self.groups * np.where(spent > self.limits, self.limits / np.maximum(spent, 1e-300), 1).min(axis=0)
-        )
+        granted = np.where(spent > self.limits, self.limits / np.maximum(spent, 1e-300), 1).min(axis=0)
+        return self._rows(self.groups * granted)
 
     def outcome_count(self) -> float:
         return float((self.groups + 1.0).prod(axis=0).sum())
@@ -168,14 +165,10 @@ class RandomOrder(Allocation):
         lane, granted = enumeration.subsets(groups, 0, groups.sum(axis=1))
         left, total = groups[lane] - granted, groups.sum(axis=1)[lane]
         as_prefix = special.comb(groups[lane], granted).prod(axis=1) / special.comb(total, granted.sum(axis=1))
-        next_refused = sum(
-            left[:, group] * ~self._fit((granted + one).T) for group, one in enumerate(np.eye(groups.shape[1]))
-        )
-        chance = (
-            as_prefix
-            * self._fit(granted.T)
-            * np.where(left.any(axis=1), next_refused / np.maximum(left.sum(axis=1), 1), 1)
-        )
+        one_more = enumerate(np.eye(groups.shape[1]))
+        next_refused = sum(left[:, group] * ~self._fit((granted + one).T) for group, one in one_more)
+        stops_there = np.where(left.any(axis=1), next_refused / np.maximum(left.sum(axis=1), 1), 1)
+        chance = as_prefix * self._fit(granted.T) * stops_there
         possible = replace(self, groups=self.groups[:, lane[chance > 0]])
         return Outcomes(lane[chance > 0], chance[chance > 0], possible._rows(granted[chance > 0].T))
 
@@ -184,9 +177,8 @@ class RandomOrder(Allocation):
 
     def _rows(self, granted: Any) -> Any:
         one = np.eye(self.actions)[..., None]
-        return (
-            granted[:, None] * one[np.arange(len(granted)) % self.actions] + (self.groups - granted)[:, None] * one[0]
-        )
+        wished = one[np.arange(len(granted)) % self.actions]
+        return granted[:, None] * wished + (self.groups - granted)[:, None] * one[0]
 
 
 def two_actions(groups: Any, active: Any) -> Any:

@@ -69,9 +69,8 @@ class _UsersRule(LaneRule):
 
     def _arguments(self, groups: jax.Array, context: Context) -> tuple[jax.Array, CountStep]:
         budgets = context.limits[:1].astype(int) if self.unit_cost else context.limits
-        return groups.astype(int).reshape(self.shape[:-1]), CountStep(
-            context.arms.astype(int), budgets, context.clock, context.keys
-        )
+        step = CountStep(context.arms.astype(int), budgets, context.clock, context.keys)
+        return groups.astype(int).reshape(self.shape[:-1]), step
 
     def _unpacked(self, output: object, array: Any) -> tuple[Any, Any]:
         """The rows, made by the function `array`, and the memory."""

@@ -25,6 +25,7 @@ from rbjax.policies.premises import Premise
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
+from rbjax.relaxation import chains
 
 
 class Context(NamedTuple):
@@ -144,7 +145,4 @@ def for_each(count: int, matrix: Any) -> sparse.csr_array:
 
 def block_diagonal(blocks: np.ndarray) -> sparse.csr_array:
     """The matrix with `blocks` [count, height, width] along its diagonal."""
-    block, row, column = np.nonzero(blocks)
-    count, height, width = blocks.shape
-    places = (block * height + row, block * width + column)
-    return sparse.csr_array((blocks[block, row, column], places), shape=(count * height, count * width))
+    return chains.block_diagonal(blocks).tocsr()

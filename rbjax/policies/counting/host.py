@@ -34,9 +34,8 @@ def call_host(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
 
     shapes = [jax.eval_shape(_to_words, result) for result in results]
     pairs = zip(_called_back(on_host, shapes, jnp.int8(0), *map(_to_words, leaves)), wanted, strict=True)
-    return result_structure.unflatten(
-        [lax.bitcast_convert_type(words, kind.dtype) if _is_wide(kind) else words for words, kind in pairs]
-    )
+    found = [lax.bitcast_convert_type(words, kind.dtype) if _is_wide(kind) else words for words, kind in pairs]
+    return result_structure.unflatten(found)
 
 
 def _called_back(function: Callable[..., list[np.ndarray]], shapes: list[Any], *arrays: jax.Array) -> list[jax.Array]:
@@ -71,8 +70,5 @@ def _unpacked(words: Any, kind: jax.ShapeDtypeStruct, lanes: int) -> np.ndarray:
 
 def _packed(values: Any, kind: jax.ShapeDtypeStruct, lanes: tuple[int, ...]) -> np.ndarray:
     array = np.ascontiguousarray(values, kind.dtype)
-    return (
-        array.view(np.uint32).reshape(*lanes, *kind.shape, 2)
-        if _is_wide(kind)
-        else array.reshape((*lanes, *kind.shape))
-    )
+    words = array.view(np.uint32) if _is_wide(kind) else array
+    return words.reshape((*lanes, *kind.shape) + (2,) * _is_wide(kind))

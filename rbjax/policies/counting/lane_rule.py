@@ -85,11 +85,8 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> "Terms":
         """Those of this problem."""
-        return cls(
-            real_costs(problem),
-            problem.budgets_per_arm,
-            None if problem.available is None else ~problem.available.ravel(),
-        )
+        unavailable = None if problem.available is None else ~problem.available.ravel()
+        return cls(real_costs(problem), problem.budgets_per_arm, unavailable)
 
 
 class _OnArms(NamedTuple):
@@ -143,9 +140,8 @@ class LaneRule(CountRule):
         return jax.vmap(self.start_memory, in_axes=(-1, _LANES_OF_A_CONTEXT))(groups, context)
 
     def allocate_groups(self, tables: Any, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
-        rows, memory = jax.vmap(self.rows_for, in_axes=(0, -1, _LANES_OF_A_CONTEXT), out_axes=(-1, 0))(
-            memory, groups, context
-        )
+        in_each_lane = jax.vmap(self.rows_for, in_axes=(0, -1, _LANES_OF_A_CONTEXT), out_axes=(-1, 0))
+        rows, memory = in_each_lane(memory, groups, context)
         return Settled(rows), memory
 
     def fault_in(self, rows: Any, groups: Any, context: Context) -> Any:
@@ -172,9 +168,8 @@ class LaneRule(CountRule):
         group = self.wishes * classes + self.draw_wishes(classes, step)
         groups = self._count(group, step)
         rows, own = self.rows_for(memory.own, groups, context)
-        return jnp.where(_adds_up(rows, groups), _dealt(group, rows, step), faults.MISCOUNTED_ACTION), _OnArms(
-            tags, own
-        )
+        actions = jnp.where(_adds_up(rows, groups), _dealt(group, rows, step), faults.MISCOUNTED_ACTION)
+        return actions, _OnArms(tags, own)
 
     def _count(self, groups: jax.Array, step: Step) -> jax.Array:
         length = self.tags * len(self.terms.costs) * self.wishes

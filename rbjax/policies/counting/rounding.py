@@ -18,9 +18,8 @@ def largest_remainder(shares: jax.Array, total: jax.Array) -> jax.Array:
     """Whole numbers near `shares` [up to 8,192] that add up to `total`. Equal remainders favour the first."""
     whole = jnp.floor(shares)
     # Coarse remainders with the state's number below them: no ties, and no dependence on the last bits.
-    order = stored(
-        jnp.round((shares - whole) * 2**17).astype(jnp.int32) * 2**13 - jnp.arange(len(shares), dtype=jnp.int32)
-    )
+    remainders = jnp.round((shares - whole) * 2**17).astype(jnp.int32)
+    order = stored(remainders * 2**13 - jnp.arange(len(shares), dtype=jnp.int32))
     if len(shares) <= _PAIRWISE_STATES:  # XLA's sort is slow on short rows.
         ahead = sum((other > order).astype(jnp.int32) for other in order)
     else:
