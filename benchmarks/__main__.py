@@ -23,7 +23,7 @@ from benchmarks import (
     release,
     solvers,
 )
-from rbjax.reports.tables import as_markdown
+from benchmarks.markdown import as_markdown
 
 SECTIONS = [
     *(kernel.kernel, kernel.untuned, distinct.distinct),

@@ -23,11 +23,11 @@ import numpy as np
 import rbjax
 from benchmarks.baselines import plain_jax
 from benchmarks.kernel import yardstick
+from benchmarks.markdown import as_markdown
 from benchmarks.rows import race, seconds_of
 from rbjax.engines.jobs import Job
 from rbjax.objectives.choice import setup_for
 from rbjax.objectives.lengths import averaging
-from rbjax.reports.tables import as_markdown
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 

@@ -23,6 +23,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, SingleDeviceSharding, use
 
 import rbjax
 from benchmarks.baselines import plain_jax
+from benchmarks.markdown import as_markdown
 from rbjax.engines import choice
 from rbjax.engines.hybrid.bulk import Bulk
 from rbjax.engines.hybrid.sizes import draws_per_step
@@ -30,7 +31,6 @@ from rbjax.engines.jobs import Job, Phase
 from rbjax.engines.worker import Worker
 from rbjax.objectives.choice import setup_for
 from rbjax.objectives.lengths import averaging
-from rbjax.reports import tables
 from rbjax.sampling.bits import SPARE_FLIPS
 from rbjax.schedule import GpuSchedule, using
 from scripts.hlo import Program
@@ -145,7 +145,7 @@ def main():
     results = [measured(Case("id", None, "id", "plain JAX", "", most_waits=math.inf), plain_program())]
     results += [measured(case, engine_program(case)) for case in cases()]
     header = ["engine", "policy", "kernels a step", "waits a step", "bytes an arm-step"]
-    print(tables.as_markdown([header, *(row for row, _ in results)]))
+    print(as_markdown([header, *(row for row, _ in results)]))
     for row, sound in results:
         if not sound:
             print(f"{row[0]}, {row[1]} misses its limits.")

@@ -20,9 +20,9 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import rbjax
+from benchmarks.markdown import as_markdown
 from rbjax.objectives.settings import Settings
 from rbjax.policies import LPIndex, Priority, Scoring, Whittle
-from rbjax.reports.tables import as_markdown
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.runner import Runner
 from tests import slow

@@ -24,9 +24,9 @@ from pathlib import Path
 import numpy as np
 
 import rbjax
+from benchmarks.markdown import as_markdown
 from rbjax import storage
 from rbjax.estimation import fits
-from rbjax.reports.tables import as_markdown
 
 ARMS, ERRORS, FACTOR = 10**9, 3, 1.25
 # With how often each is drawn.

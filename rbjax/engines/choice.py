@@ -35,7 +35,7 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
 
 def family_of(run: Run, schedule: Schedule) -> Hashable:
     """Equal for runs that can share a batch."""
-    observed = (run.setup, run.arms) if run.setup.observers else None
+    observed = (run.setup, run.arms) if any(each.output.reads_states for each in run.wanted) else None
     return run.engine, run.engine.batch_key(run, schedule), run.burn_in, run.windows, run.weights, run.wanted, observed
 
 

@@ -52,7 +52,7 @@ class _Scene(NamedTuple):
 class Observing(Output):
     """Holds the observer's memory for a few replications at a time, in `found`."""
 
-    is_stepwise = True
+    is_stepwise = reads_states = True
 
     def __init__(self, batch: Batch[Any], name: str) -> None:
         super().__init__(batch, name)

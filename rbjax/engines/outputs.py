@@ -14,7 +14,7 @@ from rbjax.engines.tallies import Totals
 class Output(ABC):
     """Follows one batch through its windows. It is made at the end of the burn-in."""
 
-    # Whether it needs each step in a slot of its own, and whether it reads the arms' states as they go.
+    # Whether it needs each step in a slot of its own, and whether it reads states, and so needs one setup and N.
     is_stepwise: ClassVar[bool] = False
     reads_states: ClassVar[bool] = False
 

@@ -34,18 +34,11 @@ class TooLarge(Exception):
 
 
 @dataclass
-class Stopwatch:
-    """The `seconds` that a batch has spent compiling, or waiting for a program that another batch was compiling."""
-
-    seconds: float = 0.0
-
-
-@dataclass
 class Worker:
     """A device with its schedule, as one batch sees it. It must be used with 64-bit types on.
 
     A batch calls `report` with its steps so far. No program may need over `most_bytes`, if that is set.
-    Beside a card, `host_device` is the CPU.
+    Beside a card, `host_device` is the CPU. `waits` are the seconds that it has waited for each program to be compiled.
     """
 
     device: Any
@@ -54,7 +47,7 @@ class Worker:
     report: Callable[[float], None] = lambda steps: None
     most_bytes: int | None = None
     host_device: Any = None
-    compiling: Stopwatch = field(default_factory=Stopwatch)
+    waits: list[float] = field(default_factory=list)
 
     @classmethod
     def on_first_device(cls) -> "Worker":
@@ -81,7 +74,7 @@ class Worker:
             return apart.call(function, *apart.put(arguments), program_key=program_key, **static)
         traced = (function, program_key, *static.items(), programs.shapes_of(arguments))
         key = (*traced, self.device, self.schedule.program_key)
-        program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self._stalled)
+        program = programs.PROGRAMS.get(key, lambda: self.compile(function, arguments, static), self.waits.append)
         if self.most_bytes is not None and (needed := _bytes_needed(program)) > self.most_bytes:
             raise TooLarge(1 << (needed // self.most_bytes).bit_length())
         return programs.call(program, arguments, program_key)
@@ -97,9 +90,6 @@ class Worker:
         named = update_wrapper(partial(function, **static), function, updated=())
         with using(self.schedule):
             return programs.traced(named, *arguments).lower()
-
-    def _stalled(self, seconds: float) -> None:
-        self.compiling.seconds += seconds
 
     def put(self, arrays: Any) -> Any:
         """A pytree of arrays, copied to this device."""

@@ -92,11 +92,8 @@ def _law(own: laws.Points, points: laws.Points, found: laws.Finding) -> dict[str
 
 def _points(rows: Sequence[Row]) -> laws.Points:
     used = [(row["arms"], row["gap"], row["gap_se"]) for row in rows if not why_left_out(row)]
-    below = [
-        (row["arms"], max(row["gap"], 0) + laws.CEILING * row["gap_se"])
-        for row in rows
-        if why_left_out(row) == _NEAR_ZERO
-    ]
+    near_zero = [row for row in rows if why_left_out(row) == _NEAR_ZERO]
+    below = [(row["arms"], max(row["gap"], 0) + laws.CEILING * row["gap_se"]) for row in near_zero]
     return laws.Points(*np.array(used, float).reshape(-1, 3).T, *np.array(below, float).reshape(-1, 2).T)
 
 

@@ -108,13 +108,6 @@ def in_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$~&])", r"\\\1", _one_line(text))
 
 
-def as_markdown(grid: Grid) -> str:
-    """As a Markdown table."""
-    lines = [list(map(in_markdown, line)) for line in grid]
-    lines.insert(1, ["---"] * len(grid[0]))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
 def in_latex(text: str) -> str:
     """As LaTeX that prints that very text."""
     return latex.escaped(_one_line(text))

@@ -86,7 +86,7 @@ class _Threads(WorkQueue[Recipe]):
     def _run(self, recipe: Recipe) -> list[Finished]:
         began = time.perf_counter()
         worker = self._worker(recipe)
-        outcomes, compiling = self._outcomes(recipe, worker), worker.compiling.seconds
+        outcomes, compiling = self._outcomes(recipe, worker), sum(worker.waits)
         busy, device = time.perf_counter() - began - compiling, worker.device.device_kind
         work = work_in(recipe.jobs)
         shares = [job.work / work for job in recipe.jobs]

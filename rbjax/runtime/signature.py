@@ -75,11 +75,8 @@ def _controller(setup: Setup) -> str:
     controller = setup.controller
     if is_built_in(controller):
         static = [(name, value) for name, value in vars(controller).items() if isinstance(value, bool | int)]
-        checked = [
-            each.name
-            for each in fields(cast(Any, controller))
-            if each.metadata != FROM_THE_PROBLEM and not each.metadata.get("static")
-        ]
+        traced = [each for each in fields(cast(Any, controller)) if not each.metadata.get("static")]
+        checked = [each.name for each in traced if each.metadata != FROM_THE_PROBLEM]
         numbers = jax.tree.leaves([getattr(controller, name) for name in checked])
         # The other fields follow from the model that it was built on, which need not be the problem.
         note = build_note_of(controller)

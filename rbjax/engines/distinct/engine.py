@@ -75,8 +75,8 @@ class Individuals(ArmBatch):
         self.earned[:, :, 0] += tallies.halves(np.asarray(self.earning).T[: len(self.earned)])
         self.earning, self.steps_of_earning = np.zeros_like(self.earning), 0
 
-    def states_by_lane(self) -> np.ndarray:
-        return np.asarray(self.held).T
+    def states(self) -> np.ndarray:
+        return np.asarray(self.held).T[: self.count, : self.run.arms]
 
     def reward_by_type(self) -> np.ndarray:
         self._collect_earnings()

@@ -17,6 +17,7 @@ from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
+from rbjax.policies.step import Step
 from rbjax.sampling.fusion import lookup, stored
 
 _BRANCHES = 8
@@ -68,13 +69,11 @@ class RankTree(NamedTuple):
         def by_rank() -> jax.Array:
             return self.coding.codes(states, of_states(rank, states) < cut)
 
+        def decided(step: Step, held: jax.Array) -> jax.Array:
+            return dynamics.decide(constants.controller, (), held.astype(jnp.int32), step)[0]
+
         def by_the_rule() -> jax.Array:
-            actions = loop.in_each_lane(
-                lambda step, held: dynamics.decide(constants.controller, (), held.astype(jnp.int32), step)[0],
-                constants,
-                clock,
-                stored(states.T),
-            )
+            actions = loop.in_each_lane(decided, constants, clock, stored(states.T))
             return self.coding.codes(states, stored(actions.astype(states.dtype)).T)
 
         return by_rank() if self.is_tied is None else lax.cond(lookup(self.is_tied, cut).any(), by_the_rule, by_rank)

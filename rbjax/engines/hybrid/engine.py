@@ -96,11 +96,10 @@ class Hybrid(Batch[HybridTally]):
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, shape: TileShape | None) -> None:
         super().__init__(jobs, worker)
-        self._lanes, self._shape, self._tail_worker = lanes, shape, worker
-        self._draws, self._bulk_worker = self.setup.derived(draws_per_step), worker
+        self._lanes, self._shape, self._draws = lanes, shape, self.setup.derived(draws_per_step)
         on_a_core = lanes * self._draws * counts.WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
-        if worker.host_device is not None and on_a_core < _COUNTS.kernels_per_step(self.setup) * SECONDS_PER_KERNEL:
-            self._bulk_worker = worker.on_cpu(worker.host_device)
+        host_is_sooner = on_a_core < _COUNTS.kernels_per_step(self.setup) * SECONDS_PER_KERNEL
+        self._bulk_worker = worker.on_cpu(worker.host_device) if worker.host_device and host_is_sooner else worker
         self.shadows: Shadows | None = None
 
     def begin(self) -> None:
@@ -109,12 +108,11 @@ class Hybrid(Batch[HybridTally]):
         is_revealed = self._shape is None or self.setup.start.is_dealt
         self.bulk = Bulk(self.jobs, self._bulk_worker, arms if is_revealed else arms - width, self._lanes, self._draws)
         self.bulk.begin()
-        self.tail: Tiles | Tails
+        first: Any = self.bulk.reveal(width) if is_revealed else None
         if self._shape is None:
-            self.tail = Tails(self.jobs, self._tail_worker, self._lanes, self.bulk.reveal(width))
+            self.tail: Tiles | Tails = Tails(self.jobs, self.worker, self._lanes, first)
         else:
-            first = self.bulk.reveal(width) if is_revealed else None
-            self.tail = Tiles(self.jobs, self._tail_worker, self._shape, arms - width, first)
+            self.tail = Tiles(self.jobs, self.worker, self._shape, arms - width, first)
         self.tail.begin()
         self.controls = controls_of(self.bulk)
         # Few enough steps that Ctrl-C is answered soon.

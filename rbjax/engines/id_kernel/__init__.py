@@ -5,6 +5,6 @@ An arm's *code* stands for its state and its ideal action, so one word and one l
 fixed shape (`layout`). An arm depends only on lower IDs, and only through their number of requests, so a tile needs
 nothing from outside but that number at each step.
 
-`parts` holds the pieces of a step. `cpu_step` and `gpu_step` put them together in the order that suits each
-device, and give the same results bit for bit. `program` runs either over a stack of tiles, and `engine` drives it.
+`parts` holds the pieces of a step, and `steps` puts them together in the order that suits each device, with the same
+results bit for bit. `program` runs those over a stack of tiles, and `engine` lays out and advances the batches.
 """

@@ -8,9 +8,10 @@ import numpy as np
 from jax import lax
 
 from rbjax.engines import tallies
-from rbjax.engines.id_kernel import cpu_step, gpu_step, parts
+from rbjax.engines.id_kernel import parts
 from rbjax.engines.id_kernel.codes import KernelTables
 from rbjax.engines.id_kernel.parts import OutsideRequests, Tile, TileState
+from rbjax.engines.id_kernel.steps import run_steps
 from rbjax.engines.jobs import Phase
 from rbjax.schedule import schedule_in_use
 
@@ -49,7 +50,6 @@ def _advance_tile(tile: Tile, phase: Phase, blank: TileState) -> TileState:
     (capacity, slots, *_), schedule = blank.tally.shape, schedule_in_use()
     first = jnp.where(phase.clock == 0, parts.unstarted(tile), blank.pairs)
     by_block = jnp.zeros((slots, first.shape[1], tile.tables.payoffs.shape[-1]), jnp.int64)
-    run_steps = gpu_step.run_steps if schedule.fuses else cpu_step.run_steps
     last = run_steps(tile, phase, TileState(first, by_block, jnp.zeros_like(blank.carry), blank.rows))
 
     def by_segment() -> jax.Array:

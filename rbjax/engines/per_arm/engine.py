@@ -13,7 +13,7 @@ from rbjax.engines.interface import Call, Engine, Recipe
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
-from rbjax.engines.per_arm.loop import ArmState, Constants, Decided
+from rbjax.engines.per_arm.loop import ArmState, Constants
 from rbjax.engines.setup import Setup, payoff_tables, same_from_any_start
 from rbjax.engines.tallies import PayoffTables
 from rbjax.engines.tracing import Traced, trace_controller
@@ -104,8 +104,8 @@ def advance(
     """
     (lanes, width), row_type = arms.states.shape, np.min_scalar_type(len(rewards))
 
-    def look(decided: Decided) -> jax.Array:
-        return _or_padding(decided.rows, decided.step, len(rewards))
+    def look(step: Step, rows: jax.Array, memory: Any) -> jax.Array:
+        return _or_padding(rows, step, len(rewards))
 
     def add(index: jax.Array, sums: Sums, rows: jax.Array) -> Sums:
         tally = tallies.with_step(sums.tally, index, phase, tables.parts, lambda: rows.reshape(-1, MASK_SIZE))
@@ -164,8 +164,8 @@ class PerArm(ArmBatch):
             self.earned += tallies.halves(np.asarray(sums.earned))
         return self.as_call(phase, sums.tally, sums.rows)
 
-    def states_by_lane(self) -> np.ndarray:
-        return np.asarray(self.arms.states)
+    def states(self) -> np.ndarray:
+        return np.asarray(self.arms.states)[: self.count, : self.run.arms]
 
 
 @same_from_any_start

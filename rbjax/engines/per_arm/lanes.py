@@ -4,7 +4,6 @@ Arrays are padded to a *width*. Values of N share a program when they round up t
 50, 100, ….
 """
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -72,24 +71,15 @@ class ArmBatch(Batch[np.ndarray]):
         return replace(steps, keys=keys), starts, shared_types
 
     def _starts_of(self, job: Job) -> dynamics.Starts:
-        run = job.run
-        roots = replication_keys(run.seed, run.arms, job.replications)
-        return dynamics.Starts.by_lane(run.setup, run.arms, self.width, roots)
+        roots = replication_keys(job.run.seed, job.run.arms, job.replications)
+        return dynamics.Starts.by_lane(job.run.setup, job.run.arms, self.width, roots)
 
     def first_arms(self, constants: Constants, program_key: ProgramKey = NO_CONTROLLER) -> ArmState:
         """The arms at the start, with the first memory of any controller in `constants`."""
         return self.worker.call(loop.begin, constants, self.starts, self.start_table, program_key=program_key)
 
-    @abstractmethod
-    def states_by_lane(self) -> np.ndarray:
-        """[lanes, width]: each arm's state now."""
-
     def histogram(self) -> np.ndarray:
-        lanes = zip(self.states_by_lane(), self.each(lambda run: run.arms), strict=False)
-        return np.array([np.bincount(states[:arms], minlength=self.setup.problem.states) for states, arms in lanes])
-
-    def states(self) -> np.ndarray:
-        return self.states_by_lane()[: self.count, : self.run.arms]
+        return np.array([np.bincount(states, minlength=self.setup.problem.states) for states in self.states()])
 
     def as_call(self, phase: Phase, tally: Any, rows: Any) -> Call:
         """From a program's `tally` [slots, lanes, columns, 2] and `rows` [slots, lanes, width], without the padding."""

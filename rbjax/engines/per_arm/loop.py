@@ -15,7 +15,6 @@ from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm import dynamics
 from rbjax.engines.per_arm.dynamics import Starts
 from rbjax.policies.faults import Fault
-from rbjax.policies.interface import Controller
 from rbjax.policies.step import Step
 from rbjax.sampling.fusion import stored
 from rbjax.schedule import schedule_in_use
@@ -40,16 +39,6 @@ class ArmState(NamedTuple):
     states: Any
     memory: Any
     fault: Fault
-
-
-class Decided(NamedTuple):
-    """One step of one lane: each arm's state, action and row of the tables, and the new memory."""
-
-    step: Step
-    states: jax.Array
-    actions: jax.Array
-    rows: jax.Array
-    memory: Any
 
 
 def in_each_lane(function: Callable[..., Any], constants: Constants, clock: jax.Array, *arguments: Any) -> Any:
@@ -77,21 +66,26 @@ def run_steps(
     arms: ArmState,
     constants: Constants,
     phase: Phase,
-    look: Callable[[Decided], Any],
+    look: Callable[[Step, jax.Array, Any], Any],
     add: Callable[[jax.Array, Seen, Any], Seen],
     seen: Seen,
     *,
     checked: bool,
 ) -> tuple[ArmState, Seen]:
-    """Runs `phase`. At each step, `look` is shown each lane, and `add` puts what it saw in them all into `seen`.
+    """Runs `phase`. At each step, `look` is shown each lane's step, its arms' rows of the tables and its memory.
 
-    Only if the steps are `checked` is a fault noticed.
+    Then `add` puts what it saw in all lanes into `seen`. Only if the steps are `checked` is a fault noticed.
     """
 
     def in_one_lane(step: Step, arms: ArmState) -> tuple[ArmState, Any]:
-        move, fault = _decide(constants.controller, arms, step, checked)
-        moved = dynamics.draw(constants.moves, move.rows, step).astype(arms.states.dtype)
-        return ArmState(moved, move.memory, fault), look(move)
+        states, fault = arms.states.astype(jnp.int32), arms.fault
+        actions, memory = dynamics.decide(constants.controller, arms.memory, states, step)
+        if checked:
+            fault = fault.unless_earlier(dynamics.fault(states, actions, step))
+            actions = jnp.clip(actions, 0, step.actions - 1)
+        rows = stored(step.rows(states, actions))
+        moved = dynamics.draw(constants.moves, rows, step).astype(arms.states.dtype)
+        return ArmState(moved, memory, fault), look(step, rows, memory)
 
     def one_step(index: jax.Array, carried: tuple[ArmState, Seen]) -> tuple[ArmState, Seen]:
         arms, seen = carried
@@ -99,12 +93,3 @@ def run_steps(
         return arms, add(index, seen, sights)
 
     return schedule_in_use().for_steps(phase.steps, one_step, (arms, seen))
-
-
-def _decide(controller: Controller, arms: ArmState, step: Step, checked: bool) -> tuple[Decided, Fault]:
-    states, fault = arms.states.astype(jnp.int32), arms.fault
-    actions, memory = dynamics.decide(controller, arms.memory, states, step)
-    if checked:
-        fault = fault.unless_earlier(dynamics.fault(states, actions, step))
-        actions = jnp.clip(actions, 0, step.actions - 1)
-    return Decided(step, states, actions, stored(step.rows(states, actions)), memory), fault

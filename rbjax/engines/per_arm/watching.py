@@ -11,12 +11,13 @@ import numpy as np
 
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm import dynamics, loop
-from rbjax.engines.per_arm.loop import ArmState, Constants, Decided
+from rbjax.engines.per_arm.loop import ArmState, Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.tallies import LONGEST_CALL
 from rbjax.engines.tracing import trace_controller
 from rbjax.engines.worker import Worker
 from rbjax.policies.single_arm import action_table, ideal_actions
+from rbjax.policies.step import Step
 from rbjax.programs import ProgramKey
 from rbjax.sampling.alias import alias_table
 from rbjax.sampling.streams import replication_keys
@@ -25,22 +26,14 @@ _ARM_STEPS_PER_CALL = 2**24
 
 
 class Sights(NamedTuple):
-    """Means over steps: `counts` [2·S] by state and by whether they follow, and those `following` in each range of IDs.
+    """Means over steps: `counts` [2·S] by state and by whether they follow, and those `following` by range of IDs.
 
-    `payoffs` [1 + K] are the totals of the reward and the costs. An arm follows if it takes its ideal action.
+    An arm follows if it takes its ideal action. `payoffs` [1 + K] are the reward and the costs.
     """
 
     counts: Any
     following: Any
     payoffs: Any
-
-
-class _Counted(NamedTuple):
-    """The same as totals in integers, with the `visits` to each kind, state and action in place of the payoffs."""
-
-    counts: jax.Array
-    following: jax.Array
-    visits: jax.Array
 
 
 def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: int) -> Iterator[Sights]:
@@ -59,10 +52,12 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
         parts, rest = [], Phase(clock, length, measuring=True)
         while rest.steps:
             part = rest.first(worker.schedule.length or min(longest, LONGEST_CALL))
-            state, counted = call(_watch, state, constants, ideal, part.as_argument(), ranges=ranges)
+            state, (counts, following, visits) = call(
+                _watch, state, constants, ideal, part.as_argument(), ranges=ranges
+            )
             rest = rest.after(part.steps)
             state.fault.raise_if_any(setup.controller)
-            parts.append((counted.counts, counted.following, np.asarray(counted.visits) @ payoffs))
+            parts.append((counts, following, np.asarray(visits) @ payoffs))
         clock += length
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
 
@@ -71,21 +66,18 @@ def _program_key(setup: Setup, arms: int) -> ProgramKey:
     return trace_controller(setup.controller, setup.problem, arms, arms).program_key
 
 
-def _watch(arms: ArmState, constants: Constants, ideal: Any, phase: Phase, *, ranges: int) -> tuple[ArmState, _Counted]:
-
-    def look(move: Decided) -> _Counted:
-        step = move.step
-        follows = (move.actions == ideal_actions(ideal, step.flat(move.states), step)).astype(jnp.int32)
-        id_range = constants.controller.places(move.memory, step).astype(jnp.int64) * ranges // step.width
-        return _Counted(
-            jnp.bincount(2 * move.states + follows, length=2 * step.states),
-            jnp.bincount(id_range, follows, length=ranges),
-            jnp.bincount(move.rows, length=len(constants.moves)),
-        )
-
-    def add(_: jax.Array, totals: _Counted, seen: _Counted) -> _Counted:
-        return jax.tree.map(lambda total, by_lane: total + by_lane[0], totals, seen)
-
+def _watch(arms: ArmState, constants: Constants, ideal: Any, phase: Phase, *, ranges: int) -> tuple[ArmState, Any]:
+    """With the totals behind `Sights`, in which the visits to each kind, state and action stand for the payoffs."""
     sizes = (2 * constants.steps.states, ranges, len(constants.moves))
-    nothing = _Counted(*(jnp.zeros(size, jnp.int64) for size in sizes))
-    return loop.run_steps(arms, constants, phase, look, add, nothing, checked=True)
+
+    def look(step: Step, rows: jax.Array, memory: Any) -> list[jax.Array]:
+        kind_states, actions = jnp.divmod(rows, step.actions)
+        follows = (actions == ideal_actions(ideal, kind_states, step)).astype(jnp.int32)
+        id_range = constants.controller.places(memory, step).astype(jnp.int64) * ranges // step.width
+        by_state = jnp.bincount(2 * (kind_states % step.states) + follows, length=sizes[0])
+        return [by_state, jnp.bincount(id_range, follows, length=ranges), jnp.bincount(rows, length=sizes[2])]
+
+    def add(_: jax.Array, totals: list[jax.Array], seen: list[jax.Array]) -> list[jax.Array]:
+        return [total + by_lane[0] for total, by_lane in zip(totals, seen, strict=True)]
+
+    return loop.run_steps(arms, constants, phase, look, add, [jnp.zeros(size, int) for size in sizes], checked=True)

@@ -1,6 +1,8 @@
-"""The ID step on a GPU: fused, so that random words never reach memory, and two steps a turn.
+"""The ID steps of one call on one tile, in the order that suits the schedule.
 
-With two steps a turn, the arms move to a second array and back with no copy, and one kernel tallies both steps.
+A CPU takes one step a turn, in pieces that each vectorise, with no tally during a burn-in. A GPU's step is fused, so
+that random words never reach memory. It takes two a turn, so that the arms move to a second array and back with no
+copy, and one kernel tallies both steps.
 """
 
 from functools import partial
@@ -9,16 +11,36 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from rbjax.engines import tallies
 from rbjax.engines.id_kernel import parts
 from rbjax.engines.id_kernel.parts import Tile, TileState
 from rbjax.engines.jobs import Phase
-from rbjax.sampling.fusion import at_step, disguised, lookup
+from rbjax.sampling.fusion import at_step, disguised, lookup, stored
 from rbjax.schedule import schedule_in_use
 
 
 def run_steps(tile: Tile, phase: Phase, progress: TileState) -> TileState:
-    """Runs all the steps of `phase`, in a loop of the schedule's length, which is even."""
-    return lax.fori_loop(0, (schedule_in_use().length or 0) // 2, partial(_two_steps, tile, phase), progress)
+    """Runs all the steps of `phase`. A fixed length of loop is even."""
+    if length := schedule_in_use().length:
+        return lax.fori_loop(0, length // 2, partial(_two_steps, tile, phase), progress)
+    return lax.fori_loop(jnp.int32(0), phase.steps, partial(_one_step, tile, phase), progress)
+
+
+def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: TileState) -> TileState:
+    granted = parts.grant(tile, progress.pairs, index)
+    rows = stored(parts.table_rows(tile, progress.pairs, granted.active))
+    tally = _tallied(progress.tally, tile, phase, index, rows)
+    words = parts.words(tile, tile.key[:, None], phase.clock + index)
+    pairs = parts.moved(tile, phase.step + index, rows, words, words)
+    return progress.noting(index, granted.requests, rows)._replace(pairs=pairs, tally=tally)
+
+
+def _tallied(tally: jax.Array, tile: Tile, phase: Phase, index: jax.Array, rows: list[jax.Array]) -> jax.Array:
+    """With this step added. Given the sums by pair of rows, one lookup serves two arms."""
+    if (by_pair := tile.tables.by_pair) is None:
+        return tallies.with_step(tally, index, phase, [tile.tables.payoffs], lambda: jnp.concatenate(rows).T)
+    (even, odd), count = rows, tile.rows_per_codebook
+    return tallies.with_step(tally, index, phase, [by_pair], lambda: (even.astype(jnp.uint16) * count + odd).T)
 
 
 def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: TileState) -> TileState:
