@@ -41,3 +41,9 @@ def careful_compiling(monkeypatch):
     """Every program is compiled afresh, as it is for users."""
     monkeypatch.setattr(jax.stages.Lowered, "compile", compile_carefully)
     monkeypatch.setattr(programs, "PROGRAMS", Memo())
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """A study's folder gets none. Drawing them takes longer than a small study does."""
+    monkeypatch.setattr("rbjax.Study.plot", lambda *_, **__: None)

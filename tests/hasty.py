@@ -16,8 +16,8 @@ if jax.__version_info__ < (0, 11):
     _HASTY["xla_cpu_use_fusion_emitters"] = False
 # The options of each stage, and the CPU seconds of running after which it is left.
 _STAGES = [
-    (_HASTY | {"xla_backend_optimization_level": 0}, 0.7),
-    (_HASTY | {"xla_backend_optimization_level": 1}, 5),
+    (_HASTY | {"xla_backend_optimization_level": 0}, 2),
+    (_HASTY | {"xla_backend_optimization_level": 1}, 8),
     ({}, float("inf")),
 ]
 

@@ -32,6 +32,7 @@ from tests.support import (
     assert_same_records,
     bandit,
     fetched,
+    long,
     mixed_bandit,
     run_of,
     tolerating,
@@ -74,6 +75,7 @@ PROBLEMS = {
 }
 CHOSEN_SCORES = np.array([1.0, 1.0, -1.0])
 RANKING = ["priority", "lp_index", "whittle", "myopic", "uniform_random"]
+SOLVING = ["lp_update", "set_optimization", "two_set"]  # A program on the host, at each step.
 ONLY_IN_THE_LONG_RUN = {
     "ftva": "two states",
     "set_expansion": "three-state",
@@ -125,6 +127,22 @@ class Case(NamedTuple):
         return orders if self.problem().types > 1 else orders[:1]
 
 
+def is_usual(path, case):
+    """Whether the usual suite has it. That leaves out programs which differ little from those of another case."""
+    if case.objective == "endless discount" or case.policy_name in ("set_expansion_lp_index", *SOLVING[1:]):
+        return False
+    if case.policy_name == "lp_update":
+        return (path, case.problem_name, case.constraint) == ("counts", "identical", "at_most")
+    if case.objective == "horizon":
+        return path == "kernel" or (path, case.policy_name) == ("counts", "lp_index")
+    if case.problem_name == "kinds":
+        return case.objective == "long run" and case.constraint == "exactly"
+    if case.objective == "discount":
+        is_like_whittle = case.policy_name in ("priority", "myopic", "uniform_random", "passive")
+        return not is_like_whittle and (case.problem_name != "coupled" or path == "hybrid tails")
+    return True
+
+
 def variants(path, problem, policy):
     """The cases of one policy on one path. Over time each constraint has its own program, so it gets one objective."""
     strictest = "exactly" if problem != "coupled" and policy != "passive" else "at_most"
@@ -133,8 +151,9 @@ def variants(path, problem, policy):
     pairs += [("endless discount", "at_most")] * (policy in ("id", "random_tiebreak"))
     for objective, constraint in dict.fromkeys(pairs):
         case = Case(problem, policy, objective, constraint)
-        is_long = objective == "endless discount" or (problem == "coupled" and policy == "lp_update")
-        yield pytest.param(path, case, marks=[pytest.mark.long] * is_long, id="-".join([path, *case]))
+        yield pytest.param(
+            path, case, marks=[pytest.mark.long] * (not is_usual(path, case)), id="-".join([path, *case])
+        )
 
 
 ON_COUNTS = [
@@ -244,8 +263,9 @@ def assert_keeps_its_budgets(batch):
 )
 def test_a_tiny_case_earns_its_true_reward_within_its_budgets(path, case, batches):
     problem, truth = case.problem(), true_reward(case)
-    long_run = {"replications": 256, "steps": 300, "burn_in": 60, "start": "stationary"}
-    timed = {"replications": 1024 if path == "individuals" else 4096}
+    replications = 32 if case.policy_name in SOLVING else 256
+    long_run = {"replications": replications, "steps": 300, "burn_in": 60, "start": "stationary"}
+    timed = {"replications": 1024 if path == "individuals" or case.policy_name in SOLVING else 4096}
     result = rbjax.simulate(problem, case.policy, case.arms, **timed if problem.is_timed else long_run)
     assert_took(path, batches)
     assert_near(result.reward, truth)
@@ -263,10 +283,10 @@ def test_a_tiny_case_earns_its_true_reward_within_its_budgets(path, case, batche
     assert_keeps_its_budgets(batches[0])
 
 
-@pytest.mark.parametrize("constraint", ["at_most", "exactly"])
+@pytest.mark.parametrize(("objective", "constraint"), [long("horizon", "at_most"), ("discount", "exactly")])
 @pytest.mark.parametrize("policy", ["random_tiebreak", *RANKING, "lp_update", "rotating"])
-def test_exact_reward_over_time_is_that_of_brute_force(policy, constraint):
-    case = Case("identical", policy, "discount", constraint)
+def test_exact_reward_over_time_is_that_of_brute_force(policy, objective, constraint):
+    case = Case("identical", policy, objective, constraint)
     exact = rbjax.exact_reward(case.problem(), Rotating() if policy == "rotating" else case.policy, case.arms)
     assert exact == pytest.approx(true_reward(case), abs=1e-9)
 

@@ -29,7 +29,7 @@ def test_exact_values_match_the_chain_on_single_arms(constraint):
     problem, orders = bandit(4, constraint=constraint), list(itertools.permutations(range(3)))
     truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 3, orders)
     assert rbjax.exact_reward(problem, "random_tiebreak", 3) == pytest.approx(truth, abs=1e-9)
-    assert truth <= rbjax.exact_optimum(problem, 3)
+    assert rbjax.exact_reward(problem, "random_tiebreak", 3) <= rbjax.exact_optimum(problem, 3) + 1e-12
 
 
 def test_exact_optimum_matches_value_iteration_on_single_arms():

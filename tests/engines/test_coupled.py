@@ -54,6 +54,7 @@ def test_ten_tenths_fit_a_budget_of_one():
     assert rbjax.Agent(problem, ID(single_arm_policy=[1]), 45).act([0] * 45).tolist() == [1] * 10 + [0] * 35
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("policy", ["lp_index", "whittle"])
 def test_index_policies_take_kinds_of_arm_on_both_engines(policy):
     problem = mixed_bandit("types", fractions=[0.5, 0.3, 0.2])
@@ -72,6 +73,7 @@ def test_the_bound_is_that_of_the_arms_simulated():
     assert result.upper_bound == pytest.approx(rbjax.relax(rounded).upper_bound, abs=1e-12)
 
 
+@pytest.mark.long
 def test_the_gap_of_distinct_arms_falls_as_one_over_root_n():
     problem = rbjax.instances.heterogeneous(3200, 4, 3, 2)
     study = rbjax.study(problem, "id", [200, 3200], steps=150, burn_in=30, replications=64)

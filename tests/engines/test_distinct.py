@@ -73,7 +73,15 @@ def records_of(run):
         return type(batches[0]), Records.joined([driver.complete(batch)[0] for batch in batches])
 
 
-LONG = ("too few ask", "all act", "many states", "id, discount", "scores, endless discount")
+LONG = (
+    "too few ask",
+    "all act",
+    "many states",
+    "some ties",
+    "id, discount",
+    "scores, endless discount",
+    "lp_index, horizon",
+)
 
 
 @pytest.mark.parametrize("case", [long(case) if case in LONG else case for case in CASES])

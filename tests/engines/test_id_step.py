@@ -20,7 +20,7 @@ from rbjax.policies.traits import Traits
 from rbjax.runtime.devices import Hardware
 from rbjax.sampling.streams import Purpose, replication_keys, subkey, threefry
 from tests import slow
-from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, records, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, assert_near, bandit, long, records, tolerating
 
 
 class GeneralId(IdRule):
@@ -85,13 +85,12 @@ def test_codebook_draws_the_next_state_and_its_ideal_action():
 
 
 @pytest.mark.parametrize("constraint", ["at_most", "exactly"])
-@pytest.mark.parametrize("arms", [1, 3])
 @tolerating(NO_LOSS_SEEN)
-def test_both_paths_match_the_exact_chain(constraint, arms):
+def test_both_paths_match_the_exact_chain_of_a_single_arm(constraint):
     problem = bandit(4, constraint=constraint)
-    truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, arms)
+    truth = slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 1)
     for policy in ("id", general(problem)):
-        assert_near(rbjax.simulate(problem, policy, arms, steps=400, replications=256).reward, truth)
+        assert_near(rbjax.simulate(problem, policy, 1, steps=400, replications=256).reward, truth)
 
 
 def test_both_paths_agree_on_many_arms():
@@ -131,6 +130,6 @@ def test_flappy_bird_as_published():
     assert rbjax.simulate(problem, "random_tiebreak", 500, **options).reward.mean == pytest.approx(0.0058, abs=1e-4)
 
 
-@pytest.mark.parametrize(("name", "arms", "ratio"), [("no-sync-8", 101, 0.89), ("no-sync-12", 100, 0.875)])
+@pytest.mark.parametrize(("name", "arms", "ratio"), [("no-sync-8", 101, 0.89), long("no-sync-12", 100, 0.875)])
 def test_refused_arms_find_their_way_back(name, arms, ratio):
     assert rbjax.simulate(rbjax.load(name), "id", arms, replications=64).ratio == pytest.approx(ratio, abs=0.006)

@@ -98,6 +98,7 @@ def test_drift_fails_a_short_burn_in_and_lengthens_a_default_one(monkeypatch):
     assert longer.burn_in > 40
 
 
+@pytest.mark.long
 def test_a_tiny_gap_is_found_from_the_steps_that_lose_anything():
     assert three_needs_gap(1500) == pytest.approx(1.3934e-8, rel=1e-4)
     result = rbjax.simulate(three_needs(), "lp_index", 1000, rel_error=0.2, start="stationary")

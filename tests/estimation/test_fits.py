@@ -103,6 +103,7 @@ def test_the_limit_corrects_a_constant_that_the_rows_stop_short_of():
     assert abs(fit["constant"] - 1) < 3 * fit["constant_se"] < 0.1
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
 def test_real_curves_that_vanish_fast_or_level_off():
     vanishing = rbjax.study(three_needs(), "lp_index", [100, 300, 600, 3000], replications=256, start="stationary")

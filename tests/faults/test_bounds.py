@@ -9,7 +9,7 @@ import rbjax
 from rbjax import indices
 from rbjax.policies import ID
 from tests.faults.problems import bandit_of, multichain_bound, two_closed_classes, two_clusters, with_penalty
-from tests.support import NO_LOSS_SEEN, assert_near, bandit, tolerating
+from tests.support import NO_LOSS_SEEN, assert_near, bandit, long, tolerating
 
 QUICK = {"steps": 200, "replications": 64, "start": "stationary"}
 
@@ -132,7 +132,7 @@ def test_an_exact_value_that_floats_cannot_give_is_refused():
 
 
 @tolerating("multichain")
-@pytest.mark.parametrize("name", ["whittle", "id"])
+@pytest.mark.parametrize("name", [long("whittle"), "id"])
 def test_the_bound_is_that_of_the_start(name):
     problem, start = two_closed_classes(), [0.5, 0, 0.5, 0]
     policy = ID(single_arm_policy=rbjax.relax(problem, start=start).single_arm_policy) if name == "id" else name

@@ -16,6 +16,7 @@ from rbjax.studies.suspects import with_suspects
 from tests.faults.problems import with_penalty
 from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, run_command, saved_replications, tolerating
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 # Release 0.1.0 saved `format_1` and `penalties`, and 0.2.0 the others.
 SAVED = Path(__file__).parents[1] / "saved_studies"
 SUSPECTS = {

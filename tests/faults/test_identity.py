@@ -15,8 +15,9 @@ from rbjax.objectives.choice import setup_for
 from rbjax.policies import Controller, Priority
 from rbjax.policies.id import IdRule
 from rbjax.runtime.signature import identity
-from tests.support import assert_near, bandit, run_command
+from tests.support import assert_near, bandit, long, run_command
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 SHORT = {"steps": 50, "burn_in": 20, "replications": 16, "start": "stationary"}
 PROBLEM = bandit(4, constraint="exactly")
 SETTINGS = {"favourite": 0, "from_step": 0}
@@ -42,7 +43,7 @@ class CallsOut(Controller):
         return step.top(jax.pure_callback(scores, states == 0, states, vmap_method="broadcast_all")), memory
 
 
-@pytest.mark.parametrize("kind", [ReadsGlobal, CallsOut])
+@pytest.mark.parametrize("kind", [ReadsGlobal, long(CallsOut)])
 def test_a_changed_global_gives_the_new_reward_in_memory_and_on_disk(kind, monkeypatch, tmp_path):
     assert abs(serving(0) - serving(2)) > 0.05
     for favourite in (0, 2, 0):
@@ -138,7 +139,7 @@ class Decorated(Controller):
         return step.top(self.weights[states]), memory
 
 
-@pytest.mark.parametrize("make", [KeyInMemory, lambda: KeyInField(jax.random.key(1)), TopForty, Decorated])
+@pytest.mark.parametrize("make", [KeyInMemory, long(lambda: KeyInField(jax.random.key(1))), TopForty, Decorated])
 def test_valid_controllers_run(make):
     """Each serves 40 of 100 arms at random."""
     chain = np.einsum("a,sat->st", [0.6, 0.4], PROBLEM.transitions)

@@ -16,7 +16,7 @@ from rbjax.policies import Controller, CountController
 from rbjax.runtime.contents import digest_of
 from tests.support import NO_LOSS_SEEN, SIGMAS, bandit, saved_replications, tolerating
 
-pytestmark = tolerating(NO_LOSS_SEEN)
+pytestmark = [tolerating(NO_LOSS_SEEN), pytest.mark.usefixtures("without_figures")]
 
 
 @pytest.mark.parametrize(

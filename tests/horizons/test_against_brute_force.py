@@ -55,6 +55,7 @@ def test_kinds_with_three_actions_and_two_budgets(draw_start):
     assert rbjax.exact_reward(problem, "random_tiebreak", 4) == pytest.approx(afresh.sum(), abs=1e-9)
 
 
+@pytest.mark.long
 def test_a_distribution_is_dealt_out_among_individuals():
     good = np.random.default_rng(0).random((3, 2, 2))
     problem = rbjax.RestlessBandit(

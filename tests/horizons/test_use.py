@@ -9,7 +9,7 @@ import pytest
 
 import rbjax
 from rbjax import cli
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 PROBLEM = bandit(7, alpha=0.5).replace(horizon=4, discount=0.9, start=[0.45, 0.3, 0.25])
@@ -88,9 +88,9 @@ def test_a_study_resumes_and_reopens(tmp_path, capsys):
     [
         (PROBLEM, "id", "hybrid"),
         (PROBLEM, "id", "per_arm"),
-        (PROBLEM, "whittle", "per_arm"),
-        (PROBLEM, "whittle", "counts"),
-        (bandit(7), "id", "hybrid"),
+        long(PROBLEM, "whittle", "per_arm"),
+        long(PROBLEM, "whittle", "counts"),
+        long(bandit(7), "id", "hybrid"),
     ],
 )
 def test_a_trace_over_replications_has_the_means_of_single_ones(problem, policy, engine):

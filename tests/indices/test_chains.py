@@ -47,6 +47,7 @@ def test_each_index_is_the_price_at_which_acting_stops_paying(seed):
         assert advantage(P, r.round(1), price, 0.8)[state] == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.long
 def test_the_breaking_state_does_turn_back():
     rng = np.random.default_rng(1)
     arms = (random_arm(rng, "banded") for _ in range(3000))

@@ -84,7 +84,7 @@ def test_a_memory_on_the_host_keeps_all_its_digits():
         rbjax.exact_reward(PROBLEM, Counting(), 4)
 
 
-@pytest.mark.parametrize("policy", ["id", "whittle", long("ftva"), long("lp_update")])
+@pytest.mark.parametrize("policy", ["id", long("whittle"), long("ftva"), long("lp_update")])
 def test_an_actor_in_a_users_scan_earns_what_simulate_gives(policy):
     environment, actor = rbjax.Environment(PROBLEM, arms=10), rbjax.Actor(PROBLEM, policy)
 
@@ -105,6 +105,7 @@ def test_an_actor_in_a_users_scan_earns_what_simulate_gives(policy):
     assert_near(expected, means.mean(), means.std() / np.sqrt(200))
 
 
+@pytest.mark.long
 def test_the_id_policys_mean_field_is_what_many_arms_do():
     flow = rbjax.mean_field(PROBLEM, "id", steps=12, start=0)
     seen = rbjax.trace(PROBLEM, "id", 10**6, steps=12, frames=12, start=0)

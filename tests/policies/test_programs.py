@@ -9,7 +9,7 @@ from rbjax.policies import LPUpdate, SetOptimization, TwoSet
 from rbjax.relaxation.local_control import local_control, reach
 from rbjax.relaxation.lookahead import Lookahead
 from tests import plain_programs as plain
-from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, records, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, UNSETTLED, assert_near, long, records, tolerating
 
 pytestmark = tolerating(*UNSETTLED, NO_LOSS_SEEN)
 THREE_STATE = rbjax.load("three-state")
@@ -101,7 +101,7 @@ def test_with_kinds_actions_and_budgets_no_policy_beats_the_optimum(policy):
 
 
 @pytest.mark.parametrize(
-    ("problem", "policy"), [(COUPLED, "lp_update"), (COUPLED, "two_set"), (THREE_STATE, "set_optimization")]
+    ("problem", "policy"), [(COUPLED, "lp_update"), long(COUPLED, "two_set"), long(THREE_STATE, "set_optimization")]
 )
 def test_results_do_not_depend_on_batches_or_on_what_was_solved_before(problem, policy):
     together = records(problem, policy, 1000, "counts", count=8)

@@ -3,15 +3,15 @@
 import pytest
 
 import rbjax
-from tests.support import SIGMAS, assert_near
+from tests.support import SIGMAS, assert_near, long
 
 MATCHED = [
     ("three-state", "id", 0.96201, 0.00046),
-    ("conveyor-belt", "id", 0.90895, 0.00782),
-    ("no-sync-8", "id", 0.84273, 0.00183),
+    long("conveyor-belt", "id", 0.90895, 0.00782),
+    long("no-sync-8", "id", 0.84273, 0.00183),
     ("three-state", "lp_index", 0.9324, 0.00112),
-    ("three-state", "ftva", 0.95553, 0.00057),
-    ("conveyor-belt", "ftva", 0.87693, 0.00777),
+    long("three-state", "ftva", 0.95553, 0.00057),
+    long("conveyor-belt", "ftva", 0.87693, 0.00777),
 ]
 # The choice of set is open, so the paper's value is only a lower limit. The last number is the manual's.
 SET_EXPANSION = [

@@ -22,6 +22,7 @@ from rbjax.studies import study_file
 from tests.problems.test_files import JSON_VALUES
 from tests.support import bandit, command, flags, saving_often, tolerating
 
+pytestmark = pytest.mark.usefixtures("without_figures")
 FIXTURE = Path(__file__).parents[1] / "saved_studies" / "format_1"
 SHORT = {"steps": 30, "burn_in": 10, "start": "stationary"}
 

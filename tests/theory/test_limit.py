@@ -8,7 +8,7 @@ import pytest
 import rbjax
 from rbjax import cli
 from tests.faults.problems import bandit_of, rare_needs
-from tests.support import assert_near, bandit
+from tests.support import assert_near, bandit, long
 
 # From an independent NumPy simulation of the same limit, with one standard error.
 KNOWN = {
@@ -24,7 +24,7 @@ def scaled_gap(problem, arms, **options):
     return rbjax.Estimate(gap.mean * math.sqrt(arms), gap.se * math.sqrt(arms), gap.dof)
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", [long(name) if name == "flappy-bird" else name for name in KNOWN])
 def test_known_constants(name):
     found = rbjax.limit(rbjax.load(name), rel_error=0.01)
     assert_near(found.constant, *KNOWN[name])
