@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,12 +20,6 @@ from rbjax.problems import names, validation
 from rbjax.problems.model import Problem, require_problem
 from rbjax.programs import NO_CONTROLLER
 from rbjax.relaxation.solution import for_policies
-
-
-class _Acted(NamedTuple):
-    actions: jax.Array
-    memory: Any
-    fault: Fault
 
 
 class Agent:
@@ -75,10 +69,10 @@ class Agent:
         checked = validation.states("states", numbers, self.arms, self.problem.states)
         if self._clock == 0:
             self._begin(checked)
-        acted = self._call(_act, checked, self._memory, np.uint32(self._clock + 1))
-        acted.fault.raise_if_any(self._controller)
-        self._clock, self._memory = self._clock + 1, acted.memory
-        return np.array(acted.actions)
+        actions, memory, fault = self._call(_act, checked, self._memory, np.uint32(self._clock + 1))
+        fault.raise_if_any(self._controller)
+        self._clock, self._memory = self._clock + 1, memory
+        return np.array(actions)
 
     def _begin(self, states: np.ndarray) -> None:
         """Makes the memory before the first step."""
@@ -95,7 +89,7 @@ def _first_memory(controller: Controller, blank: Step, states: jax.Array) -> Any
     return dynamics.remember(controller, states, dynamics.at(blank, 0))
 
 
-def _act(controller: Controller, blank: Step, states: jax.Array, memory: Any, clock: jax.Array) -> _Acted:
+def _act(controller: Controller, blank: Step, states: jax.Array, memory: Any, clock: Any) -> tuple[Any, Any, Fault]:
     step = dynamics.at(blank, clock)
     actions, memory = dynamics.decide(controller, memory, states, step)
-    return _Acted(actions, memory, dynamics.fault(states, actions, step))
+    return actions, memory, dynamics.fault(states, actions, step)

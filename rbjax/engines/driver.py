@@ -17,12 +17,12 @@ def complete(batch: Batch[Any]) -> list[Records]:
         pass
     wanted = [each for each in (Wanted("", WindowTotals), *run.wanted) if first < each.replications]
     outputs = [each.output(batch, each.name) for each in wanted]
-    for window in run.phases():
-        for output in outputs:
-            output.open_window()
-        for call in _calls(batch, window):
+    for steps, end in zip(run.windows, itertools.accumulate(run.windows), strict=True):
+        for call in _calls(batch, Phase(1 + run.burn_in + end - steps, steps, measuring=True)):
             for output in outputs:
                 output.add(call)
+        for output in outputs:
+            output.close_window()
     found = [(each, output.records()) for each, output in zip(wanted, outputs, strict=True)]
     starts = itertools.accumulate((len(job.replications) for job in batch.jobs), initial=0)
     return [_records_of(job, start, found) for job, start in zip(batch.jobs, starts, strict=False)]

@@ -1,8 +1,7 @@
 """What is asked of an engine, and what it hands back."""
 
-import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -80,13 +79,6 @@ class Run:
         """By how many steps its totals are divided."""
         return self.steps if self.averages else 1
 
-    def phases(self) -> Iterator[Phase]:
-        """One for each window."""
-        for clock, steps in zip(
-            itertools.accumulate(self.windows, initial=1 + self.burn_in), self.windows, strict=False
-        ):
-            yield Phase(clock, steps, measuring=True)
-
     @property
     def has_like_steps(self) -> bool:
         """Whether all steps have the same tables and weight."""
@@ -125,7 +117,7 @@ class Job:
 class Records(dict[str, np.ndarray]):
     """Arrays by name, each with a first axis of replications. Some are kept for only the first of those.
 
-    Every run has the fields of `tallies.Totals`, as [R, windows, any].
+    Every run has the fields of `tallies.Totals`, as [R, windows or 1, any].
     """
 
     @property

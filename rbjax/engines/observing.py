@@ -151,7 +151,9 @@ def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:
     def one_step(scene: _Scene, keys: jax.Array, rows: jax.Array, clock: jax.Array, weight: jax.Array) -> Any:
         step = scene.step(keys, clock)
         first = _init(observer, rows[0], step)
-        return _result(observer, _update(observer, first, _move(scene, step, rows[1], rows[2], weight), step)), first
+        updated = _update(observer, first, _move(scene, step, rows[1], rows[2], weight), step)
+        # All three, or the text would leave out what reaches the result only at a later step.
+        return _result(observer, updated), updated, first
 
     keys, rows = dynamics.stream_keys(np.zeros(2, np.uint32)), jax.ShapeDtypeStruct((3, arms), np.int32)
     scene = _Scene(dynamics.blank_step(problem, arms, arms), problem.r.ravel())

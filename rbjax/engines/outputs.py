@@ -21,11 +21,11 @@ class Output(ABC):
     def __init__(self, batch: Batch[Any], name: str) -> None:
         self.batch, self.name, self.found = batch, name, list[Any]()
 
-    def open_window(self) -> None:  # noqa: B027
-        """Is told before each window."""
-
     def add(self, call: Call) -> None:  # noqa: B027
         """Is told after each call."""
+
+    def close_window(self) -> None:  # noqa: B027
+        """Is told after each window."""
 
     @abstractmethod
     def records(self) -> Records:
@@ -35,8 +35,7 @@ class Output(ABC):
 class WindowTotals(Output):
     """The `Totals` of each window. No result depends on how its steps were cut into calls."""
 
-    def open_window(self) -> None:
-        self.found.append(None)
+    _sum: Any = None
 
     def add(self, call: Call) -> None:
         """Like steps are added up as integers, and others one by one with their weights."""
@@ -46,12 +45,17 @@ class WindowTotals(Output):
             self._add([weight * each[slot : slot + 1] for each in call.totals])
 
     def _add(self, more: Any) -> None:
-        self.found[-1] = more if self.found[-1] is None else jax.tree.map(np.add, self.found[-1], more)
+        self._sum = more if self._sum is None else jax.tree.map(np.add, self._sum, more)
+
+    def close_window(self) -> None:
+        self.found.append(self.batch.totals(0, self._sum) if self.batch.run.has_like_steps else self._sum)
+        self._sum = None
 
     def records(self) -> Records:
-        windows = jax.tree.map(lambda *each: np.concatenate(each), *self.found)
-        totals = self.batch.totals(0, windows) if self.batch.run.has_like_steps else Totals(*windows)
-        return Records({name: each.swapaxes(0, 1) for name, each in totals._asdict().items()})
+        """Only the payoffs and their martingales are needed by window."""
+        by_window = [np.stack(each, axis=2)[0] for each in zip(*self.found, strict=True)]
+        overall = [each.sum(axis=1, keepdims=True) for each in by_window[2:]]
+        return Records(zip(Totals._fields, by_window[:2] + overall, strict=True))
 
 
 class RewardByStep(Output):
@@ -78,8 +82,12 @@ class Histograms(Output):
 
     reads_states = True
 
-    def open_window(self) -> None:
+    def __init__(self, batch: Batch[Any], name: str) -> None:
+        super().__init__(batch, name)
+        self.close_window()
+
+    def close_window(self) -> None:
         self.found.append(self.batch.histogram())
 
     def records(self) -> Records:
-        return Records({self.name: np.stack(self.found, axis=1)})
+        return Records({self.name: np.stack(self.found[:-1], axis=1)})

@@ -58,14 +58,9 @@ class PayoffTables(NamedTuple):
         unit = unit_for(payoffs)
         sides = [counted(payoffs, unit)[None], drifts]
         if len(drifts) == 1 or drifts.size <= _ENTRIES_WORTH_REPEATING:
-            sides = [_side_by_side(sides)]
+            sides = [side_by_side(sides)]
         parts = [side[..., first : first + _VECTOR] for side in sides for first in range(0, side.shape[-1], _VECTOR)]
-        return cls(tuple(map(np.ascontiguousarray, parts)), ends, _side_by_side([unit, drift_unit]), payoff_of)
-
-    @property
-    def whole(self) -> np.ndarray:
-        """[T, M·S·A + 1, 2B]."""
-        return _side_by_side(self.parts)
+        return cls(tuple(map(np.ascontiguousarray, parts)), ends, side_by_side([unit, drift_unit]), payoff_of)
 
     @property
     def has_outsized(self) -> bool:
@@ -85,7 +80,7 @@ class PayoffTables(NamedTuple):
             sums = [(counts * column[:, None, :-1]).sum(axis=-1) for column in np.moveaxis(table, -1, 0)]
             return np.moveaxis(np.reshape(sums, (-1, *counts.shape[:2])), 0, -1)
 
-        table = _side_by_side([from_step(part, step, len(visits)) for part in self.parts])
+        table = side_by_side([from_step(part, step, len(visits)) for part in self.parts])
         return self._folded(step, product(visits, table), product(leaving, self.ends[None]), np.asarray)
 
     def of_halves(self, step: int, tally: np.ndarray) -> Totals:
@@ -107,7 +102,8 @@ def from_step(table: np.ndarray, step: int, count: int) -> np.ndarray:
     return table.take(np.arange(step, step + count), axis=0, mode="clip")
 
 
-def _side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
+def side_by_side(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """With all their columns. One that has a single step is repeated for each of the others'."""
     shape = np.broadcast_shapes(*(table.shape[:-1] for table in tables))
     return np.concatenate([np.broadcast_to(table, (*shape, table.shape[-1])) for table in tables], axis=-1)
 

@@ -23,7 +23,7 @@ from rbjax.relaxation.timed.passes import Passes, by_kind_state
 _UNSEEN_EVENTS = 2
 _STEPS_LOOKED_AT = 8  # Of a timed problem.
 _MOST_STEPS, _ENTRIES_LOOKED_AT = 128, 2**17  # For its bends, which differ more from step to step.
-_LONGEST_WAY = 1000  # Steps from the start, past which only the stationary law counts.
+_LONGEST_WAY, _ENTRIES_ON_THE_WAY = 1000, 10**7  # After a longer burn-in, only the stationary law counts.
 _SEVERE = 32  # Times the usual size of a payoff. The chance of a larger loss is estimated, not assumed.
 
 
@@ -161,7 +161,8 @@ def _larger_jumps(run: Run, step: int, unseen: float) -> float:
     """The allowance for them. Transitions whose rates share a binary exponent count as one, with the largest jump."""
     setup, problem = run.setup, run.setup.problem
     solution = setup.derived(values).at(step).folded()
-    remembers_start = not (problem.is_timed or setup.start.is_stationary) and run.burn_in <= _LONGEST_WAY
+    is_short = run.burn_in <= min(_LONGEST_WAY, _ENTRIES_ON_THE_WAY // problem.P.size)
+    remembers_start = is_short and not (problem.is_timed or setup.start.is_stationary)
     shares = np.maximum(solution.stationary, _shares_on_the_way(run)) if remembers_start else solution.stationary
     frequencies = shares[..., None] * setup.policy_at(step)
     kind, state, action = np.nonzero(frequencies)

@@ -149,6 +149,28 @@ def test_an_observer_may_call_python():
     assert np.array_equal(found["Doubled"], 2 * found["Visits"])
 
 
+@dataclass
+class OneStepLate(rbjax.Observer):
+    action: int
+
+    def init(self, states, step):
+        return {"last": jnp.zeros(step.width, bool), "total": 0}
+
+    def update(self, memory, move, step):
+        return {"last": move.actions == self.action, "total": memory["total"] + memory["last"].sum()}
+
+    def result(self, memory):
+        return memory["total"]
+
+
+def test_observers_that_differ_only_in_what_they_carry_share_no_program():
+    record = {"passive": OneStepLate(0), "active": OneStepLate(1)}
+    result = rbjax.simulate(bandit(1, constraint="exactly"), "id", ARMS, record=record, **SHORT)
+    active = round(ARMS * result.budgets[0])
+    assert (result.recorded["active"] == (STEPS - 1) * active).all()
+    assert (result.recorded["passive"] == (STEPS - 1) * (ARMS - active)).all()
+
+
 class Shrinking(Visits):
     def update(self, memory, move, step):
         return memory.sum()

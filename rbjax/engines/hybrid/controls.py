@@ -54,10 +54,11 @@ def _moments(by_kind: np.ndarray, y: np.ndarray, costs: np.ndarray, budgets: np.
     mean, variance = ((by_kind[..., None] * each).sum(axis=1) for each in (means, variances))
     # Where the spending is certain, what is left of its variance is rounding.
     varies = variance > 1e-6 * costs.max(axis=(0, 1)) ** 2
+    size = np.sqrt(by_kind[0].sum())  # As large as the noise in a total over the arms.
     scale = varies / np.sqrt(np.where(varies, variance, 1))
 
     def controls(spent: np.ndarray) -> np.ndarray:
         z = (spent[..., budgets] - mean) * scale
-        return np.stack([z, z**2 - varies], axis=-1).reshape(*z.shape[:2], -1)
+        return size * np.stack([z, z**2 - varies], axis=-1).reshape(*z.shape[:2], -1)
 
     return controls

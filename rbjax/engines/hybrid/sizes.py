@@ -1,7 +1,5 @@
 """How large the bulk can be, and what a step of it costs."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from rbjax.engines.setup import Setup
@@ -9,13 +7,6 @@ from rbjax.policies.counting.count_rule import real_costs, real_limits
 
 # Standard deviations between what the bulk spends and a limit. Any value is exact: a small one widens often.
 MARGIN = 5.5
-
-
-class _Load(NamedTuple):
-    """For each limit: the greatest `mean` over time of what a never refused arm spends, and its `variance`."""
-
-    mean: np.ndarray
-    variance: np.ndarray
 
 
 def frequencies(setup: Setup) -> np.ndarray:
@@ -34,12 +25,13 @@ def tail_width(setup: Setup, arms: int) -> int:
     return arms - max(0, int(bulk))
 
 
-def _load(setup: Setup) -> _Load:
+def _load(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
+    """For each limit: the greatest mean over time of what a never refused arm spends, and its variance then."""
     problem = setup.problem
     costs = real_costs(problem).reshape(*problem.r.shape, -1)
     means, squares = np.einsum("m,tmsa,pmsal->ptl", problem.fractions, setup.derived(frequencies), [costs, costs**2])
     mean, square = (np.take_along_axis(each, means.argmax(axis=0)[None], 0)[0] for each in (means, squares))
-    return _Load(mean, np.maximum(square - mean**2, 0))
+    return mean, np.maximum(square - mean**2, 0)
 
 
 def draws_per_step(setup: Setup) -> int:

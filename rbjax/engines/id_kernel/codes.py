@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbjax.engines.setup import Setup
-from rbjax.engines.tallies import from_step
+from rbjax.engines.tallies import from_step, side_by_side
 from rbjax.sampling import alias
 
 # With more, the table of all pairs of rows would not stay in cache, or would take long to make.
@@ -34,12 +34,14 @@ class KernelTables(NamedTuple):
     """What the kernel looks up, for each step and codebook: [T or 1, codebooks, rows, columns].
 
     `moves` is the alias table. If it is small, `by_pair` holds the sums of the `payoffs` of each pair of rows.
+    `sources` is the codebook's.
     """
 
     moves: np.ndarray
     payoffs: np.ndarray
     ends: np.ndarray
     by_pair: np.ndarray | None
+    sources: np.ndarray
 
 
 def code_count(setup: Setup) -> int:
@@ -73,8 +75,9 @@ def codebook_of(setup: Setup) -> Codebook:
 def tables(setup: Setup) -> KernelTables:
     """With one codebook."""
     codebook, measured = setup.derived(codebook_of), setup.payoff_tables
-    payoffs, ends = measured.whole.take(codebook.sources, axis=1), measured.ends[codebook.sources // 2]
+    payoffs, ends = side_by_side(measured.parts).take(codebook.sources, axis=1), measured.ends[codebook.sources // 2]
     steps, rows, columns = payoffs.shape
     is_small = rows <= _MOST_ROWS_TO_PAIR and steps * rows**2 <= _MOST_PAIRS
     by_pair = (payoffs[:, :, None] + payoffs[:, None]).reshape(steps, 1, -1, columns) if is_small else None
-    return KernelTables(codebook.moves[:, None], payoffs[:, None], ends[None, None], by_pair)
+    sources = codebook.sources.astype(np.min_scalar_type(rows - 1)).reshape(1, 1, -1, 1)
+    return KernelTables(codebook.moves[:, None], payoffs[:, None], ends[None, None], by_pair, sources)

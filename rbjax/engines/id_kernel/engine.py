@@ -24,7 +24,7 @@ from rbjax.schedule import Schedule
 
 _CODEBOOK_BYTES, _MOST_CODEBOOKS = 2**22, 64
 _ARM_STEPS_PER_BATCH = 2**30
-_ARM_STEPS_IN_SLOTS = 2**30  # Of one replication. An observer holds a byte or two for each.
+_ARM_STEPS_OBSERVED = 2**27  # Of one replication in one call. A few bytes are held for each.
 _REQUEST_ENTRIES = 2**16
 _LEAST_WORK = 16
 _TILES_PER_BATCH, _MORE_IN_SHORT_CALLS = 16, 4
@@ -93,18 +93,23 @@ class Tiles(Batch[np.ndarray]):
     """
 
     def __init__(
-        self, jobs: Sequence[Job], worker: Worker, shape: TileShape, first_arm: int = 0, first: np.ndarray | None = None
+        self,
+        jobs: Sequence[Job],
+        worker: Worker,
+        shape: TileShape,
+        first_arm: int | None = None,
+        first: np.ndarray | None = None,
     ) -> None:
         entries, run = max(_REQUEST_ENTRIES, 4 * shape.blocks), jobs[0].run
-        longest = entries // replications_in(jobs) if first_arm else tallies.LONGEST_CALL
-        fitting = _ARM_STEPS_IN_SLOTS // (run.arms - first_arm)
+        longest = tallies.LONGEST_CALL if first_arm is None else entries // replications_in(jobs)
+        self.first_arm, self.first = first_arm or 0, first
+        fitting = (_ARM_STEPS_OBSERVED if run.setup.observers else _ARM_STEPS_PER_BATCH) // (run.arms - self.first_arm)
         super().__init__(jobs, worker, min(longest, fitting) if run.is_stepwise else longest)
         self.setups = list(dict.fromkeys(job.run.setup for job in jobs))
         self.codebook, self.tables = self.setup.derived(codes.codebook_of), self._tables(shape.codebooks)
-        self.first_arm, self.first = first_arm, first
         self.padding = np.min_scalar_type(self.codebook.padding + 1).type(self.codebook.padding)
         self._lay_out(self._replications(), shape)
-        self.no_requests = worker.shared(self.setup, _zeros, entries)
+        self.no_requests = worker.put(np.zeros(entries, np.int32))
 
     def begin(self) -> None:
         first, shape = self._from_given_states() if self.first is None else self.first, self.layout.shape
@@ -134,7 +139,7 @@ class Tiles(Batch[np.ndarray]):
             rows.append(done.rows)
             self.worker.report(phase.step + phase.steps * (number + 1) / len(self.segments))
         tally = self.layout.by_replication(np.concatenate(by_segment)).swapaxes(0, 1)[: phase.steps]
-        observed = self._rows(rows, phase) if self.setup.observers else None
+        observed = self._rows(rows, phase) if self.setup.observers and phase.measuring else None
         return Call(self, phase, tallies.with_carry(tally), observed)
 
     def totals(self, step: int, tally: np.ndarray) -> tallies.Totals:
@@ -158,10 +163,11 @@ class Tiles(Batch[np.ndarray]):
         return (self.codebook.sources[::2] // 2).astype(held.dtype).take(held)
 
     def _rows(self, by_stack: list[Any], phase: Phase) -> np.ndarray:
-        """Those of `Call`, from the program's [tiles, slots, 2, block size / 2, blocks]."""
-        by_step = np.concatenate(by_stack)[:, : phase.steps].transpose(1, 0, 4, 3, 2)
-        grids = by_step.reshape(phase.steps, -1, self.layout.shape.block_size)
-        return self.codebook.sources.astype(grids.dtype).take(self._by_replication(grids)[..., : self.run.arms])
+        """Those of `Call`, from the program's [tiles, slots, blocks, block size / 2, 2]."""
+        by_step = np.concatenate([tile[: phase.steps] for stack in by_stack for tile in np.asarray(stack)], axis=1)
+        return self._by_replication(by_step.reshape(phase.steps, -1, self.layout.shape.block_size))[
+            ..., : self.run.arms
+        ]
 
     def _by_replication(self, grid: np.ndarray) -> np.ndarray:
         """A view [..., R, any] of a grid whose replications all hold the same arms."""
@@ -212,7 +218,3 @@ class Tiles(Batch[np.ndarray]):
         spare = [(0, 0), (0, codebooks - len(self.setups)), (0, 0), (0, 0)]
         own = [setup.derived(codes.tables)._replace(by_pair=None) for setup in self.setups]
         return self.worker.put(jax.tree.map(lambda *tables: np.pad(np.concatenate(tables, axis=1), spare), *own))
-
-
-def _zeros(setup: Setup, size: int) -> np.ndarray:
-    return np.zeros(size, np.int32)

@@ -32,7 +32,7 @@ class OutsideRequests(NamedTuple):
 class TileState(NamedTuple):
     """What a tile carries from step to step: its `pairs` of codes, its `tally` by block, and its own carry.
 
-    For observers it keeps each step's `rows` [slots, 2, block size / 2, blocks].
+    For observers it keeps the sources of each step's `rows`, by ID: [slots, blocks, block size / 2, 2].
     """
 
     pairs: jax.Array
@@ -40,9 +40,10 @@ class TileState(NamedTuple):
     carry: jax.Array
     rows: jax.Array | None
 
-    def noting(self, index: jax.Array, requests: jax.Array, rows: list[jax.Array]) -> "TileState":
+    def noting(self, tile: "Tile", index: jax.Array, requests: jax.Array, rows: list[jax.Array]) -> "TileState":
         """With the `requests` up to the end of the tile, and the `rows`, of the step of that index."""
-        kept = None if self.rows is None else self.rows.at[index].set(jnp.stack(rows))
+        if (kept := self.rows) is not None:
+            kept = kept.at[index].set(lookup(tile.tables.sources.ravel(), stored(jnp.stack(rows).T)))
         return self._replace(carry=self.carry.at[index].set(requests), rows=kept)
 
 

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from rbjax.engines import tallies
@@ -40,8 +39,7 @@ def advance_tiles(
         return TileState(done.pairs.at[number].set(own.pairs), done.tally.at[number].set(own.tally), own.carry, rows)
 
     (tiles, _, capacity), columns = stack.segments.shape, tables.payoffs.shape[-1] + tables.ends.shape[-1]
-    row_type = np.min_scalar_type(tables.moves.shape[2] - 1)
-    rows = jnp.zeros((tiles, slots, 2, *stack.pairs.shape[1:]), row_type) if observed else None
+    rows = jnp.zeros((tiles, slots, *stack.pairs.shape[:0:-1], 2), tables.sources.dtype) if observed else None
     start = TileState(stack.pairs, jnp.zeros((tiles, capacity, slots, columns, 2), jnp.int64), outside.carry, rows)
     return lax.fori_loop(jnp.int32(0), stack.used, one_tile, start) if tiles > 1 else one_tile(0, start)
 

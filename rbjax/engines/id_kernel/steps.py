@@ -32,7 +32,7 @@ def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: TileState) -
     tally = _tallied(progress.tally, tile, phase, index, rows)
     words = parts.words(tile, tile.key[:, None], phase.clock + index)
     pairs = parts.moved(tile, phase.step + index, rows, words, words)
-    return progress.noting(index, granted.requests, rows)._replace(pairs=pairs, tally=tally)
+    return progress.noting(tile, index, granted.requests, rows)._replace(pairs=pairs, tally=tally)
 
 
 def _tallied(tally: jax.Array, tile: Tile, phase: Phase, index: jax.Array, rows: list[jax.Array]) -> jax.Array:
@@ -58,7 +58,9 @@ def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: TileState) -
     else:
         tally = progress.tally.at[index].set(one.sum(axis=0)).at[index + 1].set(other.sum(axis=0))
     later, active, tally = lax.optimization_barrier((later, second.active, tally))
-    noted = progress.noting(index, first.requests, by_step[0]).noting(index + 1, second.requests, by_step[1])
+    noted = progress.noting(tile, index, first.requests, by_step[0]).noting(
+        tile, index + 1, second.requests, by_step[1]
+    )
     return noted._replace(pairs=_moved(tile, later, active, phase, index + 1), tally=tally)
 
 
