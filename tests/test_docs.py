@@ -14,7 +14,7 @@ from tests.support import NO_LOSS_SEEN, tolerating
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("tutorial", "estimates", "tuning", "coupled", "laws", "reports", "own-policies", "formats")
+SLOW_PAGES = ("tutorial", "limit", "estimates", "tuning", "coupled", "laws", "reports", "own-policies", "formats")
 
 
 def blocks(page):

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import NO_LOSS_SEEN, tolerating
+from tests.support import NO_LOSS_SEEN, long, tolerating
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SCRIPTS = sorted(EXAMPLES.glob("*.py"))
 
 
 @tolerating(NO_LOSS_SEEN)
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda script: script.stem)
+@pytest.mark.parametrize("script", [SCRIPTS[0], *map(long, SCRIPTS[1:])], ids=lambda script: script.stem)
 def test_an_example_makes_its_figure_which_the_manual_shows(script, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", [script.name, "--small"])

@@ -13,9 +13,11 @@ import jedi
 import pytest
 
 import rbjax
+from tests.support import long
 
 ROOT = Path(rbjax.__file__).parents[1]
 MODULES = [rbjax, rbjax.indices, rbjax.instances, rbjax.plots, rbjax.policies]
+SLOW_EXAMPLES = ("rbjax.tune", "rbjax.Tuning", "rbjax.check_policy")
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in MODULES
@@ -32,7 +34,7 @@ def test_the_lazy_names_are_those_that_editors_see():
         assert getattr(getattr(rbjax, name), "__module__", "rbjax") == home
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("name", [long(name) if name in SLOW_EXAMPLES else name for name in PUBLIC])
 def test_the_docstring_has_the_arguments_the_result_and_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     public, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])

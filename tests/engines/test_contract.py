@@ -129,18 +129,13 @@ class Case(NamedTuple):
 
 def is_usual(path, case):
     """Whether the usual suite has it. That leaves out programs which differ little from those of another case."""
-    if case.objective == "endless discount" or case.policy_name in ("set_expansion_lp_index", *SOLVING[1:]):
-        return False
-    if case.policy_name == "lp_update":
-        return (path, case.problem_name, case.constraint) == ("counts", "identical", "at_most")
+    if case.objective == "long run":
+        return (case.problem_name, case.policy_name) in USUAL[path]
+    over_time = ("id", "lp_index", "whittle", "rotating")
     if case.objective == "horizon":
-        return path == "kernel" or (path, case.policy_name) == ("counts", "lp_index")
-    if case.problem_name == "kinds":
-        return case.objective == "long run" and case.constraint == "exactly"
-    if case.objective == "discount":
-        is_like_whittle = case.policy_name in ("priority", "myopic", "uniform_random", "passive")
-        return not is_like_whittle and (case.problem_name != "coupled" or path == "hybrid tails")
-    return True
+        return path == "kernel" or (path == "counts" and case.policy_name == "lp_update" and case.problem().unit_cost)
+    is_simplest = case.problem_name == USUAL[path][0][0]
+    return case.objective == "discount" and is_simplest and case.policy_name in over_time
 
 
 def variants(path, problem, policy):
@@ -174,6 +169,20 @@ RUNS = {
     "counts": ON_COUNTS,
     "hybrid tiles": [("identical", "id")],
     "hybrid tails": [("kinds", "id"), ("coupled", "id")],
+}
+USUAL = RUNS | {
+    "individuals": [("individuals", policy) for policy in ("id", "whittle", "myopic")],
+    "general": [
+        *[("identical", policy) for policy in ("id", "random_tiebreak", "lp_index", "whittle", "round_robin")],
+        ("coupled", "id"),
+        ("coupled", "random_tiebreak"),
+    ],
+    "counts": [
+        *[("identical", policy) for policy in ("random_tiebreak", *RANKING, "lp_update")],
+        ("two states", "ftva"),
+        ("three-state", "set_expansion"),
+    ],
+    "hybrid tails": [("coupled", "id")],
 }
 
 
@@ -303,13 +312,13 @@ LARGER = {
 COUNT = 27  # On up to three threads, that is enough for the fast path for individuals.
 
 
-def larger(usual, paths=PATHS, objectives=("long run", "discount")):
-    """Parametrises a test by `path` and `larger_run`. It is long unless the objective is among the `usual`."""
+def larger(usual=(), paths=PATHS, objectives=("long run", "discount")):
+    """Parametrises a test by `path` and `larger_run`. It is long unless its path and objective are `usual`."""
     cases = [
         pytest.param(
             path,
             (*case, objective),
-            marks=[pytest.mark.long] * (objective not in usual),
+            marks=[pytest.mark.long] * ((path, objective) not in usual),
             id=f"{path}-{case[1]}-{objective}",
         )
         for path in paths
@@ -340,18 +349,18 @@ def assert_same_in_any_batches_and_calls(run, monkeypatch):
     assert_same_records(fetched(run, COUNT, threads=1), usual)
 
 
-@larger(usual=["long run", "discount"])
+@larger(usual=[*itertools.product(PATHS, ["long run"]), ("kernel", "discount"), ("hybrid tails", "discount")])
 def test_batches_and_the_length_of_calls_change_no_record(path, larger_run, batches, monkeypatch):
     assert_same_in_any_batches_and_calls(larger_run, monkeypatch)
     assert_took(path, batches)
 
 
-@larger(usual=["long run"])
+@larger(usual=list(itertools.product(["kernel", "general", "hybrid tails"], ["long run"])))
 def test_the_schedule_for_a_gpu_changes_no_record(larger_run):
     assert_same_records(fetched(larger_run, COUNT, "gpu"), fetched(larger_run, COUNT, threads=1))
 
 
-@larger(usual=[], paths=["hybrid tiles", "hybrid tails"])
+@larger(paths=["hybrid tiles", "hybrid tails"])
 def test_neither_does_where_the_bulks_widen_at_steps_of_their_own(larger_run, batches, monkeypatch):
     monkeypatch.setattr(sizes, "MARGIN", 1)
     on_a_gpu, usual = fetched(larger_run, COUNT, "gpu"), fetched(larger_run, COUNT, threads=1)
@@ -360,7 +369,7 @@ def test_neither_does_where_the_bulks_widen_at_steps_of_their_own(larger_run, ba
     assert_same_in_any_batches_and_calls(larger_run, monkeypatch)
 
 
-@larger(usual=[], objectives=["long run"])
+@larger(objectives=["long run"])
 def test_the_code_that_users_get_gives_the_records_of_that_which_tests_run(larger_run, request):
     hasty = fetched(larger_run, COUNT, threads=1)
     request.getfixturevalue("careful_compiling")

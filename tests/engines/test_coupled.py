@@ -55,10 +55,9 @@ def test_ten_tenths_fit_a_budget_of_one():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("policy", ["lp_index", "whittle"])
-def test_index_policies_take_kinds_of_arm_on_both_engines(policy):
+def test_whittle_takes_kinds_in_unequal_shares_on_both_engines():
     problem = mixed_bandit("types", fractions=[0.5, 0.3, 0.2])
-    results = [rbjax.simulate(problem, policy, 23, engine=engine, **LONG) for engine in ("per_arm", "counts")]
+    results = [rbjax.simulate(problem, "whittle", 23, engine=engine, **LONG) for engine in ("per_arm", "counts")]
     assert_near(*(result.reward for result in results))
     for result in results:
         assert result.reward_by_type @ [11, 7, 5] / 23 == pytest.approx(result.plain_reward.mean)

@@ -55,9 +55,7 @@ def narrow_tails(monkeypatch):
     monkeypatch.setattr(sizes, "MARGIN", -100)
 
 
-@pytest.mark.parametrize(
-    "name", [long(name) if name in ("flappy-bird", "no-sync-8", "conveyor-belt") else name for name in PROBLEMS]
-)
+@pytest.mark.parametrize("name", [name if name == "three-state" else long(name) for name in PROBLEMS])
 def test_agrees_with_per_arm(name):
     runs = [
         records(PROBLEMS[name], "id", 3000, each, count=640, steps=60, burn_in=60) for each in ("hybrid", "per_arm")
@@ -77,7 +75,8 @@ def test_a_hundred_thousand_runs_that_widen_again_and_again(narrow_tails, wideni
         assert_same_law(*(run[:, window, 0] + run[:, window, 2] for run in runs))
 
 
-@pytest.mark.parametrize("constraint", [long("at_most"), "exactly"])
+@pytest.mark.long
+@pytest.mark.parametrize("constraint", ["at_most", "exactly"])
 def test_widening_matches_the_exact_chain(narrow_tails, widenings, constraint):
     problem = bandit(4, constraint=constraint)
     result = rbjax.simulate(problem, "id", 5, engine="hybrid", steps=300, replications=1024)
@@ -85,6 +84,7 @@ def test_widening_matches_the_exact_chain(narrow_tails, widenings, constraint):
     assert_near(result.reward, slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 5))
 
 
+@pytest.mark.long
 def test_a_policy_that_is_not_stationary_from_the_start():
     policy = ID(single_arm_policy=[0.9, 0.3, 0.2])
     runs = [records(bandit(1), policy, 3000, engine, count=320, steps=30) for engine in ("hybrid", "per_arm")]
@@ -98,8 +98,9 @@ def test_a_billion_arms_keep_the_constant():
     assert_near(result.gap, 0.048 / np.sqrt(1e9), 0.001 / np.sqrt(1e9))
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
-@pytest.mark.parametrize("alpha", [0, long(1)])
+@pytest.mark.parametrize("alpha", [0, 1])
 def test_no_budget_and_a_full_one(alpha):
     result = rbjax.simulate(bandit(1, alpha=alpha, constraint="exactly"), "id", 10**6, steps=50, replications=64)
     assert_near(result.gap, 0)

@@ -93,6 +93,7 @@ def test_both_paths_match_the_exact_chain_of_a_single_arm(constraint):
         assert_near(rbjax.simulate(problem, policy, 1, steps=400, replications=256).reward, truth)
 
 
+@pytest.mark.long
 def test_both_paths_agree_on_many_arms():
     problem = rbjax.load("three-state")
     fast, plain = (rbjax.simulate(problem, one, 457, steps=300, replications=256) for one in ("id", general(problem)))

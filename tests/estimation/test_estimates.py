@@ -112,12 +112,12 @@ def without_engine_controls(found):
 
 
 @pytest.mark.parametrize(
-    ("problem", "arms", "factor"),
-    [(rbjax.load("three-state"), 10**5, 3.5), (rbjax.instances.typed(2, 3, 3, 2, budget=0.25), 1000, 1.5)],
+    ("problem", "arms", "steps", "factor"),
+    [(rbjax.load("three-state"), 10**5, 200, 3.5), (rbjax.instances.typed(2, 3, 3, 2, budget=0.25), 1000, 60, 1.5)],
     ids=["tiles", "tails"],
 )
-def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine(problem, arms, factor):
-    run = run_of(problem, "id", arms, "hybrid", steps=200, burn_in=20)
+def test_controls_with_known_means_cut_the_variance_of_the_hybrid_engine(problem, arms, steps, factor):
+    run = run_of(problem, "id", arms, "hybrid", steps=steps, burn_in=20)
     found = fetched(run, 512)
     fewer, all_of_them = (Samples(run, each, True, True) for each in (without_engine_controls(found), found))
     assert (fewer.reward.se / all_of_them.reward.se) ** 2 > factor

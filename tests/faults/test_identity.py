@@ -56,6 +56,7 @@ def test_a_changed_global_gives_the_new_reward_in_memory_and_on_disk(kind, monke
     assert len({name.partition(".")[0] for part in tmp_path.glob("parts/*") for name in np.load(part)}) == 2
 
 
+@pytest.mark.long
 def test_a_replaced_act_gives_the_new_reward_and_trace(monkeypatch):
     for favourite in (0, 2):
         scores = np.tile(np.arange(3) == favourite, 10**4)  # A large constant is part of the code too.

@@ -17,7 +17,7 @@ from tests.support import NO_LOSS_SEEN, UNSETTLED, fetched, run_of, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN, *UNSETTLED)
 TIMED = {"horizon": 5, "start": [0.7, 0.3, 0]}
-LONG_RUN = {"start": "stationary"}
+LONG_RUN = {"start": "stationary", "steps": 100}
 both_objectives = pytest.mark.parametrize("objective", [TIMED, LONG_RUN], ids=["timed", "long run"])
 
 

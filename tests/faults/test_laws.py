@@ -44,6 +44,7 @@ def test_a_floor_far_past_the_largest_n_is_found():
     assert abs(fit["constant"] - 0.0005) < SIGMAS * fit["constant_se"] < 0.0005
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
 def test_a_gap_that_vanishes_far_past_the_largest_n_is_not_given_a_constant():
     """With the right ranking, the first state overflows the budget ever more rarely."""

@@ -177,7 +177,9 @@ def test_a_larger_lp_gets_fewer_replications():
 
 
 def test_an_lp_with_many_bases_is_known_to_be_more_work():
-    tied, generic = (LPUpdate().build(problem).work for problem in (rbjax.load("no-sync-8"), rbjax.load("dirichlet")))
+    tied, generic = (
+        LPUpdate().build(rbjax.load(name)).engine_traits.work_of_a_step for name in ("no-sync-8", "dirichlet")
+    )
     assert tied > 10 * generic
 
 

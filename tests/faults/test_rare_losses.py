@@ -6,7 +6,7 @@ import pytest
 import rbjax
 from tests import slow
 from tests.faults.problems import bandit_of, rare_needs, rare_needs_gap
-from tests.support import NO_LOSS_SEEN, UNSETTLED, long, tolerating
+from tests.support import NO_LOSS_SEEN, UNSETTLED, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 
@@ -25,7 +25,8 @@ def test_the_interval_covers_a_gap_that_is_hardly_ever_seen(need, alpha, arms):
     assert min(np.count_nonzero(result.rewards) for result in results) == 0
 
 
-@pytest.mark.parametrize(("need", "alpha", "arms"), [(0.3, 0.35, 2000), long(0.1, 0.2, 1000)])
+@pytest.mark.long
+@pytest.mark.parametrize(("need", "alpha", "arms"), [(0.3, 0.35, 2000), (0.1, 0.2, 1000)])
 def test_rel_error_goes_on_until_its_cap(need, alpha, arms):
     def replications(max_work):
         with pytest.warns(rbjax.ResultWarning, match="cannot be told from zero"):

@@ -50,7 +50,8 @@ def test_kinds_with_three_actions_and_two_budgets(draw_start):
     followed = oracles.single_arm_policy(problem, y, prices)
     by_order = [oracles.in_order(problem, kinds, followed, [order]) for order in ORDERS]
     shuffled = np.mean([oracles.rewards_by_step(problem, kinds, starts, rule) for rule in by_order], axis=0)
-    assert_simulates(shuffled, problem, "id", ["per_arm", "hybrid"], replications=2048)
+    if draw_start:  # The engines' contract has the dealt start.
+        assert_simulates(shuffled, problem, "id", ["per_arm", "hybrid"], replications=2048)
     afresh = oracles.rewards_by_step(problem, kinds, starts, oracles.in_order(problem, kinds, followed, ORDERS))
     assert rbjax.exact_reward(problem, "random_tiebreak", 4) == pytest.approx(afresh.sum(), abs=1e-9)
 

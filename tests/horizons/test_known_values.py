@@ -77,6 +77,7 @@ def test_a_prohibitive_penalty_costs_the_bound_no_digits():
     assert_near(rbjax.simulate(harsh, "lp_index", 6, replications=512).reward, rbjax.exact_reward(mild, "lp_index", 6))
 
 
+@pytest.mark.long
 def test_a_long_horizon_nears_the_long_run():
     problem = rbjax.load("three-state")
     long_run = rbjax.simulate(problem, "id", 100, replications=64).reward

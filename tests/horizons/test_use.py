@@ -54,12 +54,14 @@ def test_refusals(call, message):
         call()
 
 
+@pytest.mark.long
 def test_the_hybrid_engine_agrees_where_the_bulk_is_most_of_the_arms():
     fast, slow = (rbjax.simulate(PROBLEM, "id", 3001, engine=each, replications=2048) for each in ("hybrid", "per_arm"))
     assert_near(fast.gap, slow.gap)
     assert fast.gap.mean > 10 * fast.gap.se
 
 
+@pytest.mark.long
 def test_reduced_costs_measure_a_gap_of_order_one_over_n():
     result = rbjax.simulate(rbjax.load("bernoulli-bandit"), "lp_index", 1.5e8, replications=1024)
     assert result.reward.se < result.plain_reward.se / 100 and result.convergence == "not_applicable"

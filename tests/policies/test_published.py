@@ -9,7 +9,7 @@ MATCHED = [
     ("three-state", "id", 0.96201, 0.00046),
     long("conveyor-belt", "id", 0.90895, 0.00782),
     long("no-sync-8", "id", 0.84273, 0.00183),
-    ("three-state", "lp_index", 0.9324, 0.00112),
+    long("three-state", "lp_index", 0.9324, 0.00112),
     long("three-state", "ftva", 0.95553, 0.00057),
     long("conveyor-belt", "ftva", 0.87693, 0.00777),
 ]

@@ -7,7 +7,7 @@ from rbjax.sampling import discrete
 from rbjax.sampling.multinomial import Splits
 from rbjax.sampling.streams import replication_keys
 from rbjax.schedule import GpuSchedule, Schedule, using
-from tests.support import SIGMAS, assert_follows
+from tests.support import SIGMAS, assert_follows, long
 
 DRAWS = 200_000
 KEYS = replication_keys(0, 1, range(DRAWS))
@@ -79,7 +79,7 @@ def test_multinomial_has_the_right_covariance_and_skips_zeros():
 
 
 @pytest.mark.parametrize(
-    ("function", "sizes"), [(discrete.binomial, (1e6, 1)), (discrete.hypergeometric, (300, 300, 300))]
+    ("function", "sizes"), [(discrete.binomial, (1e6, 1)), long(discrete.hypergeometric, (300, 300, 300))]
 )
 def test_straight_line_draws_are_those_of_the_loops(function, sizes):
     rng = np.random.default_rng(0)
