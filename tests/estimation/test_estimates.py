@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import rbjax
-from rbjax.engines.hybrid import sizes
 from rbjax.engines.jobs import Records
 from rbjax.estimation.estimates import estimate
 from rbjax.estimation.samples import Samples
@@ -28,7 +27,9 @@ def test_intervals_cover_the_exact_gap(problem, engine, monkeypatch):
     """Each run takes its own stretch of one long list of replications, through the code that `simulate` runs."""
     # Only after a default burn-in do the end terms serve as controls, and these arms need no more than this.
     monkeypatch.setattr(lengths, "default_burn_in", lambda *_: 25)
-    monkeypatch.setattr(sizes, "MARGIN", 0)  # Or five arms would leave the hybrid engine no bulk, and no controls.
+    # So few arms would have no bulk, and so no controls of its spending. A bulk of two always fits the budget.
+    monkeypatch.setattr("rbjax.engines.hybrid.engine.tail_width", lambda *_: 3)
+    monkeypatch.setattr("rbjax.engines.counts.engine.lane_count", lambda *_: 4096)
     bound = rbjax.relax(problem).upper_bound
     truth = bound - slow.id_reward(problem, rbjax.relax(problem).single_arm_policy, 5)
     run, each = run_of(problem, "id", 5, engine, burn_in=25, steps=60), 400
