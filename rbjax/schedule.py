@@ -7,7 +7,7 @@ A GPU stops and asks the host at every branch, and at every turn of a loop whose
 both sides of a branch are run, loops have fixed lengths, and the turns that were not asked for change nothing.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class Schedule:
     tiles_per_call: ClassVar[int] = 16
 
     @property
-    def program_key(self) -> Hashable:
+    def program_key(self) -> tuple[Any, ...]:
         """All of it that goes into a compiled program."""
         return type(self), self.length
 

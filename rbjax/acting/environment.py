@@ -73,9 +73,9 @@ class Environment:
         blank = dynamics.blank_step(problem, arms, arms, bits)
         deck = Deck.of(Deal.of(problem, parsed, arms)) if parsed.is_dealt else None
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), deck)
-        budgets = (halves(each).astype(np.uint32) for each in (cost_table(problem, arms), limits(problem, arms)))
+        costs, most = (halves(each).astype(np.uint32) for each in (cost_table(problem, arms), limits(problem, arms)))
         for_actors = (Terms.of(problem), Outline.of(problem))
-        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, *budgets, *for_actors)
+        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, costs, most, *for_actors)
         self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:

@@ -104,7 +104,7 @@ def recording(record: RecordLike) -> dict[str, Recordable]:
                 f"record holds {item!r:.60}. Give an instance of an Observer, or one of: {', '.join(BUILT_IN)}."
             )
         if not label.isidentifier():
-            raise InputError(f"record has the label {label!r}. Give a dict whose labels are like Python's names.")
+            raise InputError(f"record would hold {label!r}. Give a dict, with labels that are like Python's names.")
         found[label] = BUILT_IN[_label(item)] if isinstance(item, str) else item
     return found
 

@@ -4,6 +4,7 @@ The engine only writes down each arm's states and actions, and the observer read
 works alike on every path, sees arrays with no padding, and cannot change a draw.
 """
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.programs import Unkeyed
 from rbjax.sampling.fusion import lookup
+from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import schedule_in_use
 
 RECORDED = "recorded."  # Sets the names of users' records apart.
@@ -63,8 +65,10 @@ class Observing(Output):
         lanes = min(1 << (batch.count - 1).bit_length(), max(room, 1))
         # Spare lanes repeat the last.
         self._lanes = np.minimum(np.arange(-(-batch.count // lanes) * lanes), batch.count - 1).reshape(-1, lanes)
-        self._keys, states = np.moveaxis(dynamics.stream_keys(batch.keys()), 1, 0), batch.states()
-        clock = np.int32(1 + batch.run.burn_in)
+        # Its random words are neither the policy's nor another observer's.
+        roots = subkey(subkey(batch.keys(), Purpose.OBSERVERS), zlib.crc32(label.encode()))
+        self._keys = np.moveaxis(dynamics.stream_keys(roots), 1, 0)
+        states, clock = batch.states(), np.int32(1 + batch.run.burn_in)
         self.found = [self._call(_first_memories, self._keys[each], states[each], clock) for each in self._lanes]
 
     def add(self, call: Call) -> None:
@@ -79,14 +83,8 @@ class Observing(Output):
         ]
 
     def records(self) -> Records:
-        """Each array of a result that has several gets its key or its number after a dot."""
-        parts = [self._call(_results, memories) for memories in self.found]
-        whole = jax.tree.map(lambda *each: np.concatenate(each)[: self.batch.count], *parts)
-        paths = {
-            jax.tree_util.keystr(path, simple=True, separator="."): each
-            for path, each in jax.tree.leaves_with_path(whole)
-        }
-        return Records({f"{self.name}.{path}" if path else self.name: each for path, each in paths.items()})
+        parts, count = [self._call(_results, memories) for memories in self.found], self.batch.count
+        return Records({self.name + name: np.concatenate([part[name] for part in parts])[:count] for name in parts[0]})
 
     def _call(self, program: Any, *arguments: Any) -> Any:
         worker, observer = self.batch.worker, self._observer
@@ -136,14 +134,15 @@ def _update(observer: Observer, memory: Any, move: Move, step: Step) -> Any:
         return checked_memory(method, memory, observer.update(memory, move, step))
 
 
-def _result(observer: Observer, memory: Any) -> Any:
+def _result(observer: Observer, memory: Any) -> dict[str, jax.Array]:
+    """By the ending of each one's name, which is empty for a single array, and otherwise has its keys after dots."""
     with users_code(method := f"{type(observer).__name__}.result"):
-        result = jax.tree.map(jnp.asarray, observer.result(memory))
-    if not (leaves := jax.tree.leaves(result)) or not all(leaf.dtype.kind in "biufc" for leaf in leaves):
-        raise InputError(
-            f"{method} gives {jax.tree.map(lambda leaf: leaf.dtype.name, result)}. Have it return numbers."
-        )
-    return result
+        entries = jax.tree.leaves_with_path(jax.tree.map(jnp.asarray, observer.result(memory)))
+    named = {"".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path): each for path, each in entries}
+    if not 0 < len(named) == len(entries) or any(getattr(each.dtype, "kind", "V") == "V" for each in named.values()):
+        found = [f"{each.dtype} at result{jax.tree_util.keystr(path)}" for path, each in entries]
+        raise InputError(f"{method} gives {found}. Have it return NumPy's types of number, under names that differ.")
+    return named
 
 
 def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:

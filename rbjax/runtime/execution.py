@@ -136,8 +136,9 @@ class _Threads(WorkQueue[Recipe]):
             if _can_cut_down(recipe):
                 self._too_large[family] = size
                 raise TooLarge(2) from None
+            remedy = "Have the observers hold less" if run.setup.observers else "Use fewer arms or another engine"
             raise OutOfMemory(
-                f"The {run.engine.name} engine ran out of memory at N = {run.arms:,}. Use fewer arms or another engine."
+                f"The {run.engine.name} engine ran out of memory at N = {run.arms:,}. {remedy}."
             ) from None
 
 

@@ -31,7 +31,7 @@ def require_room(recorded: int) -> None:
     if recorded > (room := usable_memory() // _COPIES_OF_RECORDS):
         raise InputError(
             f"What record asks for would take at least {recorded / 1e9:.3g} GB, and this machine has room for "
-            f"{room / 1e9:.3g} GB. Give fewer replications, arms or rows, or an Observer that keeps only a summary."
+            f"{room / 1e9:.3g} GB. Give fewer replications, arms, steps or rows, or an Observer that keeps a summary."
         )
 
 

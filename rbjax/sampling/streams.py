@@ -32,6 +32,7 @@ class Purpose(IntEnum):
     WIDENING = SPLITS + 2
     SHADOWS = SPLITS + 3
     DEALING = SPLITS + 4
+    OBSERVERS = SPLITS + 5
 
 
 def threefry(key: Any, first: Any, second: Any, rounds: int = 13) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ import pytest
 from distributed import Client
 
 import rbjax
+from rbjax.estimation.estimates import estimate
 from rbjax.runtime import runner
 from tests.faults.problems import patients
 from tests.runtime.local_cluster import local_cluster
@@ -171,6 +172,33 @@ def test_observers_that_differ_only_in_what_they_carry_share_no_program():
     assert (result.recorded["passive"] == (STEPS - 1) * (ARMS - active)).all()
 
 
+class Lottery(rbjax.policies.Controller):
+    def act(self, memory, states, step):
+        return step.top(step.uniform(0)), memory
+
+
+class Audit(Visits):
+    def update(self, memory, move, step):
+        return memory + (move.actions - 0.5) * (step.uniform(0) - 0.5)
+
+
+@pytest.mark.long
+def test_an_observers_random_numbers_are_its_own():
+    found = rbjax.simulate(bandit(1), Lottery(), 32, record={"one": Audit(), "other": Audit()}, **SHORT).recorded
+    assert not np.array_equal(found["one"], found["other"])
+    assert_near(estimate(found["one"].mean(axis=1)), 0)
+
+
+class WithAKey(Visits):
+    def result(self, memory):
+        return {"visits": memory, "key": jax.random.key(0)}
+
+
+class Clashing(Visits):
+    def result(self, memory):
+        return {"a.b": memory, "a": {"b": memory}}
+
+
 class Shrinking(Visits):
     def update(self, memory, move, step):
         return memory.sum()
@@ -187,6 +215,8 @@ class Misspelt(Visits):
     [
         ({"record": "calls"}, "Unknown output to record 'calls'. Use one of: actions_by_arm"),
         ({"record": Visits}, "Give an instance of an Observer"),
+        ({"record": WithAKey()}, r"key<fry> at result\['key'\]"),
+        ({"record": Clashing()}, "under names that differ"),
         ({"record": Shrinking()}, "Shrinking.update changed its memory's shapes"),
         ({"record": Misspelt()}, r"Misspelt.update failed \(.*test_observers.py, line \d+\): AttributeError"),
         ({"record": "reward_by_arm", "arms": 10**8, "replications": 10**5}, r"at least 8e\+04 GB"),

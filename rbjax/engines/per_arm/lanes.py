@@ -101,7 +101,7 @@ class ArmBatch(Batch[np.ndarray]):
 
 @same_from_any_start
 def _blank_step(setup: Setup, arms: int, width: int) -> Step:
-    return replace(dynamics.blank_step(setup.problem, arms, width), costs=None)
+    return replace(dynamics.blank_step(setup.problem, arms, width), costs=None)  # type: ignore[arg-type]
 
 
 @same_from_any_start

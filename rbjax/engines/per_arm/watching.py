@@ -42,7 +42,7 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
     worker = worker.using(worker.schedule.for_calls(max(lengths), longest))
     call = partial(worker.call, program_key=setup.derived(_program_key, arms))
     blank = replace(dynamics.blank_step(problem, arms, arms), keys=dynamics.first_replication_keys(seed, arms))
-    steps = jax.tree.map(lambda array: np.asarray(array)[None], replace(blank, costs=None))
+    steps = jax.tree.map(lambda array: np.asarray(array)[None], replace(blank, costs=None))  # type: ignore[arg-type]
     starts = dynamics.Starts.by_lane(setup, arms, arms, replication_keys(seed, arms, [0]))
     constants = worker.put(Constants(setup.controller, alias_table(problem.P), steps, blank.costs))
     payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
