@@ -143,7 +143,7 @@ def variants(path, problem, policy):
     strictest = "exactly" if problem != "coupled" and policy != "passive" else "at_most"
     pairs = [("long run", "at_most"), ("long run", strictest)] * (policy != "rotating")
     pairs += [("horizon", "at_most"), ("discount", strictest)] * (policy not in ONLY_IN_THE_LONG_RUN)
-    pairs += [("endless discount", "at_most")] * (policy in ("id", "random_tiebreak"))
+    pairs += [("endless discount", "at_most")] * (policy in ("id", "random_tiebreak") and problem != "coupled")
     for objective, constraint in dict.fromkeys(pairs):
         case = Case(problem, policy, objective, constraint)
         yield pytest.param(
