@@ -37,18 +37,23 @@ def shapes_of(arguments: Any) -> tuple[Any, ...]:
     return structure, tuple((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf) for leaf in leaves)
 
 
-def traced(function: Callable[..., Any], *arguments: Any) -> Any:
-    """With float32 products in full precision, which a card would otherwise round to ten bits."""
+def traced(function: Callable[..., Any], *arguments: Any, **static: Any) -> Any:
+    """Afresh, and with float32 products in full precision, which a card would otherwise round to ten bits.
+
+    The program takes only the arguments' leaves. JAX would compare their static data in a table that has no lock, and
+    any `__eq__` in Python could then let a second thread in, and crash the process.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
     with jax.default_matmul_precision("highest"):
-        return jax.jit(function).trace(*arguments)
+        return jax.jit(lambda *given: function(*jax.tree.unflatten(structure, given), **static)).trace(*leaves)
 
 
 def call(program: Callable[..., Any], arguments: tuple[Any, ...], program_key: ProgramKey) -> Any:
     """Runs a compiled program. If it calls the host, it waits for the results, and raises what was raised there."""
     if not program_key.calls_host:
-        return program(*arguments)
+        return program(*jax.tree.leaves(arguments))
     with receiving_errors():
-        return jax.block_until_ready(program(*arguments))
+        return jax.block_until_ready(program(*jax.tree.leaves(arguments)))
 
 
 def run(function: Callable[..., Any], *arguments: Any, program_key: ProgramKey = NO_CONTROLLER) -> Any:
@@ -58,6 +63,5 @@ def run(function: Callable[..., Any], *arguments: Any, program_key: ProgramKey =
         if program_key.calls_host:
             arguments = jax.device_put(arguments, own_cpu())
         key = (function, program_key, shapes_of(arguments))
-        # A new wrapper each time, or JAX would keep the program for as long as the function exists.
-        program = PROGRAMS.get(key, lambda: traced(lambda *given: function(*given), *arguments).lower().compile())
+        program = PROGRAMS.get(key, lambda: traced(function, *arguments).lower().compile())
         return call(program, arguments, program_key)

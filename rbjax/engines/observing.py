@@ -146,7 +146,6 @@ def _result(observer: Observer, memory: Any) -> dict[str, jax.Array]:
 
 
 def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:
-    # Defined here, so that JAX cannot answer from an earlier trace.
     def one_step(scene: _Scene, keys: jax.Array, rows: jax.Array, clock: jax.Array, weight: jax.Array) -> Any:
         step = scene.step(keys, clock)
         first = _init(observer, rows[0], step)

@@ -44,7 +44,6 @@ def trace_controller(controller: Controller, problem: Problem, arms: int, width:
         return Traced(name, False, programs.ProgramKey(name, controller.engine_traits.calls_host))
     blank = replace(dynamics.blank_step(problem, arms, width), keys=dynamics.stream_keys(np.zeros(2, np.uint32)))
 
-    # Defined here, so that JAX cannot answer from an earlier trace.
     def first_step(controller: Controller, states: jax.Array, step: Step) -> Any:
         memory = dynamics.remember(controller, states, step)
         return memory, dynamics.decide(controller, memory, states, step), controller.places(memory, step)
@@ -53,7 +52,7 @@ def trace_controller(controller: Controller, problem: Problem, arms: int, width:
 
 
 def traced(function: Callable[..., Any], *arguments: Any) -> Traced:
-    """The code of a function that has never been traced before."""
+    """The code of any function."""
     with jax.enable_x64(True):
         trace = programs.traced(function, *arguments)
         text = trace.lower().as_text()

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import partial, update_wrapper
 from typing import Any
 
 import jax
@@ -87,9 +86,8 @@ class Worker:
 
     def lowered(self, function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Hashable]) -> Any:
         """The same, traced but not yet compiled."""
-        named = update_wrapper(partial(function, **static), function, updated=())
         with using(self.schedule):
-            return programs.traced(named, *arguments).lower()
+            return programs.traced(function, *arguments, **static).lower()
 
     def put(self, arrays: Any) -> Any:
         """A pytree of arrays, copied to this device."""
