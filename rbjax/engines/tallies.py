@@ -76,16 +76,16 @@ class PayoffTables(NamedTuple):
 
         def product(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
             # A matrix product's rounding would depend on R.
-            counts = np.ascontiguousarray(counts, float)
-            sums = [(counts * column[:, None, :-1]).sum(axis=-1) for column in np.moveaxis(table, -1, 0)]
-            return np.moveaxis(np.reshape(sums, (-1, *counts.shape[:2])), 0, -1)
+            counts, columns = np.ascontiguousarray(counts, float), table[:, :-1].astype(float).transpose(2, 0, 1)
+            sums = [(counts * column[:, None]).sum(axis=-1) for column in columns]
+            return np.reshape(sums, (-1, *counts.shape[:2])).transpose(1, 2, 0)
 
-        table = side_by_side([from_step(part, step, len(visits)) for part in self.parts])
+        table = np.dstack([from_step(part, step, len(visits)) for part in self.parts])
         return self._folded(step, product(visits, table), product(leaving, self.ends[None]), np.asarray)
 
     def of_halves(self, step: int, tally: np.ndarray) -> Totals:
         """From sums [slots, R, columns, 2] that begin at `step`. The end terms are the last columns."""
-        sums, ends = np.split(tally.copy(), [self.unit.shape[1]], axis=2)
+        sums, ends = tally[:, :, : self.unit.shape[1]].copy(), tally[:, :, self.unit.shape[1] :]
         return self._folded(step, sums, ends, from_halves)
 
     def _folded(self, step: int, sums: np.ndarray, ends: np.ndarray, real: Callable[[Any], np.ndarray]) -> Totals:
@@ -161,7 +161,7 @@ def with_ends(tally: jax.Array, ends: Table, first: jax.Array, last: jax.Array) 
 
 def in_first_slot(values: Any, slots: int) -> Any:
     """With a first axis of slots, of which the others are zero."""
-    return values.__array_namespace__().pad(values[None], [(0, slots - 1)] + [(0, 0)] * values.ndim)
+    return values * (np.arange(slots) == 0).reshape(-1, *[1] * values.ndim)
 
 
 def halves(totals: Any) -> Any:

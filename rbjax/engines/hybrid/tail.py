@@ -67,8 +67,9 @@ def _step(
     refused = codes - codes % actions + (rules.refusals * passed).max()
     rows = stored(jnp.where((jnp.arange(len(codes), dtype=jnp.int32) < cut) | (codes == padding), codes, refused))
     # Words are counted from the tail's end, so that they do not depend on the width.
-    words = stored(jnp.stack(word_pairs(key, jnp.arange(len(codes) // 2 - 1, -1, -1, dtype=jnp.uint32), clock), axis=1))
-    drawn = alias.draw(*at_step(rules.moves, clock - 1, jnp.minimum(rows, padding - 1)), words.ravel())
+    pairs = word_pairs(key, jnp.arange(len(codes) // 2 - 1, -1, -1, dtype=jnp.uint32), clock)
+    moves, own_rows = at_step(rules.moves, clock - 1, jnp.minimum(rows, padding - 1))
+    drawn = alias.draw(moves, own_rows, stored(jnp.stack(pairs, axis=1).ravel()))
     moved = jnp.where(codes == padding, padding, rows - rows % (states * actions) + drawn.astype(jnp.int32))
     return moved, jnp.zeros(padding + 1, jnp.int32).at[rows].add(1, mode="promise_in_bounds")
 
