@@ -46,4 +46,5 @@ class HastyProgram:
 
 
 def compile_hastily(lowered, options=None):
-    return HastyProgram(lowered, options or {})
+    """Only a worker's programs, which have options. The others give floats, whose last digits would change by stage."""
+    return HastyProgram(lowered, options) if options else compile_carefully(lowered)

@@ -89,7 +89,7 @@ def test_a_timed_interval_covers_losses_that_few_replications_see(policy):
 def test_the_surveys_stand_in_has_the_law_of_the_engines(problem, policy, arms):
     job = Job(run_of(problem, policy, arms, "counts", burn_in=2, steps=8, start="uniform"), range(4096))
     [ours], [theirs] = (each.fetch([job]) for each in (ChainRunner(problem, policy, arms), Runner(Hardware.local())))
-    totals = (np.dstack(list(each.values())).reshape(4096, -1).round(6).T for each in (ours, theirs))
+    totals = (np.hstack([each[name].reshape(4096, -1) for name in theirs]).round(6).T for each in (ours, theirs))
     assert min(stats.ks_2samp(*pair).pvalue for pair in zip(*totals, strict=True)) > LEVEL
 
 
