@@ -7,14 +7,15 @@ A GPU stops and asks the host at every branch, and at every turn of a loop whose
 both sides of a branch are run, loops have fixed lengths, and the turns that were not asked for change nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 T = TypeVar("T")
@@ -22,13 +23,25 @@ T = TypeVar("T")
 SCHEDULES = ("cpu", "gpu")
 ARMS_IN_CACHE = 2**14
 _DRAWS_IN_CACHE = 2**19
-_SHIFTED_COPIES = 16
+_DRAWS_IN_A_ROUND, _LANES_WORTH_SORTING = 2048, 16
+# A round costs as much as so many more draws.
+_DRAWS_WORTH_A_ROUND, _DRAWS_WORTH_A_ROUND_ON_A_CARD = 400, 2**18
+_ANY_NUMBER = 2**31
+_SHIFTED_COPIES = (16, 4)  # Of a vector, and of rows.
 _SHORTEST_LOOP, _LONGEST_LOOP = 8, 128
 
 # Rough figures, which decide only where work is placed. Those for a card are guesses from its data sheet.
 SECONDS_PER_WORK_ON_A_CORE = 1.3e-9
 SECONDS_PER_WORK_ON_A_CARD = 2e-11
 SECONDS_PER_KERNEL = 5e-6
+
+
+class Rounds(NamedTuple):
+    """Draws on counts are made `width` at a time, in at most `count` rounds. It may pay if it `sorts` them first."""
+
+    width: int
+    count: int
+    sorts: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,11 @@ class Schedule:
         """The most replications in a batch whose step takes so many `draws`."""
         return min(enough_for_a_core, _DRAWS_IN_CACHE // draws)
 
+    def rounds_for(self, levels: Sequence[int], lanes: int) -> Rounds:
+        """For `levels` of so many draws in each lane. No round holds draws of two levels."""
+        width = _best_width(levels, _DRAWS_WORTH_A_ROUND / lanes, max(1, _DRAWS_IN_A_ROUND // lanes))
+        return Rounds(width, _ANY_NUMBER, lanes >= _LANES_WORTH_SORTING and max(levels, default=0) > width)
+
     def tile_costs(self) -> dict[tuple[int, int], float]:
         """The ID kernel's shapes, as (arms in a block, blocks), each with the measured microseconds of a step."""
         return {(32, 256): 25.0, (32, 64): 7.1, (20, 256): 17.5, (10, 256): 10.8}
@@ -92,12 +110,13 @@ class Schedule:
 
     def running_sums(self, counts: jax.Array) -> jax.Array:
         """XLA's own cumulative sum is slower than these sums of shifted copies, which vectorise."""
-        length, stride = len(counts), 1
+        length, stride, copies = len(counts), 1, _SHIFTED_COPIES[counts.ndim - 1]
         while stride < length:
-            shifts = range(0, min(_SHIFTED_COPIES * stride, length), stride)
-            padded = self.stored(jnp.pad(self.stored(counts), (shifts[-1], 0)))
+            shifts = range(0, min(copies * stride, length), stride)
+            padded = jnp.pad(self.stored(counts), [(shifts[-1], 0)] + [(0, 0)] * (counts.ndim - 1))
+            padded = self.stored(padded) if counts.ndim == 1 else padded
             counts = sum((padded[shift : shift + length] for shift in shifts), start=jnp.int32(0))
-            stride *= _SHIFTED_COPIES
+            stride *= copies
         return counts
 
 
@@ -115,6 +134,10 @@ class GpuSchedule(Schedule):
 
     def lanes_on_counts(self, draws: int, enough_for_a_core: int) -> int:
         return self.arms_at_once // draws
+
+    def rounds_for(self, levels: Sequence[int], lanes: int) -> Rounds:
+        width = _best_width(levels, _DRAWS_WORTH_A_ROUND_ON_A_CARD / lanes, max(levels, default=1))
+        return Rounds(width, sum(-(-size // width) for size in levels))
 
     def tile_costs(self) -> dict[tuple[int, int], float]:
         """Only three, since each takes seconds to compile. A step costs its launches, and then so much a block."""
@@ -140,7 +163,19 @@ class GpuSchedule(Schedule):
         return lax.fori_loop(0, self.length, lambda _, old: _keeping_unless(goes_on(old), step(old), old), carried)
 
     def running_sums(self, counts: jax.Array) -> jax.Array:
-        return jnp.cumsum(counts)
+        return jnp.cumsum(counts, axis=0)
+
+
+def _best_width(levels: Sequence[int], overhead: float, widest: int) -> int:
+    """For rounds that each cost as much as `overhead` more draws."""
+    widths = sorted({rounded_up(width) for width in np.geomspace(1, widest, 200).round().astype(int).tolist()})
+    return min(widths, key=lambda width: (overhead + width) * sum(-(-size // width) for size in levels))
+
+
+def rounded_up(count: int) -> int:
+    """To one of four sizes in each doubling, so that similar sizes share a program."""
+    unit = 1 << max(count.bit_length() - 3, 0)
+    return -(-count // unit) * unit
 
 
 def _keeping_unless(wanted: jax.Array, new: T, old: T) -> T:

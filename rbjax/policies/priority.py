@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from rbjax import indices
 from rbjax.errors import InputError
@@ -42,6 +43,13 @@ class PriorityRule(RankedRule):
 
     def followed(self) -> None:
         return None
+
+    def wishing(self, problem: Problem) -> sparse.csr_array:
+        """Each class has one wish, and so is one group."""
+        return sparse.eye_array(len(self.merit), format="csr")
+
+    def groups(self) -> np.ndarray:
+        return np.vstack([np.indices((1, len(self.merit))).reshape(2, -1), self.policy[..., 1].ravel() > 0])
 
     def asks(self, askers: jax.Array, step: Step) -> jax.Array:
         # Each wish is certain, so any word draws it.

@@ -17,6 +17,13 @@ def stored(values: T) -> T:
     return schedule_in_use().stored(values)
 
 
+def running_totals(counts: Any) -> Any:
+    """The sums of none, one, two and so on of the rows of `counts`, in NumPy or in JAX."""
+    if isinstance(counts, np.ndarray):
+        return np.cumulative_sum(counts, axis=0, include_initial=True)
+    return schedule_in_use().running_sums(jnp.pad(counts, [(1, 0), (0, 0)]))
+
+
 def disguised(values: jax.Array, mask: jax.Array | int) -> jax.Array:
     """The same integers, in a form that XLA takes for new ones and that LLVM then sees through.
 

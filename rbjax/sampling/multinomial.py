@@ -1,115 +1,123 @@
-"""Multinomial draws for every row of a sequence of sparse stochastic matrices.
-
-A row with k nonzeros takes k − 1 conditional binomial draws, and what remains goes to its last outcome.
-The draws of all rows are dealt into rounds of equal width, at most one to a row in each round, so that
-zeros cost nothing and one compiled sampler serves every matrix.
-"""
+"""Many arms at once: their moves through stochastic matrices, and a sample of them without replacement."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy import sparse
 
-from rbjax.sampling import discrete
-from rbjax.sampling.fusion import lookup
+from rbjax.sampling import discrete, series
+from rbjax.sampling.fusion import lookup, running_totals, stored
+from rbjax.sampling.splitting import NO_LEVEL, Spans, Splits, plan
+from rbjax.schedule import Schedule, rounded_up, schedule_in_use
 
 
-class _Rounds(NamedTuple):
-    """Draws as [rounds, places]: from which of the `rows`, with what `chances`, and to which of the `outcomes`."""
+class Multinomial(NamedTuple):
+    """The `splits` of some matrices, with the `chances` of their first parts.
 
-    rows: np.ndarray
-    chances: Any
-    outcomes: np.ndarray
-
-
-class _Sending(NamedTuple):
-    """The counts that are `left` in each row, and that have `arrived` at each outcome."""
-
-    left: jax.Array
-    arrived: jax.Array
-
-
-class Splits(NamedTuple):
-    """Matrix i has the `rounds` from `bounds[i]` to `bounds[i + 1]`.
-
-    `last` [matrices, size] is each row's last outcome. All matrices are padded to `size` rows and columns.
+    The last matrix may have several versions, which follow one another in `chances`: a split's next one is its `stride`
+    further on, up to the `last_version`. Its variance is about `spread` times the count in its row's bin, its `root`.
     """
 
-    bounds: Any
-    rounds: _Rounds
-    last: np.ndarray
+    splits: Splits
+    chances: Any
+    stride: Any
+    last_version: Any
+    root: Any
+    spread: Any
 
     @classmethod
-    def of(cls, matrices: Sequence[sparse.csr_array]) -> "Splits":
-        """The draws of these matrices, in rounds just wide enough that the longest row sets their number."""
-        draws = [np.maximum(np.diff(matrix.indptr) - 1, 0) for matrix in matrices]
-        places = max(1, *(-(-each.sum() // max(each.max(), 1)) for each in draws))
-        size = max(max(matrix.shape) for matrix in matrices)
-        each_dealt = [
-            _deal(matrix, own, places, size, matrix.data) for matrix, own in zip(matrices, draws, strict=True)
-        ]
-        dealt, last = zip(*each_dealt, strict=True)
-        bounds = np.cumsum([0, *(len(each.rows) for each in dealt)]).astype(np.int32)
-        # Padded to a power of two, so that similar problems share a program.
-        spare = [(0, (1 << int(bounds[-1]).bit_length()) - bounds[-1]), (0, 0)]
-        rounds = _Rounds(*(np.pad(np.concatenate(tables), spare) for tables in zip(*dealt, strict=True)))
-        return cls(bounds, rounds, np.array(last))
+    def of(
+        cls, matrices: Sequence[sparse.csr_array], lanes: int, schedule: Schedule, versions: np.ndarray | None = None
+    ) -> "Multinomial":
+        """The last matrix's nonzeros may have `versions` [any, nonzeros]."""
+        splits, spans = plan(matrices, lanes, schedule)
+        first, second = _masses(np.concatenate([matrix.data for matrix in matrices]), spans)
+        # The rarer part comes first, since 1 − chance would lose its digits.
+        is_swapped, whole = first > second, np.maximum(first + second, 1e-300)
+        splits = replace(splits, targets=np.where(is_swapped, splits.targets[::-1], splits.targets))
+        chances, stride = np.minimum(first, second) / whole, np.zeros_like(splits.levels)
+        if versions is not None:
+            varies = spans.middle > (before := sum(matrix.nnz for matrix in matrices[:-1]))
+            parts = _masses(versions.T, Spans(*(each[varies] - before for each in spans)))
+            own = np.where(is_swapped[varies, None], parts[1], parts[0]) / np.maximum(sum(parts), 1e-300)
+            chances, stride[varies] = np.r_[chances[:-1][~varies[:-1]], own.T.ravel(), 0], varies.sum()
+        last_version = np.int32(0 if versions is None else len(versions) - 1)
+        return cls(splits, chances, stride, last_version, _roots(splits), (first * second / whole).astype(np.float32))
 
-    def chances_of(self, matrix: sparse.csr_array, entries: np.ndarray) -> np.ndarray:
-        """[versions, rounds, places]: the chances of one matrix, with each row of `entries` as its nonzeros."""
-        draws = np.maximum(np.diff(matrix.indptr) - 1, 0)
-        rounds, _ = _deal(matrix, draws, self.rounds.rows.shape[1], self.size, entries.T)
-        return np.ascontiguousarray(np.moveaxis(rounds.chances, -1, 0))
+    def sizes(self) -> np.ndarray:
+        """What `padded` takes: those of its splits and chances."""
+        return np.array([len(self.stride), len(self.chances)])
 
-    def with_chances(self, index: int, chances: jax.Array) -> "Splits":
-        """With one version of the `chances_of` matrix number `index`."""
-        table = lax.dynamic_update_slice_in_dim(self.rounds.chances, chances, self.bounds[index], axis=0)
-        return self._replace(rounds=self.rounds._replace(chances=table))
+    def padded(self, sizes: Sequence[int]) -> "Multinomial":
+        """The same draws from longer tables, so that others can share its program."""
+        splits, chances = ((0, more) for more in sizes - self.sizes())
+        tables = {
+            "levels": np.pad(self.splits.levels, splits, constant_values=NO_LEVEL),
+            "targets": np.pad(self.splits.targets, [(0, 0), splits]),
+        }
+        by_split = {name: np.pad(getattr(self, name), splits) for name in ("stride", "root", "spread")}
+        return self._replace(splits=replace(self.splits, **tables), chances=np.pad(self.chances, chances), **by_split)
 
-    @property
-    def size(self) -> int:
-        """The rows and columns to which every matrix is padded."""
-        return self.last.shape[1]
+    def draw(self, source: discrete.Source, *counts: jax.Array) -> jax.Array:
+        """[outcomes, lanes], from the parts of the `counts`. It takes the version that has the number of the step."""
+        version, bins = jnp.minimum(source.step, self.last_version), self.splits.filled(counts)
 
-    def apply(self, index: jax.Array | int, counts: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
-        """Sends `counts` [size, lanes] through one matrix. If its bounds are Python's, the loop has a known length."""
+        def first_parts(numbers: jax.Array, inputs: jax.Array) -> jax.Array:
+            chances = stored(lookup(self.chances, numbers + version * lookup(self.stride, numbers)))
+            return discrete.binomial(source.uniforms(numbers), inputs, chances[:, None])
 
-        def one_round(turn: jax.Array, sending: _Sending) -> _Sending:
-            rows, chances, outcomes = (table[turn] for table in self.rounds)
-            source = discrete.Source(key, step, turn * len(rows))
-            drawn = discrete.binomial(source, lookup(sending.left, rows), chances[:, None])
-            return _Sending(sending.left.at[rows].add(-drawn), sending.arrived.at[outcomes].add(drawn))
+        if len(self.stride) == 1:
+            return bins[: self.splits.outcomes]
+        order = self._like_with_like(counts) if self.splits.rounds.sorts else self.splits.as_numbered
+        return self.splits.emptied(bins, first_parts, order)
 
-        start = _Sending(counts, jnp.zeros_like(counts))
-        sent = lax.fori_loop(self.bounds[index], self.bounds[index + 1], one_round, start)
-        return sent.arrived.at[self.last[index]].add(sent.left)
+    def _like_with_like(self, counts: Sequence[jax.Array]) -> jax.Array:
+        """An order that leaves out the splits of empty rows. Rounds of like variances need only one method each."""
+        most = self.splits.filled([stored(part).max(axis=1, keepdims=True) for part in counts])[:, 0]
+        most = jnp.where(self.root < 0, 2.0**40, lookup(most, jnp.maximum(self.root, 0)))
+        variance = jnp.minimum(most * self.spread, series.SURE_VARIANCE).astype(jnp.int64)
+        levels, numbers = self.splits.as_numbered.astype(jnp.int64)
+        keys = jnp.sort(jnp.where(most > 0, levels, NO_LEVEL) << 40 | variance << 32 | numbers, stable=False)
+        return jnp.stack([keys >> 40, keys]).astype(jnp.int32)
 
 
-def _deal(
-    matrix: sparse.csr_array, draws: np.ndarray, places: int, size: int, entries: np.ndarray
-) -> tuple[_Rounds, np.ndarray]:
-    """The rounds and the last outcomes. A row that wraps round to the next place is too short to meet itself.
+def alike(all_of: Sequence[Multinomial]) -> list[Multinomial]:
+    """The same, with tables of one shape and the rounds of the first. On a CPU they then share a program."""
+    sizes = [rounded_up(int(size)) for size in np.max([each.sizes() for each in all_of], axis=0)]
+    padded = [each.padded(sizes) for each in all_of]
+    return [each._replace(splits=replace(each.splits, rounds=all_of[0].splits.rounds)) for each in padded]
 
-    The matrix's nonzeros are `entries`, whose further axes the chances get too.
-    """
-    count = max(draws.max(), -(-draws.sum() // places))
-    row = np.repeat(np.arange(len(draws)), draws)
-    place, turn = np.divmod(np.arange(len(row)), max(count, 1))
-    entry = np.arange(len(row)) + (matrix.indptr[:-1] - (np.cumsum(draws) - draws))[row]
-    shape = (count, places)
-    rounds = _Rounds(np.zeros(shape, np.int32), np.zeros(shape + entries.shape[1:]), np.zeros(shape, np.int32))
-    for table, values in zip(rounds, (row, entries[entry], matrix.indices[entry]), strict=True):
-        table[turn, place] = values
-    filled = np.flatnonzero(np.diff(matrix.indptr))
-    last_entry = matrix.indptr[filled + 1] - 1
-    last, ahead = np.zeros(size, np.int32), np.zeros((size, *entries.shape[1:]))
-    last[filled], ahead[filled] = matrix.indices[last_entry], entries[last_entry]
-    # Each chance becomes a share of what is still ahead in its row, summed from the end so that nothing cancels.
-    for rows, chances in zip(rounds.rows[::-1], rounds.chances[::-1], strict=True):
-        np.add.at(ahead, rows, chances)
-        np.divide(chances, ahead[rows], out=chances, where=chances > 0)
-    return rounds, last
+
+def _masses(nonzeros: np.ndarray, spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """Of each split's two parts. Each is added up for itself, so that nothing cancels."""
+    sums = np.add.reduceat(np.concatenate([nonzeros, nonzeros[:1]]), np.stack(spans, axis=1).ravel())
+    return sums[::3], sums[1::3]
+
+
+def _roots(splits: Splits) -> np.ndarray:
+    """Each split's first bin, or −1 if arms can come to it from elsewhere."""
+    bins = splits.outcomes + len(splits.levels)
+    feeds = np.bincount(np.minimum(splits.targets.ravel(), bins), minlength=bins + 1)
+    is_inlet = np.bincount(np.minimum(splits.inlets, bins), minlength=bins + 1) > 0
+    root, has_one_source = np.where(is_inlet & (feeds == 0), np.arange(bins + 1), -1), ~is_inlet & (feeds == 1)
+    for level in np.unique(splits.levels):
+        own = np.flatnonzero(splits.levels == level)
+        targets = np.minimum(splits.targets[:, own], bins)
+        root[targets] = np.where(has_one_source[targets], root[splits.outcomes + own], -1)
+    return root[splits.outcomes : bins].astype(np.int32)
+
+
+def without_replacement(source: discrete.Source, groups: jax.Array, sample: jax.Array) -> jax.Array:
+    """How many of each of the `groups` [any, lanes] are among `sample` [lanes] arms, taken at random."""
+    splits, spans = plan([sparse.csr_array(np.ones((1, len(groups))))], len(sample), schedule_in_use())
+    before = stored(running_totals(groups))
+
+    def first_parts(numbers: jax.Array, inputs: jax.Array) -> jax.Array:
+        low, middle, high = (lookup(before, lookup(each, numbers)) for each in spans)
+        return discrete.hypergeometric(source.uniforms(numbers), *stored((middle - low, high - middle)), inputs)
+
+    return splits.emptied(splits.filled([sample[None]]), first_parts, splits.as_numbered)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from rbjax.engines.counts.chain import Chain, Counted, Lanes
 from rbjax.engines.interface import Batch, Call
 from rbjax.engines.jobs import START, Job, Phase
 from rbjax.engines.per_arm.engine import traced_controller
+from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.errors import Impossible
 from rbjax.policies.counting.count_rule import Context, real_limits
@@ -21,7 +21,9 @@ from rbjax.policies.faults import Fault
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import Schedule
 
-_DRAWS_PER_CALL = 2**7  # In units of the arms that a batch holds at once. Few enough that Ctrl-C is answered soon.
+ChainMaker = Callable[[Setup, int, Schedule], Chain]  # It is told the lanes.
+
+_DRAWS_PER_CALL = 2**9  # In units of the arms that a batch holds at once. Few enough that Ctrl-C is answered soon.
 
 
 class CountTally(NamedTuple):
@@ -68,20 +70,21 @@ class CountingBatch(Batch[CountTally]):
 class ChainBatch(CountingBatch):
     """Replications of one chain, of any N and from any start. `first` [R, origins] holds their arms at first.
 
-    A step takes so many `draws` in each of the `lanes`. Spare lanes hold no arms.
+    A step takes so many `draws` in each of the `lanes`. Spare lanes hold no arms. `make` gives a setup's chain.
     """
 
     def __init__(
-        self, jobs: Sequence[Job], worker: Worker, model: Chain, first: np.ndarray, lanes: int, draws: int
+        self, jobs: Sequence[Job], worker: Worker, make: ChainMaker, first: np.ndarray, lanes: int, draws: int
     ) -> None:
-        longest = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (lanes * draws)
+        longest, run = _DRAWS_PER_CALL * worker.schedule.arms_at_once // (lanes * draws), jobs[0].run
         # A rule that calls the host at every step gains nothing from straight-line code.
-        calls_host = model.rule.engine_traits.work_of_a_step > 0
-        super().__init__(jobs, worker.using(Schedule()) if calls_host else worker, longest)
-        self.chain, self.program_key = model, traced_controller(self.run).program_key
+        worker = worker.using(Schedule()) if run.setup.traits.work_of_a_step else worker
+        super().__init__(jobs, worker, longest)
+        self.chain = worker.shared(self.setup, make, lanes, worker.schedule)
+        self.program_key = traced_controller(run).program_key
         self.held = self.each(lambda run: run.arms)
         self.lanes = self.worker.put(self._lanes(first, lanes))
-        self.state = Counted(np.zeros((model.groups, lanes)), (), Fault.none((lanes,)))
+        self.state = Counted(np.zeros((self.chain.groups, lanes)), (), Fault.none((lanes,)))
 
     def _lanes(self, first: np.ndarray, lanes: int) -> Lanes:
         keys, limits = self.keys(), self.each(lambda run: real_limits(run.setup.problem, run.arms))
@@ -96,26 +99,20 @@ class ChainBatch(CountingBatch):
         if not self.worker.schedule.fuses and not jax.tree.leaves(memory):
             self.advance(START)
             return
-        groups = self.call(chain.begin, lambda groups: groups)
+        groups = self.worker.call(chain.begin, self.chain, self.lanes, program_key=self.program_key)
         memory = self.worker.call(chain.first_memory, groups, self.chain, self.lanes, program_key=self.program_key)
         self.state = self.state._replace(groups=groups, memory=memory)
 
     def advance(self, phase: Phase) -> Call:
-        before = self.at_an_end()
-        done = self.call(chain.advance, lambda done: done.groups, self.state, phase.as_argument(), slots=self.slots)
+        before, given = self.at_an_end(), (self.chain_for(phase), self.lanes, self.state, phase.as_argument())
+        done = self.worker.call(chain.advance, *given, program_key=self.program_key, slots=self.slots)
         done.fault.raise_if_any(self.setup.controller)
         self.move_to(done._replace(visits=None))
         return self.as_call(phase, done.visits, before)
 
-    def call(self, program: Callable[..., Any], groups_in: Callable[[Any], Any], *more: Any, **static: Any) -> Any:
-        """`program(chain, lanes, *more)`, with every draw made. Straight-line code leaves NaN where it missed one."""
-        if self.worker.schedule.fuses:
-            fixed = replace(self.chain, known_bounds=tuple(np.asarray(self.chain.splits.bounds).tolist()))
-            result = self.worker.call(program, fixed, self.lanes, *more, program_key=self.program_key, **static)
-            if not np.isnan(groups_in(result)).any():
-                return result
-        patient = self.worker.using(Schedule())
-        return patient.call(program, self.chain, self.lanes, *more, program_key=self.program_key, **static)
+    def chain_for(self, phase: Phase) -> Chain:
+        """The one that takes those steps."""
+        return self.chain if phase.clock else self.chain.at_the_start()
 
     def move_to(self, state: Counted) -> None:
         """Refuses counts that do not add up to the arms that each replication should have `held`."""

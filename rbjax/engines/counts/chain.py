@@ -3,14 +3,12 @@
 Counts are float64, which is exact.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from scipy import sparse
 
 from rbjax.engines import tallies
 from rbjax.engines.counts import model
@@ -20,47 +18,52 @@ from rbjax.policies.counting.count_rule import Context, CountRule
 from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.sampling import discrete
-from rbjax.sampling.fusion import lookup
-from rbjax.sampling.multinomial import Splits
-from rbjax.schedule import schedule_in_use
+from rbjax.sampling.fusion import stored
+from rbjax.sampling.multinomial import Multinomial, alike
+from rbjax.schedule import Schedule, schedule_in_use
+
+_FIRST_OF_THE_WISHES = 2**31  # The number of their first draw, if they are drawn apart.
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Chain:
-    """A rule with its `tables`, and its matrices as `splits`: the moves, then the start, then the wishing.
+    """A rule with its `tables`, and the draws of a step: `moving`, or at clock 0 `starting`.
 
-    If the wishes vary by step, `wish_chances` [T, rounds, places] take the place of the wishing's own. For loops of
-    fixed length, the splits' bounds must be `known_bounds`.
+    Those end by drawing the next step's wishes, unless the rule retags first. Then `wishing` does.
     """
 
     rule: CountRule
     tables: Any
-    splits: Splits
-    wish_chances: Any
-    states: int = field(metadata={"static": True})
+    moving: Multinomial
+    starting: Multinomial
+    wishing: Multinomial | None
     kind_states: int = field(metadata={"static": True})
     groups: int = field(metadata={"static": True})
     actions: int = field(metadata={"static": True})
-    known_bounds: tuple[int, ...] | None = field(default=None, metadata={"static": True})
 
     @classmethod
-    def of(cls, setup: Setup, rule: CountRule, *, obedient: bool) -> "Chain":
+    def of(cls, setup: Setup, rule: CountRule, lanes: int, schedule: Schedule, *, obedient: bool) -> "Chain":
         """The chain of `rule`. If its arms are `obedient`, each always gets its wish."""
-        problem = setup.problem
-        matrices = model.reachable_matrices(problem, rule, setup.start, obedient)
-        sizes = (problem.states, problem.types * problem.states, matrices[-1].shape[1], problem.actions)
-        splits, policy, chances = Splits.of(matrices), rule.followed(), None
+        problem, policy, versions = setup.problem, rule.followed(), None
+        *moves, first, wishing = model.reachable_matrices(problem, rule, setup.start, obedient)
         if policy is not None and varies_by_step(policy):
-            chances = splits.chances_of(matrices[-1], policy.reshape(len(policy), -1)[:, matrices[-1].indices])
-        return cls(rule, rule.count_tables(problem), splits, chances, *sizes)
+            versions = policy.reshape(len(policy), -1)[:, wishing.indices]
+        # Both are given the counts by row and then those by origin, and each ignores one of the two.
+        moves[0], first = (
+            sparse.vstack([moves[0], sparse.csr_array((first.shape[0], moves[0].shape[1]))], "csr"),
+            sparse.vstack([sparse.csr_array((moves[0].shape[0], first.shape[1])), first], "csr"),
+        )
+        last, apart = ([], Multinomial.of([wishing], lanes, schedule)) if rule.retags else ([wishing], None)
+        moving, starting = (Multinomial.of([*each, *last], lanes, schedule, versions) for each in (moves, [first]))
+        if not schedule.fuses:
+            moving, starting = alike([moving, starting])
+        sizes = (problem.types * problem.states, wishing.shape[1], problem.actions)
+        return cls(rule, rule.count_tables(problem), moving, starting, apart, *sizes)
 
-    def at(self, clock: jax.Array) -> "Chain":
-        """For the step at that clock, which ends by drawing the wishes of the next."""
-        if self.wish_chances is None or not self.wish_chances.size:
-            return self
-        chances = lookup(self.wish_chances, jnp.minimum(clock, len(self.wish_chances) - 1))
-        return replace(self, splits=self.splits.with_chances(len(self.splits.last) - 1, chances))
+    def at_the_start(self) -> "Chain":
+        """For the step at clock 0."""
+        return replace(self, moving=self.starting)
 
 
 class Lanes(NamedTuple):
@@ -81,18 +84,11 @@ class Counted(NamedTuple):
     visits: Any = None
 
 
-class _Passage(NamedTuple):
-    """Counts on their way through a step, and the number of the next matrix that they meet."""
-
-    matrix: jax.Array
-    counts: jax.Array
-
-
 def begin(chain: Chain, lanes: Lanes) -> jax.Array:
     """The counts by group after the step at clock 0."""
-    if chain.known_bounds:
-        return _straight_through([len(chain.splits.last) - 2], lanes.first, chain.at(jnp.int32(0)), lanes, jnp.int32(0))
-    return evolve(lanes.first[:0], chain, lanes, jnp.int32(0))
+    return evolve(
+        jnp.zeros((chain.groups, chain.actions, len(lanes.context.arms))), chain.at_the_start(), lanes, jnp.int32(0)
+    )
 
 
 def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
@@ -113,6 +109,7 @@ def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: 
             kind = jnp.where(done.groups.any(axis=0), rule.fault_in(rows, done.groups, context), NO_FAULT)
             fault = fault.unless_earlier(Fault(kind, context.clock - 1))
             rows = jnp.where(done.groups.any(axis=0) & (kind == NO_FAULT), rows, 0 * done.groups[:, None])
+        rows = stored(rows)
         visits = tallies.added(done.visits, index, rows)
         return Counted(evolve(rows, chain, lanes, context.clock), memory, fault, visits)
 
@@ -122,44 +119,10 @@ def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: 
 
 
 def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax.Array:
-    """The next counts by group, from the counts by row. Unless the bounds are known, clock 0 draws from the start."""
-    rows, chain = rows.reshape(rows.size // rows.shape[-1], rows.shape[-1]), chain.at(clock)
-    if chain.known_bounds:
-        return _straight_through(range(len(chain.splits.last) - 2), rows, chain, lanes, clock)
-    wishing = len(chain.splits.last) - 1
-    start = wishing - 1
-
-    # One loop serves all the matrices, so that the sampler is compiled once.
-    def through_matrix(passage: _Passage) -> _Passage:
-        counts = passage.counts
-        if chain.rule.retags:
-            retagged = partial(_retagged, counts, chain, lanes)
-            counts = lax.cond(passage.matrix == wishing, retagged, lambda: passage.counts)
-        following = jnp.where(passage.matrix == start - 1, wishing, passage.matrix + 1)
-        return _Passage(following, chain.splits.apply(passage.matrix, counts, lanes.split_keys, clock))
-
-    counts = jnp.where(clock == 0, _padded(lanes.first, chain), _padded(rows, chain))
-    passage = _Passage(jnp.where(clock == 0, start, 0), counts)
-    return lax.while_loop(lambda passage: passage.matrix <= wishing, through_matrix, passage).counts[: chain.groups]
-
-
-def _straight_through(
-    matrices: Iterable[int], counts: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array
-) -> jax.Array:
-    """Sends the counts through these matrices and then the wishing, in loops of known length."""
-    splits, counts = chain.splits._replace(bounds=chain.known_bounds), _padded(counts, chain)
-    for matrix in matrices:
-        counts = splits.apply(matrix, counts, lanes.split_keys, clock)
-    if chain.rule.retags:
-        # A draw that was missed must not be lost from sight.
-        counts = _retagged(counts, chain, lanes) + 0 * counts
-    return splits.apply(len(splits.last) - 1, counts, lanes.split_keys, clock)[: chain.groups]
-
-
-def _retagged(counts: jax.Array, chain: Chain, lanes: Lanes) -> jax.Array:
-    classes = counts[: chain.rule.tags * chain.kind_states]
-    return _padded(model.retag_lanes(chain.rule, classes, lanes.context.arms), chain)
-
-
-def _padded(counts: jax.Array, chain: Chain) -> jax.Array:
-    return jnp.pad(counts, [(0, chain.splits.size - len(counts)), (0, 0)])
+    """The next counts by group, from the counts by row, or at clock 0 from those by origin."""
+    source = discrete.Source(lanes.split_keys, clock)
+    counts = chain.moving.draw(source, rows.reshape(-1, rows.shape[-1]), lanes.first)
+    if chain.wishing is None:
+        return counts
+    classes = model.retag_lanes(chain.rule, counts, lanes.context.arms)
+    return chain.wishing.draw(source._replace(first=_FIRST_OF_THE_WISHES), classes)

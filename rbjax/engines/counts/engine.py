@@ -16,7 +16,7 @@ from rbjax.schedule import Schedule, power_of_four
 
 WORK_OF_A_DRAW, WORK_OF_A_STEP = 45, 150
 # On a CPU, the first is as fast as any more, unless the host has a part in the steps. That costs the same for hundreds.
-_LANES, _LANES_WITH_HOST, _LANES_IN_SHORT_CALLS = 64, 256, 1024
+_LANES, _LANES_WITH_HOST, _LANES_IN_SHORT_CALLS = 1024, 256, 1024
 
 
 class CountsEngine(Engine):
@@ -54,9 +54,9 @@ def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> i
 def _batch(jobs: Sequence[Job], worker: Worker, lanes: int) -> ChainBatch:
     setup, first = jobs[0].run.setup, np.vstack([model.first_counts(job) for job in jobs])
     draws = setup.derived(model.draws_per_step) + setup.traits.work_of_a_step // WORK_OF_A_DRAW
-    return ChainBatch(jobs, worker, worker.shared(setup, _chain), first, lanes, draws)
+    return ChainBatch(jobs, worker, _chain, first, lanes, draws)
 
 
 @same_from_any_start
-def _chain(setup: Setup) -> Chain:
-    return Chain.of(setup, model.count_rule(setup, "The counts engine"), obedient=False)
+def _chain(setup: Setup, lanes: int, schedule: Schedule) -> Chain:
+    return Chain.of(setup, model.count_rule(setup, "The counts engine"), lanes, schedule, obedient=False)

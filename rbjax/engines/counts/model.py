@@ -12,10 +12,9 @@ from rbjax.policies.counting.count_rule import CountRule, block_diagonal
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
 from rbjax.sampling.dealing import Deal
-from rbjax.sampling.discrete import MAX_ROWS
 from rbjax.sampling.streams import replication_keys
 
-MAX_DRAWS = MAX_ROWS // 4
+MAX_DRAWS = 2**22
 
 
 @same_from_any_start

@@ -19,7 +19,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import RandomOrderRule
 from rbjax.sampling import dealing
 from rbjax.sampling.streams import Purpose, subkey
-from rbjax.schedule import schedule_in_use
+from rbjax.schedule import Schedule, schedule_in_use
 
 _ENTRIES_PER_CALL = 2**19  # Steps times lanes.
 
@@ -82,15 +82,16 @@ class Bulk(ChainBatch):
         setup, arms = jobs[0].run.setup, jobs[0].run.arms
         by_kind = [np.tile(setup.problem.type_counts(size), (len(job.replications), 1)) for job in jobs]
         first = np.vstack([first_counts(job) for job in jobs] if setup.start.is_dealt else by_kind)
-        super().__init__(jobs, worker, worker.shared(setup, _chain), first, lanes, draws)
+        super().__init__(jobs, worker, _chain, first, lanes, draws)
         self.held, self.budgets = np.full(self.count, size), setup.derived(Budgets.of, arms)
         usual = self.slots if self.run.is_stepwise else min(tallies.LONGEST_CALL, max(_ENTRIES_PER_CALL // lanes, 1))
         self._most_steps = self.worker.schedule.length or usual
         self.longest = min(self.longest, self._most_steps)
 
     def advance(self, phase: Phase) -> Call:
-        before, given = self.at_an_end(), (self.state.groups, self.budgets, phase.as_argument())
-        done = self.call(advance_bulk, lambda done: done.groups, *given, slots=self.slots, most_steps=self._most_steps)
+        given = (self.chain_for(phase), self.lanes, self.state.groups, self.budgets, phase.as_argument())
+        before = self.at_an_end()
+        done = self.worker.call(advance_bulk, *given, slots=self.slots, most_steps=self._most_steps)
         self.move_to(self.state._replace(groups=np.asarray(done.groups)))
         self.spent = np.asarray(done.spent)
         return self.as_call(phase.first(int(done.done)), done.visits, before)
@@ -132,6 +133,7 @@ class Shadows(Bulk):
         self.budgets = self.budgets._replace(limits=np.full_like(self.budgets.limits, np.iinfo(np.int64).max))
 
 
-def _chain(setup: Setup) -> Chain:
+def _chain(setup: Setup, lanes: int, schedule: Schedule) -> Chain:
     policy = setup.policy_by_step
-    return Chain.of(setup, RandomOrderRule.of(policy if len(policy) > 1 else policy[0]), obedient=True)
+    rule = RandomOrderRule.of(policy if len(policy) > 1 else policy[0])
+    return Chain.of(setup, rule, lanes, schedule, obedient=True)

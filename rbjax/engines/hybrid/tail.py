@@ -24,13 +24,12 @@ from rbjax.sampling import alias
 from rbjax.sampling.bits import MASK_SIZE
 from rbjax.sampling.fusion import at_step, stored
 from rbjax.sampling.streams import Purpose, subkey, word_pairs
-from rbjax.schedule import schedule_in_use
+from rbjax.schedule import rounded_up, schedule_in_use
 
 
 def width_for(arms: int) -> int:
-    """One of four widths in each doubling, so that similar N share a program."""
-    unit = max(MASK_SIZE, 1 << max(arms.bit_length() - 3, 0))
-    return -(-arms // unit) * unit
+    """Of the arrays that hold so many arms."""
+    return -(-rounded_up(arms) // MASK_SIZE) * MASK_SIZE
 
 
 class _Rules(NamedTuple):

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from scipy import special
 
 from rbjax.problems.model import BUDGET_ALLOWANCE
 from rbjax.sampling import discrete, enumeration
+from rbjax.sampling.fusion import lookup, stored
+from rbjax.sampling.multinomial import without_replacement
 from rbjax.schedule import schedule_in_use
 
-_MOST_HALVINGS = 56
+_MOST_HALVINGS = 68  # Of 2·10⁹ arms, two are still together after so many less than once in 10¹¹ times.
 
 
 class Outcomes(NamedTuple):
@@ -69,35 +70,24 @@ class Settled(Allocation):
         return Outcomes(np.arange(self.rows.shape[-1]), np.ones(self.rows.shape[-1]), self.rows)
 
 
-class _Urn(NamedTuple):
-    """How many more arms are to be drawn, and how many are left to draw from."""
-
-    wanted: jax.Array
-    left: jax.Array
-
-
 @dataclass(frozen=True)
 class Tie(Allocation):
-    """Of the `groups`, `active` arms are active for sure, and so are `winners` [lanes] of the `tied` ones at random."""
+    """Of the `groups`, `active` arms are active for sure, and so are `winners` [lanes] of the `tied` ones at random.
+
+    Each group has one of the `seats`, of which there are `seat_count`. Groups that share one are never tied at once.
+    """
 
     groups: Any
     active: Any
     tied: Any
     winners: Any
+    seats: Any
+    seat_count: int
 
     def draw(self, source: discrete.Source) -> jax.Array:
-        def deal(urn: _Urn, group: tuple[jax.Array, jax.Array]) -> tuple[_Urn, jax.Array]:
-            number, here = group
-
-            def draw() -> jax.Array:
-                return discrete.hypergeometric(source._replace(first_row=number), here, urn.left - here, urn.wanted)
-
-            contested = ((here > 0) & (here < urn.left)).any()
-            drawn = schedule_in_use().if_needed(contested, draw, lambda: jnp.minimum(here, urn.wanted))
-            return _Urn(urn.wanted - drawn, urn.left - here), drawn
-
-        _, drawn = lax.scan(deal, _Urn(self.winners, self.tied.sum(axis=0)), (jnp.arange(len(self.tied)), self.tied))
-        return two_actions(self.groups, self.active + drawn)
+        seated = jnp.zeros((self.seat_count, len(self.winners))).at[self.seats].add(stored(self.tied))
+        drawn = lookup(without_replacement(source, seated, self.winners), self.seats)
+        return two_actions(self.groups, self.active + jnp.where(self.tied > 0, drawn, 0))
 
     def mean(self) -> np.ndarray:
         contenders = self.tied.sum(axis=0)
@@ -138,19 +128,19 @@ class RandomOrder(Allocation):
         """Reveals only as much of the order as it takes: coin flips halve the arms that are still undecided."""
 
         def halve(so_far: _Halving) -> _Halving:
-            flips = source._replace(first_row=so_far.turn * len(self.groups))
-            front = discrete.binomial(flips, so_far.undecided, jnp.float64(0.5))
+            numbers = so_far.turn * len(self.groups) + jnp.arange(len(self.groups))
+            front = discrete.binomial(source.uniforms(numbers), so_far.undecided, jnp.full((1, 1), 0.5))
             fits = self._fit(so_far.granted + front)
             still_undecided = jnp.where(fits, so_far.undecided - front, front)
             return _Halving(so_far.granted + front * fits, still_undecided, so_far.turn + 1)
 
+        def goes_on(so_far: _Halving) -> jax.Array:
+            return (so_far.undecided.sum(axis=0) > 1).any() & (so_far.turn < _MOST_HALVINGS)
+
         # The undecided arms never all fit, so the last one left is the first to be refused.
         undecided = self.groups * ~self._fit(self.groups)
         so_far = _Halving(self.groups - undecided, undecided, jnp.int32(0))
-        repeat = schedule_in_use().repeat
-        so_far = repeat(lambda each: (each.undecided.sum(axis=0) > 1).any(), halve, so_far, _MOST_HALVINGS)
-        # As with a draw that straight-line code misses, NaN asks for the step to be redone.
-        return self._rows(jnp.where(so_far.undecided.sum(axis=0) > 1, jnp.nan, so_far.granted))
+        return self._rows(schedule_in_use().repeat(goes_on, halve, so_far, _MOST_HALVINGS).granted)
 
     def mean(self) -> np.ndarray:
         spent = self.costs.T @ self.groups
@@ -183,4 +173,5 @@ class RandomOrder(Allocation):
 
 def two_actions(groups: Any, active: Any) -> Any:
     """The rows in which so many of each group are active, and the rest passive."""
-    return groups.__array_namespace__().stack([groups - active, active], axis=1)
+    # XLA does not vectorise a stack along an inner axis. These products are exact.
+    return groups[:, None] * np.array([[1], [0]]) + stored(active)[:, None] * np.array([[-1], [1]])

@@ -20,7 +20,8 @@ from rbjax.policies.single_arm import action_table, ideal_actions, on_average, v
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.sampling import bits
-from rbjax.sampling.fusion import lookup, stored
+from rbjax.sampling.fusion import lookup, running_totals, stored
+from rbjax.schedule import rounded_up
 
 
 @jax.tree_util.register_dataclass
@@ -28,14 +29,16 @@ from rbjax.sampling.fusion import lookup, stored
 class GroupRanks:
     """`order` lists the groups from the highest rank down. In it, group g's rank runs from `first[g]` to `stop[g]`.
 
-    `asking` lists the groups that ask to be active. It `has_ties` if two groups that can hold arms share a rank.
+    So many groups are `asking` to be active, and come first. Those of one rank that can hold arms have different `seats`, of
+    which there are `seat_count`. So there are ties only if that is more than 1.
     """
 
     order: np.ndarray
     first: np.ndarray
     stop: np.ndarray
-    asking: np.ndarray
-    has_ties: bool = field(metadata={"static": True})
+    asking: np.int32
+    seats: np.ndarray
+    seat_count: int = field(metadata={"static": True})
 
 
 class Decision(NamedTuple):
@@ -116,24 +119,32 @@ class RankedRule(CountRule):
         tag, state = np.indices((self.tags, len(self.merit))).reshape(2, -1)
         return block_diagonal(on_average(self.policy).reshape(-1, 1, 2)[self.asker(state, tag)])
 
+    def groups(self) -> np.ndarray:
+        """[3, groups]: each one's tag, state and ideal action."""
+        return np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
+
     def count_tables(self, problem: Problem) -> GroupRanks:
-        tag, state, ideal = np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
+        tag, state, ideal = self.groups()
         rank, asks = np.zeros_like(state), (ideal > 0) & self.may_ask(state)
         for test in self.preferences(asks, self.protected(state, tag)):
             rank = 2 * rank + test
         descending = -((rank << self.merit_bits) + self.merit[state])
-        order, possible = np.argsort(descending, kind="stable"), descending[self.wishing(problem).sum(axis=0) > 0]
+        order, is_possible = np.argsort(descending, kind="stable"), self.wishing(problem).sum(axis=0) > 0
         first, stop = (np.searchsorted(descending[order], descending, side) for side in ("left", "right"))
-        return GroupRanks(order, first, stop, np.flatnonzero(asks), has_ties=len(np.unique(possible)) < len(possible))
+        before = np.cumulative_sum(is_possible[order], include_initial=True)
+        seats = (before[np.argsort(order)] - before[first]) * is_possible
+        return GroupRanks(order, first, stop, np.int32(asks.sum()), seats, rounded_up(int(seats.max()) + 1))
 
     def allocate_groups(self, tables: GroupRanks, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
         xp = groups.__array_namespace__()
-        wanted = xp.clip(groups[tables.asking].sum(axis=0), context.arms - context.limits[1], context.limits[0])
-        above = xp.cumulative_sum(groups[tables.order], axis=0, include_initial=True)
+        above = stored(running_totals(stored(groups[tables.order])))
+        wanted = stored(xp.clip(above[tables.asking], context.arms - context.limits[1], context.limits[0]))
+        room = wanted - stored(above[tables.first])
+        if tables.seat_count == 1:
+            return Settled(two_actions(groups, xp.clip(room, 0, groups))), memory
         # For each group: the arms of its rank, and how many of those are activated.
-        size = above[tables.stop] - above[tables.first]
-        share = xp.clip(wanted - above[tables.first], 0, size)
-        if not tables.has_ties:
-            return Settled(two_actions(groups, xp.minimum(share, groups))), memory
+        size = stored(above[tables.stop]) - stored(above[tables.first])
+        share = stored(xp.clip(room, 0, size))
         is_cut = (share > 0) & (share < size)
-        return Tie(groups, xp.where(share == size, groups, 0), groups * is_cut, (share * is_cut).max(axis=0)), memory
+        active, winners = xp.where(share == size, groups, 0), (share * is_cut).max(axis=0)
+        return Tie(groups, active, groups * is_cut, winners, tables.seats, tables.seat_count), memory
