@@ -14,7 +14,7 @@ from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
 from rbjax.schedule import Schedule, power_of_four
 
-WORK_OF_A_DRAW, WORK_OF_A_STEP = 45, 150
+WORK_OF_A_DRAW, WORK_OF_A_STEP = 12, 100
 # On a CPU, the first is as fast as any more, unless the host has a part in the steps. That costs the same for hundreds.
 _LANES, _LANES_WITH_HOST, _LANES_IN_SHORT_CALLS = 1024, 256, 1024
 

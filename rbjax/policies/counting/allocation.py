@@ -174,4 +174,5 @@ class RandomOrder(Allocation):
 def two_actions(groups: Any, active: Any) -> Any:
     """The rows in which so many of each group are active, and the rest passive."""
     # XLA does not vectorise a stack along an inner axis. These products are exact.
-    return groups[:, None] * np.array([[1], [0]]) + stored(active)[:, None] * np.array([[-1], [1]])
+    is_active = np.arange(2).reshape(2, *[1] * (groups.ndim - 1))
+    return groups[:, None] * (1 - is_active) + stored(active)[:, None] * (2 * is_active - 1)
