@@ -18,7 +18,7 @@ from rbjax.runtime.cluster import Cluster
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.queues import Seconds
 from rbjax.runtime.runner import Runner
-from rbjax.schedule import SECONDS_PER_WORK_ON_A_CORE
+from rbjax.schedule import Schedule
 from tests.runtime.local_cluster import LOOPBACK, scheduler
 
 # Two hundred workers in one process would otherwise fill it with watching themselves.
@@ -50,7 +50,7 @@ def cluster():
 def stand_in(setup, order):
     """Takes as long as a core would, and returns records of the right size."""
     count = len(order.replications)
-    time.sleep(seconds := Run(setup.open(), **order.fields).work * count * SECONDS_PER_WORK_ON_A_CORE)
+    time.sleep(seconds := Run(setup.open(), **order.fields).work * count * Schedule.seconds_per_work)
     records = Records({name: np.zeros((count, 8, 2)) for name in Totals._fields})
     return [remote.Answer(order.replications, records, "stand-in", Seconds(seconds, 0))]
 
@@ -75,5 +75,5 @@ def dispatch():
         (link := Cluster(client, None)).admission.look()
         seconds = seconds_of(lambda: Runner(Hardware.local(), cluster=link).fetch([job]))
     yield Row(
-        "200 workers with stand-in shares", seconds, "always busy", job.work * SECONDS_PER_WORK_ON_A_CORE / workers, 0.9
+        "200 workers with stand-in shares", seconds, "always busy", job.work * Schedule.seconds_per_work / workers, 0.9
     )

@@ -30,11 +30,6 @@ _ANY_NUMBER = 2**31
 _SHIFTED_COPIES = (16, 4)  # Of a vector, and of rows.
 _SHORTEST_LOOP, _LONGEST_LOOP = 8, 128
 
-# Rough figures, which decide only where work is placed. Those for a card are guesses from its data sheet.
-SECONDS_PER_WORK_ON_A_CORE = 1.3e-9
-SECONDS_PER_WORK_ON_A_CARD = 2e-11
-SECONDS_PER_KERNEL = 5e-6
-
 
 class Rounds(NamedTuple):
     """Draws on counts are made `width` at a time, in at most `count` rounds. It may pay if it `sorts` them first."""
@@ -61,6 +56,10 @@ class Schedule:
     # Between one number of lanes and the next smaller that has its own program.
     lane_ratio: ClassVar[int] = 8
     tiles_per_call: ClassVar[int] = 16
+    # Rough figures for one processor. They decide only where work is placed, and which program it gets.
+    seconds_per_work: ClassVar[float] = 1.3e-9
+    seconds_per_kernel: ClassVar[float] = 7e-7
+    seconds_to_compile: ClassVar[float] = 1.2
 
     @property
     def program_key(self) -> tuple[Any, ...]:
@@ -70,6 +69,10 @@ class Schedule:
     def share(self, total: int) -> int:
         """What each processor would get of `total`."""
         return -(-total // self.processors)
+
+    def seconds_for(self, work: float, kernels: float) -> float:
+        """About what one processor takes."""
+        return work * self.seconds_per_work + kernels * self.seconds_per_kernel
 
     def for_calls(self, usual_steps: int, most_steps: int) -> "Schedule":
         """For a batch that is asked for `usual_steps` at a time, and takes at most `most_steps` in a call."""
@@ -124,6 +127,7 @@ class GpuSchedule(Schedule):
     """Batches that fill the card, fully fused, in straight-line code."""
 
     fuses, lane_ratio, tiles_per_call = True, 2, 1
+    seconds_per_work, seconds_per_kernel, seconds_to_compile = 2e-11, 5e-6, 6.0
 
     def for_calls(self, usual_steps: int, most_steps: int) -> Schedule:
         """An even length that wastes few turns. Long windows waste little at any, so they all share one program."""

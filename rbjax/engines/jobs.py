@@ -145,6 +145,11 @@ def work_in(jobs: Iterable[Job]) -> int:
     return sum(job.work for job in jobs)
 
 
+def evenly(count: int, most: int) -> int:
+    """The size of the fewest equal batches that hold `count`, with at `most` so many in each."""
+    return -(-count // -(-count // most))
+
+
 def packed(jobs: Sequence[Job], capacity: int, size: Callable[[Run], int] = lambda run: 1) -> list[list[Job]]:
     """Deals replications into batches of at most `capacity`, or of one replication where that is larger."""
     batches: list[list[Job]] = []

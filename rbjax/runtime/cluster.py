@@ -20,7 +20,7 @@ from rbjax.runtime.admission import AGAIN, RECIPES, Admission, timeout_setting
 from rbjax.runtime.progress import Progress
 from rbjax.runtime.queues import Finished, WorkQueue
 from rbjax.runtime.shipping import Shipper
-from rbjax.schedule import SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
+from rbjax.schedule import GpuSchedule, Schedule
 
 _SECONDS_PER_SHARE = 4.0
 _SHARES_PER_THREAD = 8  # At least, so that the last ones leave few threads idle.
@@ -71,7 +71,7 @@ class Cluster:
     def queue(self, jobs: Sequence[Job], progress: Progress) -> "_Shares":
         """The jobs in shares, the costliest first."""
         threads = self._wait_for_threads()
-        pace = SECONDS_PER_WORK_ON_A_CARD if self.admission.has_cards else SECONDS_PER_WORK_ON_A_CORE
+        pace = (GpuSchedule if self.admission.has_cards else Schedule).seconds_per_work
         work = min(_SECONDS_PER_SHARE / pace, work_in(jobs) / (_SHARES_PER_THREAD * threads))
         shares = [share for job in jobs for [share] in packed([job], _replications(job, work))]
         return _Shares(self, sorted(shares, key=lambda share: -share.work), progress)

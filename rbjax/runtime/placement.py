@@ -14,9 +14,6 @@ from rbjax.engines import choice
 from rbjax.engines.jobs import Job, replications_in, work_in
 from rbjax.engines.per_arm.engine import traced_controller
 from rbjax.runtime.devices import Hardware, Pool
-from rbjax.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CARD, SECONDS_PER_WORK_ON_A_CORE
-
-_COMPILE_SECONDS = 6.0
 
 
 class Placement:
@@ -27,7 +24,7 @@ class Placement:
 
     def __init__(self, hardware: Hardware, compiled: bool = False) -> None:
         self._hardware = hardware
-        self._savings: dict[Hashable, float] = defaultdict(lambda: _COMPILE_SECONDS * compiled)
+        self._savings: dict[Hashable, float] = defaultdict(lambda: hardware.main.schedule.seconds_to_compile * compiled)
 
     def split(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
         """The jobs for each pool. Those whose controller calls the host have one of their own, never a card's."""
@@ -45,7 +42,8 @@ class Placement:
             self._savings[_program(family[0])] += max(saved, 0)
         placed: dict[Pool, list[Job]] = {cards: [], host: []}
         for family, saved in savings:
-            placed[cards if saved > 0 and self._savings[_program(family[0])] > _COMPILE_SECONDS else host] += family
+            has_earned_it = self._savings[_program(family[0])] > cards.schedule.seconds_to_compile
+            placed[cards if saved > 0 and has_earned_it else host] += family
         return placed
 
 
@@ -58,9 +56,9 @@ def _pool_for_calls(hardware: Hardware) -> Pool:
 def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:
     """By running these jobs on the cards, if their program is compiled."""
     run, work = family[0].run, work_in(family)
-    on_host = work * SECONDS_PER_WORK_ON_A_CORE / min(host.threads, replications_in(family))
-    launches = (run.burn_in + run.steps) * run.engine.kernels_per_step(run.setup) * SECONDS_PER_KERNEL
-    return on_host - launches - work * SECONDS_PER_WORK_ON_A_CARD / len(cards.devices)
+    on_host = host.schedule.seconds_for(work, 0) / min(host.threads, replications_in(family))
+    kernels = (run.burn_in + run.steps) * run.engine.kernels_per_step(run.setup)
+    return on_host - cards.schedule.seconds_for(work / len(cards.devices), kernels)
 
 
 def _program(job: Job) -> Hashable:

@@ -55,7 +55,7 @@ class Splits:
     rounds: Rounds = field(metadata={"static": True})
 
     def filled(self, counts: Sequence[jax.Array]) -> jax.Array:
-        """The bins, with the `counts` in their inlets. Those come in parts [rows, lanes], and may leave out the last."""
+        """The bins, with the `counts` in their inlets. They come in parts [rows, lanes], and may stop short."""
         bins, first = jnp.zeros((self.outcomes + len(self.levels), counts[0].shape[1])), 0
         for part in counts:
             bins, first = _added(bins, self.inlets[first : first + len(part)], part), first + len(part)

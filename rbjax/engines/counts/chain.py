@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from scipy import sparse
 
 from rbjax.engines import tallies
@@ -44,11 +45,14 @@ class Chain:
 
     @classmethod
     def of(cls, setup: Setup, rule: CountRule, lanes: int, schedule: Schedule, *, obedient: bool) -> "Chain":
-        """The chain of `rule`. If its arms are `obedient`, each always gets its wish."""
+        """The chain of `rule`. If its arms are `obedient`, each always gets its wish, so a group is one row."""
         problem, policy, versions = setup.problem, rule.followed(), None
         *moves, first, wishing = model.reachable_matrices(problem, rule, setup.start, obedient)
         if policy is not None and varies_by_step(policy):
             versions = policy.reshape(len(policy), -1)[:, wishing.indices]
+        if obedient:
+            groups = np.arange(wishing.shape[1])
+            moves[0] = moves[0][groups * problem.actions + groups % problem.actions]
         # Both are given the counts by row and then those by origin, and each ignores one of the two.
         moves[0], first = (
             sparse.vstack([moves[0], sparse.csr_array((first.shape[0], moves[0].shape[1]))], "csr"),
@@ -58,7 +62,7 @@ class Chain:
         moving, starting = (Multinomial.of([*each, *last], lanes, schedule, versions) for each in (moves, [first]))
         if not schedule.fuses:
             moving, starting = alike([moving, starting])
-        sizes = (problem.types * problem.states, wishing.shape[1], problem.actions)
+        sizes = (problem.types * problem.states, wishing.shape[1], 1 if obedient else problem.actions)
         return cls(rule, rule.count_tables(problem), moving, starting, apart, *sizes)
 
     def at_the_start(self) -> "Chain":

@@ -9,14 +9,14 @@ from rbjax.engines.counts import model
 from rbjax.engines.counts.batches import ChainBatch
 from rbjax.engines.counts.chain import Chain
 from rbjax.engines.interface import Engine, Recipe, observers_obstacle
-from rbjax.engines.jobs import Job, Run, packed, replications_in
+from rbjax.engines.jobs import Job, Run, evenly, packed, replications_in
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
 from rbjax.schedule import Schedule, power_of_four
 
-WORK_OF_A_DRAW, WORK_OF_A_STEP = 12, 100
-# On a CPU, the first is as fast as any more, unless the host has a part in the steps. That costs the same for hundreds.
-_LANES, _LANES_WITH_HOST, _LANES_IN_SHORT_CALLS = 1024, 256, 1024
+WORK_OF_A_DRAW, WORK_OF_A_STEP = 8, 60
+# On a CPU, more are no faster. Where the host has a part in the steps, that costs the same for hundreds.
+_LANES, _LANES_WITH_HOST = 1024, 256
 
 
 class CountsEngine(Engine):
@@ -32,8 +32,7 @@ class CountsEngine(Engine):
         return WORK_OF_A_DRAW * setup.derived(model.draws_per_step) + WORK_OF_A_STEP + setup.traits.work_of_a_step
 
     def kernels_per_step(self, setup: Setup) -> int:
-        """Each round of draws takes about ten, and there are about as many rounds as a row of P has entries."""
-        return 10 * (1 + int(np.count_nonzero(setup.problem.P, axis=-1).max()))
+        return setup.derived(kernels_per_step)
 
     def batch_key(self, run: Run, schedule: Schedule) -> Hashable:
         return run.setup.owner(_chain)
@@ -41,14 +40,34 @@ class CountsEngine(Engine):
     def recipes(self, jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
         run, share = jobs[0].run, schedule.share(replications_in(jobs))
         lanes = lane_count(run, run.setup.derived(model.draws_per_step), share, schedule)
-        return [Recipe(batch, schedule, partial(_batch, lanes=lanes)) for batch in packed(jobs, min(lanes, share))]
+        return [Recipe(batch, schedule, partial(_batch, lanes=lanes)) for batch in packed(jobs, evenly(share, lanes))]
+
+
+@same_from_any_start
+def kernels_per_step(setup: Setup) -> int:
+    """Each level of splits takes about eight."""
+    return 8 * (2 + int(np.count_nonzero(setup.problem.P, axis=-1).max() - 1).bit_length())
 
 
 def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> int:
-    """The lanes of one program."""
+    """The lanes of the program that runs so many soonest. A short run sooner wastes lanes than waits for another."""
     usual = _LANES_WITH_HOST if run.setup.traits.work_of_a_step else _LANES
-    most = schedule.lanes_on_counts(draws, _LANES_IN_SHORT_CALLS if run.has_short_calls else usual)
-    return power_of_four(max(4, min(replications, most)))
+    most, planned = power_of_four(max(4, schedule.lanes_on_counts(draws, usual))), run.setup.derived(_planned, schedule)
+    work = WORK_OF_A_DRAW * draws + WORK_OF_A_STEP + run.setup.traits.work_of_a_step
+
+    def seconds(lanes: int) -> float:
+        step = schedule.seconds_for(lanes * work, run.setup.derived(kernels_per_step))
+        running = -(-replications // lanes) * (run.burn_in + run.steps) * step
+        return running + schedule.seconds_to_compile * (lanes not in planned)
+
+    planned.add(lanes := min((4**power for power in range(1, most.bit_length() // 2 + 1)), key=seconds))
+    return lanes
+
+
+@same_from_any_start
+def _planned(setup: Setup, schedule: Schedule) -> set[int]:
+    """The numbers of lanes that have a program by now."""
+    return set()
 
 
 def _batch(jobs: Sequence[Job], worker: Worker, lanes: int) -> ChainBatch:

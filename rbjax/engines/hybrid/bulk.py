@@ -18,6 +18,7 @@ from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import RandomOrderRule
 from rbjax.sampling import dealing
+from rbjax.sampling.fusion import stored
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import Schedule, schedule_in_use
 
@@ -37,7 +38,8 @@ class Budgets(NamedTuple):
 
     def spent(self, groups: Any) -> Any:
         """[lanes, L], by `groups` [groups, lanes]."""
-        return (groups.astype(np.int64)[..., None] * self.costs[:, None]).sum(axis=0)
+        by_limit = (self.costs.T[..., None] * groups.astype(self.costs.dtype)).sum(axis=1)
+        return by_limit.astype(np.int64).T
 
     def overflow(self, groups: Any) -> Any:
         """[lanes]: whether those alone pass a limit."""
@@ -45,9 +47,13 @@ class Budgets(NamedTuple):
 
 
 class _Obeyed(NamedTuple):
-    """The counts, the `visits` [slots, groups, lanes], what was `spent` [steps, lanes, L], and the steps `done`."""
+    """The counts, and what they have `asked` for [lanes, L].
+
+    For the steps that are `done`, it holds the `visits` [slots, groups, lanes] and what was `spent` [steps, lanes, L].
+    """
 
     groups: Any
+    asked: Any
     visits: Any
     spent: Any
     done: Any
@@ -57,18 +63,17 @@ def advance_bulk(
     chain: Chain, lanes: Lanes, groups: jax.Array, budgets: Budgets, phase: Phase, *, slots: int, most_steps: int
 ) -> _Obeyed:
     """Runs the steps of `phase`, or as many as there are before a bulk overflows."""
-    obeying = np.tile(np.eye(chain.actions), (chain.kind_states, 1))[..., None]
 
     def step(bulk: _Obeyed) -> _Obeyed:
-        following = evolve(bulk.groups[:, None] * obeying, chain, lanes, phase.clock + bulk.done)
-        spent = bulk.spent.at[bulk.done].set(budgets.spent(bulk.groups))
-        return _Obeyed(following, tallies.added(bulk.visits, bulk.done, bulk.groups), spent, bulk.done + 1)
+        following = stored(evolve(bulk.groups, chain, lanes, phase.clock + bulk.done))
+        spent, visits = bulk.spent.at[bulk.done].set(bulk.asked), tallies.added(bulk.visits, bulk.done, bulk.groups)
+        return _Obeyed(following, budgets.spent(following), visits, spent, bulk.done + 1)
 
     def goes_on(bulk: _Obeyed) -> jax.Array:
-        return (bulk.done < phase.steps) & ~budgets.overflow(bulk.groups).any()
+        return (bulk.done < phase.steps) & (bulk.asked <= budgets.limits).all()
 
     nothing_spent = jnp.zeros((most_steps, groups.shape[1], len(budgets.limits)), jnp.int64)
-    start = _Obeyed(groups, jnp.zeros((slots, *groups.shape)), nothing_spent, jnp.int32(0))
+    start = _Obeyed(groups, budgets.spent(groups), jnp.zeros((slots, *groups.shape)), nothing_spent, jnp.int32(0))
     return schedule_in_use().while_steps(goes_on, step, start)
 
 
@@ -84,6 +89,8 @@ class Bulk(ChainBatch):
         first = np.vstack([first_counts(job) for job in jobs] if setup.start.is_dealt else by_kind)
         super().__init__(jobs, worker, _chain, first, lanes, draws)
         self.held, self.budgets = np.full(self.count, size), setup.derived(Budgets.of, arms)
+        if setup.problem.unit_cost:  # Floats are exact then, and much faster.
+            self.budgets = self.budgets._replace(costs=self.budgets.costs.astype(float))
         usual = self.slots if self.run.is_stepwise else min(tallies.LONGEST_CALL, max(_ENTRIES_PER_CALL // lanes, 1))
         self._most_steps = self.worker.schedule.length or usual
         self.longest = min(self.longest, self._most_steps)

@@ -17,10 +17,10 @@ from rbjax.engines.hybrid.tail import Tails, width_for
 from rbjax.engines.id_kernel.engine import IdKernelEngine, Tiles
 from rbjax.engines.id_kernel.layout import TileShape, choose_shape
 from rbjax.engines.interface import Batch, Call, Engine, Recipe, observers_obstacle
-from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
+from rbjax.engines.jobs import Job, Phase, Run, evenly, packed, replications_in
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
-from rbjax.schedule import SECONDS_PER_KERNEL, SECONDS_PER_WORK_ON_A_CORE, Schedule
+from rbjax.schedule import Schedule
 
 _ARMS_IN_TILES, _ARMS_IN_TAILS = 2**21, 2**19  # In a batch.
 _SPARE_ARMS = 31  # In tiles, a tail can begin anywhere in a block.
@@ -70,12 +70,12 @@ class HybridEngine(Engine):
         most = max(1, min(share, max(room, schedule.arms_at_once) // each))
         lanes = counts.lane_count(run, run.setup.derived(draws_per_step), most, schedule)
         if in_tiles:
-            shape = choose_shape([each], [min(lanes, most)], replace(schedule, processors=1))
+            shape = choose_shape([each], [evenly(share, min(lanes, most))], replace(schedule, processors=1))
         else:  # A spare lane would cost a whole tail.
             lanes, shape = 1 << min(lanes, most).bit_length() - 1, None
         return [
             Recipe(batch, schedule, partial(Hybrid, lanes=lanes, shape=shape))
-            for batch in packed(jobs, min(lanes, most))
+            for batch in packed(jobs, evenly(share, min(lanes, most)))
         ]
 
 
@@ -97,8 +97,8 @@ class Hybrid(Batch[HybridTally]):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, shape: TileShape | None) -> None:
         super().__init__(jobs, worker)
         self._lanes, self._shape, self._draws = lanes, shape, self.setup.derived(draws_per_step)
-        on_a_core = lanes * self._draws * counts.WORK_OF_A_DRAW * SECONDS_PER_WORK_ON_A_CORE
-        host_is_sooner = on_a_core < _COUNTS.kernels_per_step(self.setup) * SECONDS_PER_KERNEL
+        work, kernels = lanes * self._draws * counts.WORK_OF_A_DRAW, _COUNTS.kernels_per_step(self.setup)
+        host_is_sooner = Schedule().seconds_for(work, kernels) < worker.schedule.seconds_for(work, kernels)
         self._bulk_worker = worker.on_cpu(worker.host_device) if worker.host_device and host_is_sooner else worker
         self.shadows: Shadows | None = None
 

@@ -29,8 +29,8 @@ from rbjax.schedule import rounded_up
 class GroupRanks:
     """`order` lists the groups from the highest rank down. In it, group g's rank runs from `first[g]` to `stop[g]`.
 
-    So many groups are `asking` to be active, and come first. Those of one rank that can hold arms have different `seats`, of
-    which there are `seat_count`. So there are ties only if that is more than 1.
+    So many groups are `asking` to be active, and come first. Those of one rank that can hold arms have different
+    `seats`, of which there are `seat_count`. So there are ties only if that is more than 1.
     """
 
     order: np.ndarray
