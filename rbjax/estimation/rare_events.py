@@ -8,7 +8,7 @@ falls as 1/√steps, so it matters only when the sample has seen next to nothing
 
 import math
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,7 +17,7 @@ from rbjax.engines.jobs import Run
 from rbjax.engines.setup import Setup, same_from_any_start, values
 from rbjax.estimation.margins import bends, margins
 from rbjax.problems.model import Problem
-from rbjax.relaxation.chains import under
+from rbjax.relaxation.chains import block_diagonal, under
 from rbjax.relaxation.timed.passes import Passes, by_kind_state
 
 _UNSEEN_EVENTS = 2
@@ -146,24 +146,30 @@ def _usual_size(payoff: np.ndarray, frequencies: np.ndarray) -> float:
     return float(max((frequencies * sizes).sum() / frequencies.sum(), sizes[sizes > 0].min() if sizes.any() else 0))
 
 
-def _shares_on_the_way(run: Run) -> np.ndarray:
-    """[M, S]: the largest share in each state over the first measured steps, of arms that are never overruled."""
-    setup = run.setup
-    moves, shares = under(setup.policy_at(0), setup.problem.P), setup.start.shares(setup.problem, run.arms)
-    largest = shares
-    for step in range(1, run.burn_in + min(run.steps, _MOST_STEPS)):
-        shares = (shares[:, None] @ moves)[:, 0]
-        largest = np.maximum(largest, shares) if step > run.burn_in else shares
-    return largest
+def _shares_on_the_way(setup: Setup, arms: int, measured: range) -> np.ndarray:
+    """[M, S]: the largest share in each state over the `measured` steps, of arms that are never overruled."""
+    arrivals = block_diagonal(under(setup.policy_at(0), setup.problem.P)).T.tocsr()
+    largest = shares = setup.start.shares(setup.problem, arms).ravel()
+    for step in range(1, measured.stop):
+        shares = arrivals @ shares
+        largest = np.maximum(largest, shares) if step > measured.start else shares
+    return largest.reshape(-1, setup.problem.states)
 
 
 def _larger_jumps(run: Run, step: int, unseen: float) -> float:
-    """The allowance for them. Transitions whose rates share a binary exponent count as one, with the largest jump."""
-    setup, problem = run.setup, run.setup.problem
-    solution = setup.derived(values).at(step).folded()
+    """The allowance for them."""
+    problem = run.setup.problem
     is_short = run.burn_in <= min(_LONGEST_WAY, _ENTRIES_ON_THE_WAY // problem.P.size)
-    remembers_start = is_short and not (problem.is_timed or setup.start.is_stationary)
-    shares = np.maximum(solution.stationary, _shares_on_the_way(run)) if remembers_start else solution.stationary
+    remembers_start = is_short and not (problem.is_timed or run.setup.start.is_stationary)
+    way = (run.arms, range(run.burn_in, run.burn_in + min(run.steps, _MOST_STEPS))) if remembers_start else ()
+    jumps, rates = run.setup.derived(_jumps, step, way)
+    return float((jumps * np.minimum(unseen, rates)).max())
+
+
+def _jumps(setup: Setup, step: int, way: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Their sizes and rates. Transitions whose rates share a binary exponent count as one, with the largest jump."""
+    problem, solution = setup.problem, setup.derived(values).at(step).folded()
+    shares = np.maximum(solution.stationary, _shares_on_the_way(setup, *way)) if way else solution.stationary
     frequencies = shares[..., None] * setup.policy_at(step)
     kind, state, action = np.nonzero(frequencies)
     worth = solution.values[..., 0]
@@ -172,7 +178,7 @@ def _larger_jumps(run: Run, step: int, unseen: float) -> float:
     exponents = np.maximum(-np.frexp(rates[rates > 0])[1], 0)
     largest = np.zeros(exponents.max() + 1)
     np.maximum.at(largest, exponents, jumps[rates > 0])
-    return float((largest * np.minimum(unseen, np.bincount(exponents, rates[rates > 0]))).max())
+    return largest, np.bincount(exponents, rates[rates > 0])
 
 
 def _severe_overruling_chances(run: Run, step: int, severe: np.ndarray) -> np.ndarray:

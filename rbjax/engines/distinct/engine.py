@@ -52,7 +52,7 @@ class Individuals(ArmBatch):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
         run = jobs[0].run
         rounds = 1 if run.is_stepwise else max(1, _ARM_STEPS_PER_CALL // (STEPS_TOGETHER * lanes * run.arms))
-        super().__init__(jobs, worker, lanes, STEPS_TOGETHER * rounds)
+        super().__init__(jobs, worker, lanes, min(STEPS_TOGETHER * rounds, program.MOST_STEPS))
         self.rule, self.tables = worker.shared(self.setup, _rule_and_tables)
         self.tables = self.tables if self.setup.observers else self.tables._replace(sources=None)
         self.earning, self.steps_of_earning = np.zeros((self.width, lanes), np.int64), 0

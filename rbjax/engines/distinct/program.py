@@ -1,5 +1,6 @@
 """The compiled program: some steps of all the arms in all the lanes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from rbjax.engines import tallies
-from rbjax.engines.distinct.codes import MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
+from rbjax.engines.distinct.codes import ARMS_PER_SUM, MOST_OPTIONS, Block, Coding, chosen, in_blocks, sums_over_arms
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.ranking import RankTree
 from rbjax.engines.jobs import Phase
@@ -20,7 +21,11 @@ from rbjax.sampling.streams import Purpose
 # So many steps are measured together, so that the tables of the payoffs pass through the cache only once.
 STEPS_TOGETHER = 8
 
+MOST_STEPS = 248  # Of a call, so that a count of them fits in a byte.
+_MOST_CODES = 8  # With more, counting them is no faster.
+
 Rule = Prefix | RankTree
+StepFunction = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]  # Gives the next states, and the codes.
 
 
 class DistinctTables(NamedTuple):
@@ -59,14 +64,32 @@ def advance(
 ) -> Carry:
     """Runs the steps of `phase`. The tally is of those alone. For observers, the history is returned as rows."""
     coding, key = rule.coding, constants.steps.keys[:, :, Purpose.MOVES].T
-    blank = jnp.full((STEPS_TOGETHER, *start.states.shape), coding.nothing)
+
+    def step(index: jax.Array, states: jax.Array) -> tuple[jax.Array, jax.Array]:
+        codes = stored(rule.choose(constants, memory, states, phase.clock + index))
+        return _moved(coding, tables.moves, states, codes, key, phase.clock + index), codes
+
+    no_tally = jnp.zeros((slots, start.states.shape[1], sum(part.shape[-1] for part in tables.payoffs), 2), jnp.int64)
+    run = _by_counting if slots == 1 and tables.sources is None and coding.nothing <= _MOST_CODES else _by_looking_up
+    last = run(step, start._replace(tally=no_tally), coding, tables, weights, phase)
+    ends = tallies.in_first_slot(_end_terms(coding, tables.ends, start.states, last.states), slots)
+    if last.history is not None:
+        rows = lookup(tables.sources, coding.rows(last.history, jnp.arange(coding.width, dtype=jnp.int32)[:, None]))
+        last = last._replace(history=stored(rows).swapaxes(1, 2))
+    return last._replace(tally=jnp.concatenate([last.tally, ends], axis=2))
+
+
+def _by_looking_up(
+    step: StepFunction, first: Carry, coding: Coding, tables: DistinctTables, weights: Any, phase: Phase
+) -> Carry:
+    """Looks up the payoffs of every few steps."""
+    blank = jnp.full((STEPS_TOGETHER, *first.states.shape), coding.nothing)
 
     def some_steps(number: jax.Array, before: Carry) -> Carry:
         def one_step(index: jax.Array, so_far: Carry) -> Carry:
-            clock = phase.clock + number * STEPS_TOGETHER + index
-            codes = stored(rule.choose(constants, memory, so_far.states, clock))
+            states, codes = step(number * STEPS_TOGETHER + index, so_far.states)
             history = lax.dynamic_update_index_in_dim(so_far.history, codes, index, 0, allow_negative_indices=False)
-            return Carry(_moved(coding, tables.moves, so_far.states, codes, key, clock), None, None, history)
+            return Carry(states, None, None, history)
 
         steps = jnp.minimum(phase.steps - number * STEPS_TOGETHER, STEPS_TOGETHER)
         done = lax.fori_loop(jnp.int32(0), steps, one_step, Carry(before.states, None, None, blank))
@@ -76,14 +99,43 @@ def advance(
         tally, earned = lax.cond(phase.measuring, measured, lambda: sums)
         return Carry(done.states, tally, earned, history)
 
-    no_tally = jnp.zeros((slots, start.states.shape[1], sum(part.shape[-1] for part in tables.payoffs), 2), jnp.int64)
-    first = start._replace(tally=no_tally, history=None if tables.sources is None else blank)
-    last = lax.fori_loop(jnp.int32(0), -(-phase.steps // STEPS_TOGETHER), some_steps, first)
-    ends = tallies.in_first_slot(_end_terms(coding, tables.ends, start.states, last.states), slots)
-    if last.history is not None:
-        rows = lookup(tables.sources, coding.rows(last.history, jnp.arange(coding.width, dtype=jnp.int32)[:, None]))
-        last = last._replace(history=stored(rows).swapaxes(1, 2))
-    return last._replace(tally=jnp.concatenate([last.tally, ends], axis=2))
+    first = first._replace(history=None if tables.sources is None else blank)
+    return lax.fori_loop(jnp.int32(0), -(-phase.steps // STEPS_TOGETHER), some_steps, first)
+
+
+def _by_counting(
+    step: StepFunction, first: Carry, coding: Coding, tables: DistinctTables, weights: Any, phase: Phase
+) -> Carry:
+    """Counts how often each arm has each code, in a byte, and looks the payoffs up once. The steps must be alike."""
+    words = jnp.arange(-(-int(coding.nothing) // 4), dtype=jnp.uint32)[:, None, None]
+
+    def one_step(index: jax.Array, carried: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        states, codes = step(index, carried[0])
+        return states, carried[1] + (jnp.uint32(1) << 8 * (codes - 4 * words))
+
+    nothing = jnp.zeros((len(words), *first.states.shape), jnp.uint32)
+    states, counts = lax.fori_loop(jnp.int32(0), phase.steps, one_step, (first.states, nothing))
+
+    def add(block: Block, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        own, table = (
+            stored(jnp.where(block.arms >= block.new, block.of(counts), 0)),
+            jnp.hstack([part[0] for part in tables.payoffs]),
+        )
+        by_code = stored(
+            [
+                lookup(table, coding.rows(jnp.uint8(code), block.arms)).transpose(2, 0, 1)
+                for code in range(coding.nothing)
+            ]
+        )
+        by_arm = stored(sum(each * ((own[code // 4] >> 8 * (code % 4)) & 255) for code, each in enumerate(by_code)))
+        by_sum = stored(by_arm.reshape(len(by_arm), -1, ARMS_PER_SUM, by_arm.shape[-1]).sum(axis=2))
+        return sums[0] + tallies.halves(by_sum).sum(axis=1).swapaxes(0, 1), block.into(
+            sums[1], block.of(sums[1]) + by_arm[0]
+        )
+
+    sums = (first.tally, first.earned)
+    measured = partial(in_blocks, coding.width, 4 * states.shape[1], add, sums)
+    return Carry(states, *lax.cond(phase.measuring, measured, lambda: sums), None)
 
 
 def _moved(

@@ -38,7 +38,7 @@ class Budgets(NamedTuple):
 
     def spent(self, groups: Any) -> Any:
         """[lanes, L], by `groups` [groups, lanes]."""
-        by_limit = (self.costs.T[..., None] * groups.astype(self.costs.dtype)).sum(axis=1)
+        by_limit = stored(self.costs.T[..., None] * groups.astype(self.costs.dtype)).sum(axis=1)
         return by_limit.astype(np.int64).T
 
     def overflow(self, groups: Any) -> Any:
