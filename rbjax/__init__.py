@@ -36,10 +36,12 @@ if TYPE_CHECKING:
     from rbjax.reports.comparison import Comparison as Comparison
     from rbjax.studies.conformance import check_policy as check_policy
     from rbjax.studies.folder import load_study as load_study
+    from rbjax.studies.forecasts import Forecast as Forecast
     from rbjax.studies.rested import RestedComparison as RestedComparison
     from rbjax.studies.rested import simulate_rested as simulate_rested
     from rbjax.studies.result import Result as Result
     from rbjax.studies.simulation import simulate as simulate
+    from rbjax.studies.study import forecast as forecast
     from rbjax.studies.study import study as study
     from rbjax.studies.study_file import read_study as read_study
     from rbjax.studies.study_result import Study as Study

@@ -20,15 +20,20 @@ class UnknownOption(InputError, TypeError):
 
 def names_its_options(function: Callable[Parameters, T]) -> Callable[Parameters, T]:
     """Makes a misspelt keyword an `InputError` that lists the right ones."""
-    known = list(inspect.signature(function).parameters)
 
     @functools.wraps(function)
     def checked(*arguments: Parameters.args, **options: Parameters.kwargs) -> T:
-        if unknown := [name for name in options if name not in known]:
-            raise UnknownOption(f"Unknown option {unknown[0]!r}. Use one of: {', '.join(known)}.")
+        require_options_of(function, options)
         return function(*arguments, **options)
 
     return checked
+
+
+def require_options_of(function: Callable[..., Any], options: Iterable[str]) -> None:
+    """Raises that error for the first of these keywords that `function` does not have."""
+    known = inspect.signature(function).parameters
+    if unknown := [name for name in options if name not in known]:
+        raise UnknownOption(f"Unknown option {unknown[0]!r}. Use one of: {', '.join(known)}.")
 
 
 def listed(what: str, items: Any) -> list[Any]:

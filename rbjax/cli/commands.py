@@ -112,6 +112,9 @@ def study(options: Namespace) -> None:
     else:
         keywords["problems"] = [problem for source in options.problem for problem in _problems(options, source)]
         keywords["policies"] = _policies(options)
+    if options.dry_run:
+        expected = rbjax.forecast(**keywords)
+        return _show(options, expected.to_dict(), repr(expected))
     result = rbjax.study(**keywords)
     min_arms = keywords.get("min_arms", 1)
     show(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))

@@ -43,9 +43,10 @@ _HELP = {
     "--json": "print JSON",
     "--quiet": "show no progress",
     "--all": "print every row, fit and difference, not only what fits a screen",
+    "--dry-run": "say what the study would run and about how long it would take, and stop",
     "--transpose": "for a table: a line for each N and a column for each policy",
 }
-_ACTIONS = {"--set": "append", "--json": "store_true", "--all": "store_true", "--transpose": "store_true"}
+_ACTIONS = {"--set": "append"} | dict.fromkeys(("--json", "--all", "--transpose", "--dry-run"), "store_true")
 # Each of these sets a keyword of the library to False.
 _TURNS_OFF = {"--no-shuffle": "shuffle", "--no-control-variates": "control_variates", "--quiet": "progress"}
 _OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
@@ -85,7 +86,7 @@ _COMMANDS = [
     _command(
         "study",
         "Measure how the gap shrinks with N. --policy, --arms and the budgets take comma lists.",
-        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --all",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --all --dry-run",
         {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
         arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",

@@ -62,6 +62,10 @@ class Objective(Goal):
         """The run to try first: its burn-in, its windows, their steps' weights, and what else is to be recorded."""
 
     @abstractmethod
+    def first_job(self, run: Run, settings: Settings) -> Job:
+        """The replications of that run that `measure` asks for first."""
+
+    @abstractmethod
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         """Asks for replications until the result can be trusted or the work runs out, and judges it."""
 

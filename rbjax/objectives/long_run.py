@@ -57,13 +57,17 @@ class LongRun(Objective):
         steps = settings.steps or max(1000, usual or 0)
         return lengths.averaging(setup, arms, settings.engine, settings.seed, burn_in, steps)
 
+    def first_job(self, run: Run, settings: Settings) -> Job:
+        count = precision.first_count(run, settings, _MOST)
+        return Job(run, range(count), 0 if _has_one_start(run, settings) else likely_work(run, count))
+
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         """Lengthens the run until it has settled, adds work until it is precise, and then tries other starts."""
         count = precision.first_count(run, settings, _MOST)
         first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, precision.FEWEST)) * run.work
         allowance = max(settings.most_for_convergence, first_work)
         strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
-        one_start, later = settings.start is not None or convergence.has_guarantee(run), 0.0
+        one_start, later = _has_one_start(run, settings), 0.0
         while True:
             [records] = yield [Job(run, range(count), later + (0 if one_start else likely_work(run, count)))]
             samples = Samples(run, records, settings.control_variates, is_stationary=lengths.has_full_burn_in(run))
@@ -86,6 +90,10 @@ class LongRun(Objective):
         by_start = None if one_start else (yield from compare_starts(samples, gap.mean))
         verdict = convergence.judge(samples, gap, found, by_start, starts_checked=one_start or by_start is not None)
         return precision.concluded(samples, gap, verdict, settings)
+
+
+def _has_one_start(run: Run, settings: Settings) -> bool:
+    return settings.start is not None or convergence.has_guarantee(run)
 
 
 def _longer_may_help(run: Run, found: convergence.Symptoms, settings: Settings) -> bool:

@@ -47,9 +47,13 @@ class Total(Objective):
         wanted = (by_step, *always_wanted(setup))
         return Run(setup, arms, engine, settings.seed, 0, (problem.steps,), tuple(weights), wanted=wanted)
 
+    def first_job(self, run: Run, settings: Settings) -> Job:
+        most = 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
+        return Job(run, range(precision.first_count(run, settings, most, min(most, _PILOT))))
+
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
-        settings, most = replace(settings, steps=run.steps), 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
-        job: Job | None = Job(run, range(precision.first_count(run, settings, most, min(most, _PILOT))))
+        settings = replace(settings, steps=run.steps)
+        job: Job | None = self.first_job(run, settings)
         while job:
             [records] = yield [job]
             samples = TimedSamples(run, records, settings.control_variates)

@@ -4,14 +4,17 @@ import contextlib
 import functools
 import math
 import os
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from rbjax import startup
 from rbjax.runtime import cards
+from rbjax.sampling.streams import threefry
 from rbjax.schedule import ARMS_IN_CACHE, GpuSchedule, Schedule
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -20,6 +23,7 @@ _BYTES_PER_ARM = 128  # A first guess. A batch whose compiled program needs more
 _FULL_CARD = 2**25
 # One runs while the others prepare their batches on the host, or compile.
 _THREADS_PER_CARD = 3
+_WORDS_TIMED, _WORK_OF_A_TIMED_WORD = 2**14, 4
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,14 @@ def usable_cores() -> int:
         if quota > 0:
             return min(cores, math.ceil(quota / period))
     return cores
+
+
+@functools.cache
+def slowness() -> float:
+    """How many times longer this CPU takes than `Schedule` reckons. It serves only to tell users how long to wait."""
+    words = np.arange(_WORDS_TIMED, dtype=np.uint32)
+    seconds = timeit.repeat(lambda: threefry(words[:2], words, words), number=1, repeat=8)
+    return min(seconds) / _WORDS_TIMED / (_WORK_OF_A_TIMED_WORD * Schedule.seconds_per_work)
 
 
 def usable_memory() -> int:

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from rbjax.callbacks import own_cpu
 from rbjax.engines import choice
-from rbjax.engines.jobs import Job, replications_in, work_in
+from rbjax.engines.jobs import Job, Run, replications_in, work_in
 from rbjax.engines.per_arm.engine import traced_controller
-from rbjax.runtime.devices import Hardware, Pool
+from rbjax.runtime.devices import Hardware, Pool, slowness
 
 
 class Placement:
@@ -55,10 +55,29 @@ def _pool_for_calls(hardware: Hardware) -> Pool:
 
 def _seconds_saved(family: list[Job], cards: Pool, host: Pool) -> float:
     """By running these jobs on the cards, if their program is compiled."""
-    run, work = family[0].run, work_in(family)
-    on_host = host.schedule.seconds_for(work, 0) / min(host.threads, replications_in(family))
+    return _seconds_on(host, family) - _seconds_on(cards, family)
+
+
+def _seconds_on(pool: Pool, family: list[Job]) -> float:
+    run, processors = family[0].run, min(pool.schedule.processors, replications_in(family))
     kernels = (run.burn_in + run.steps) * run.engine.kernels_per_step(run.setup)
-    return on_host - cards.schedule.seconds_for(work / len(cards.devices), kernels)
+    return pool.schedule.seconds_for(work_in(family) / processors, kernels)
+
+
+def expected_seconds(jobs: Sequence[Job], hardware: Hardware) -> list[float]:
+    """Each job's share of the time, with the work that it foresees and with compiling."""
+    pools = [pool for pool in (hardware.main, hardware.host) if pool]
+    paces = {pool: slowness() if pool.devices[0].platform == "cpu" else 1.0 for pool in pools}
+    seconds, compiled = dict[Run, float](), set[Hashable]()
+    for family in choice.families(jobs, hardware.main.schedule):
+        program, usable = _program(family[0]), pools[-1:] if family[0].run.setup.traits.calls_host else pools
+        compiling = {pool: pool.schedule.seconds_to_compile * (program not in compiled) for pool in usable}
+        pool = min(usable, key=lambda each: paces[each] * (_seconds_on(each, family) + compiling[each]))
+        running, work = _seconds_on(pool, family), work_in(family)
+        for job in family:
+            seconds[job.run] = paces[pool] * (running * (job.work + job.foreseen) + compiling[pool] * job.work) / work
+        compiled.add(program)
+    return [seconds[job.run] for job in jobs]
 
 
 def _program(job: Job) -> Hashable:

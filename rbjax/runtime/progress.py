@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 _TICK_SECONDS = 0.25
@@ -24,9 +24,10 @@ class _Mark(NamedTuple):
 
 
 class Progress:
-    """Counts work, from any thread. Its `clock` gives seconds."""
+    """Counts work, from any thread. Its `clock` gives seconds. It says nothing unless it `is_shown`."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic, is_shown: bool = False) -> None:
+        self._is_shown = is_shown
         self.text, self._clock, self._lock = "", clock, threading.Lock()
         self._began = self._part_began = clock()
         self._total = self._foreseen = self._done = 0.0
@@ -38,6 +39,12 @@ class Progress:
             self.text, self._rows_done, self._rows_now, self._rows = text, done, now, rows
             self._total = self._foreseen = self._done = 0.0
             self._marks, self._part_began = [], self._clock()
+
+    def say(self, line: str) -> None:
+        """Prints a line that stays. If that fails, the work goes on."""
+        if self._is_shown:
+            with suppress(OSError):
+                print(line, file=sys.stderr, flush=True)
 
     def expect(self, work: float) -> None:
         """Adds to the work that is to be done."""
@@ -90,8 +97,9 @@ def duration(seconds: float) -> str:
 @contextmanager
 def progress_bar(shown: bool | None) -> Iterator[Progress]:
     """Unless it is not to be `shown`. Work that takes only a few seconds prints no line."""
-    progress, finished = Progress(), threading.Event()
-    if shown is not None and not shown:
+    is_shown = shown is None or bool(shown)
+    progress, finished = Progress(is_shown=is_shown), threading.Event()
+    if not is_shown:
         yield progress
         return
     display = _draw_bar if sys.stderr.isatty() else _print_lines

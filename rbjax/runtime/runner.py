@@ -71,7 +71,7 @@ class Runner:
         self.hardware, self.progress, self.parts = hardware, progress or Progress(), parts
         saved = list(parts.pieces()) if parts else []
         self._ledger, self._saved = Ledger(saved), Ledger(saved)
-        self._cluster, self._names = cluster, dict[Run, str]()
+        self.cluster, self._names = cluster, dict[Run, str]()
         self._recorded = dict[str, int]()  # The bytes of users' records, by signature.
         self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
@@ -132,7 +132,7 @@ class Runner:
 
     def _replay(self, run: Run) -> np.ndarray:
         """By a runner that has no saved work, and saves none."""
-        [records] = Runner(self.hardware, self.progress, cluster=self._cluster).fetch([Job(run, range(_REPLAYED))])
+        [records] = Runner(self.hardware, self.progress, cluster=self.cluster).fetch([Job(run, range(_REPLAYED))])
         return records["payoffs"]
 
     def _answer(self, requests: list[_Request], failures: Mapping[str, Failure]) -> list[Records] | Failure:
@@ -156,7 +156,7 @@ class Runner:
         runs = {each.name: each.run for each in requests}
         counts = {each.name: each.replications for each in sorted(requests, key=lambda each: each.replications)}
         jobs = [Job(run, gap) for name, run in runs.items() for gap in self._ledger.missing(name, counts[name])]
-        placed: Mapping[Any, list[Job]] = {self._cluster: jobs} if self._cluster else self._placement.split(jobs)
+        placed: Mapping[Any, list[Job]] = {self.cluster: jobs} if self.cluster else self._placement.split(jobs)
         failures = dict[str, Failure]()
         with executing(placed, self.progress, self.hardware.host) as results:
             for finished in results:

@@ -18,7 +18,7 @@ from rbjax.runtime.contents import digest_of
 from rbjax.sampling.streams import GENERATOR
 
 # Raise this with any change to what a seed gives. Saved results still open, but are not extended.
-STREAMS_VERSION = 2
+STREAMS_VERSION = 3
 
 
 def signature(run: Run) -> str:

@@ -135,7 +135,9 @@ def _quantile(uniform: jax.Array, law: _Law) -> jax.Array:
 
     progress = if_needed(order > 0, by_series, lambda: _unsettled(uniform, law))
     progress = if_needed((progress > 0).any(), lambda: _walked(progress, law), lambda: progress)
-    return jnp.where(progress > 0, law.top(), jnp.where(law.top() < -progress, law.top(), jnp.abs(progress)))
+    # Rounding can leave the masses short of a uniform within 1e-13 of 1. The draw is then the walk's last value.
+    drawn = jnp.where(progress > 0, law.turns() * _TERMS_IN_A_TURN, jnp.abs(progress))
+    return jnp.where(drawn > law.top(), law.top(), drawn)
 
 
 def _unsettled(uniform: jax.Array, law: _Law) -> jax.Array:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from rbjax import __version__, storage
-from rbjax.engines.jobs import Run
+from rbjax.engines.jobs import Job, Run
 from rbjax.engines.observing import RECORDED, bytes_recorded
 from rbjax.engines.setup import Setup
 from rbjax.errors import Failure, ResultWarning
@@ -32,7 +32,6 @@ from rbjax.sampling.streams import GENERATOR
 from rbjax.studies.cells import Cell
 from rbjax.studies.result import Result
 
-_USUAL_REPLICATIONS = 256
 _WORK_OF_AN_ENTRY = 10**4  # Of a table. It is set high, so that large tables are not all held at once.
 
 
@@ -46,11 +45,11 @@ class Measured(NamedTuple):
 
 
 class _Prepared(NamedTuple):
-    """A cell's `task` and its `bound`, with about the `work` that its tables and its first run will take."""
+    """A cell's `task`, its `bound`, and the `job` that the task will ask for first."""
 
     task: Task
     bound: Relaxation
-    work: float
+    job: Job
 
 
 Ready = dict[Cell, _Prepared | Failure]
@@ -70,8 +69,8 @@ def prepare(cells: list[Cell], settings: Settings) -> Ready:
             ready[cell] = error
             continue
         own = replace(settings, start=cell.problem.start) if settings.start is None else settings
-        work = run.work * (settings.replications or _USUAL_REPLICATIONS) + _WORK_OF_AN_ENTRY * cell.problem.P.size
-        ready[cell] = _Prepared(Task(objective.measure(run, bound.upper_bound, own), seconds), bound, work)
+        task = Task(objective.measure(run, bound.upper_bound, own), seconds)
+        ready[cell] = _Prepared(task, bound, objective.first_job(run, own))
     return ready
 
 
@@ -84,9 +83,14 @@ def _shared_setup(cell: Cell, settings: Settings, made: dict[tuple[str, int], Se
     return made[key]
 
 
+def first_jobs(ready: Ready) -> dict[Cell, Job]:
+    """Of the cells that have not failed."""
+    return {cell: each.job for cell, each in ready.items() if isinstance(each, _Prepared)}
+
+
 def first_work(ready: Ready) -> float:
     """About what their tables and their first runs will take."""
-    return sum(each.work for each in ready.values() if isinstance(each, _Prepared))
+    return sum(job.work + _WORK_OF_AN_ENTRY * cell.problem.P.size for cell, job in first_jobs(ready).items())
 
 
 def measure(ready: Ready, runner: Runner) -> dict[Cell, Measured | Failure]:

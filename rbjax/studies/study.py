@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbjax import storage
-from rbjax.arguments import names_its_options
+from rbjax.arguments import names_its_options, require_options_of
 from rbjax.engines.observers import RecordLike
 from rbjax.errors import Failure
 from rbjax.estimation import fits
@@ -25,13 +26,15 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
-from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
+from rbjax.studies.cells import Cell, Instance, all_cells, instances_of, require_one_meaning, with_budgets
+from rbjax.studies.forecasts import Forecast
 from rbjax.studies.limits import columns_past_the_rows
 from rbjax.studies.measuring import Measured, Ready, first_work
 from rbjax.studies.study_result import Study, empty_row
 
 _QUICK_WORK = 4e10  # About a minute on one core.
 _PROBLEMS_AT_ONCE = 64
+_LONG_SECONDS, _ENTRIES_LOOKED_AT = 60, 10**7
 
 
 @names_its_options
@@ -98,16 +101,13 @@ def study(
         >>> study.table.arms.tolist()
         [100, 1000]
     """
-    settings = Settings.checked(
-        steps=steps, burn_in=burn_in, replications=replications, seed=seed, start=start, engine=engine,
-        rel_error=rel_error, max_work=max_work, control_variates=control_variates, record=record, schedule=schedule,
+    design = _Design.of(
+        problems, policies, arms, budget_fractions=budget_fractions, budgets=budgets, constraint=constraint,
+        horizon=horizon, discount=discount, unvisited=unvisited, min_arms=min_arms, steps=steps, burn_in=burn_in,
+        replications=replications, seed=seed, start=start, engine=engine, rel_error=rel_error, max_work=max_work,
+        control_variates=control_variates, record=record, schedule=schedule,
     )  # fmt: skip
-    given = instances_of(problems, constraint=constraint, horizon=horizon, discount=discount)
-    min_arms = fits.checked_min_arms(min_arms)
-    instances = with_budgets(given, budget_fractions, budgets)
-    cells = all_cells(instances, labelled_policies(policies, unvisited=unvisited), arms, start)
-    require_one_meaning(settings.start, cells)
-    measuring.require_room_to_record(cells, settings)
+    given, instances, cells, settings, min_arms = design
     with contextlib.ExitStack() as stack:
         cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
         if out is not None:
@@ -122,12 +122,82 @@ def study(
     return result
 
 
+def forecast(
+    problems: Problem | Iterable[Problem] | Mapping[str, Problem | Iterable[Problem]],
+    policies: PolicyLike | Iterable[PolicyLike] | Mapping[str, PolicyLike] = "id",
+    arms: float | Iterable[float] | None = None,
+    **options: Any,
+) -> Forecast:
+    """Says what `study` would run, and about how long that would take here. It simulates nothing and writes nothing.
+
+    Args:
+        problems: As in `study`.
+        policies: As in `study`.
+        arms: As in `study`.
+        options: Any others of `study`. It ignores `out`, `scheduler` and `progress`.
+
+    Returns:
+        Each row's engine, length and time.
+
+    Example:
+        >>> rbjax.forecast(rbjax.load("three-state"), "id", 1000, replications=64).rows[0]["steps"]
+        1000
+    """
+    require_options_of(study, options)
+    own = {name: value for name, value in options.items() if name not in ("out", "scheduler", "progress")}
+    design = _Design.of(problems, policies, arms, **own)
+    return Forecast.of(_prepared(design.cells, design.settings), Hardware.local(design.settings.schedule))
+
+
+class _Design(NamedTuple):
+    """A study's checked arguments. The `instances` are those `given`, with each of the budgets."""
+
+    given: list[Instance]
+    instances: list[Instance]
+    cells: list[Cell]
+    settings: Settings
+    min_arms: int
+
+    @classmethod
+    def of(cls, problems: Any, policies: Any, arms: Any, **options: Any) -> "_Design":
+        objective = {name: options.pop(name, None) for name in ("constraint", "horizon", "discount")}
+        budgets, unvisited = (
+            [options.pop(name, None) for name in ("budget_fractions", "budgets")],
+            options.pop("unvisited", None),
+        )
+        min_arms, start = fits.checked_min_arms(options.pop("min_arms", 1)), options.get("start")
+        settings, given = Settings.checked(**options), instances_of(problems, **objective)
+        instances = with_budgets(given, *budgets)
+        cells = all_cells(instances, labelled_policies(policies, unvisited=unvisited), arms, start)
+        require_one_meaning(settings.start, cells)
+        measuring.require_room_to_record(cells, settings)
+        return cls(given, instances, cells, settings, min_arms)
+
+
+def _prepared(cells: list[Cell], settings: Settings) -> Iterator[Ready]:
+    return (measuring.prepare(each, settings) for each in _by_policy(cells))
+
+
+def _announced(by_policy: Iterator[Ready], rows: int, runner: Runner) -> Iterator[Ready]:
+    """The same cells, after a word on what a long study will cost. It looks ahead only while the tables are small."""
+    ahead, entries = deque[Ready](), 0
+    while entries < _ENTRIES_LOOKED_AT and (ready := next(by_policy, None)) is not None:
+        ahead.append(ready)
+        entries += sum(cell.problem.P.size * (cell.problem.steps if cell.problem.is_timed else 1) for cell in ready)
+    expected = Forecast.of(ahead, runner.hardware)
+    if expected.seconds * rows / len(expected.rows) > _LONG_SECONDS and not runner.cluster:
+        runner.progress.say(expected.sentence(rows))
+    while ahead:
+        yield ahead.popleft()
+    yield from by_policy
+
+
 def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     past: dict[Cell, dict[str, Any]] = {}
     if saved:
         saved.save(_so_far(cells, outcomes, past, provenance))
-    for ready in _joined(measuring.prepare(each, settings) for each in _by_policy(cells)):
+    for ready in _joined(_announced(_prepared(cells, settings), len(cells), runner)):
         first, *others = dict.fromkeys(cell.policy_label for cell in ready)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
         runner.progress.begin_part(text, len(outcomes), len(ready), len(cells))

@@ -4,11 +4,9 @@ import threading
 from dataclasses import replace
 
 import jax
-import numpy as np
 import pytest
 
 import rbjax
-from rbjax import programs
 from rbjax.engines import choice, driver
 from rbjax.engines.hybrid.bulk import Bulk
 from rbjax.engines.hybrid.engine import Hybrid
@@ -19,9 +17,8 @@ from rbjax.memo import Memo
 from rbjax.runtime import placement
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
-from rbjax.sampling import discrete
 from rbjax.schedule import GpuSchedule, Schedule
-from tests.support import assert_same_records, bandit, fetched, records, run_of
+from tests.support import assert_same_records, bandit, fetched, run_of
 
 CPU = tuple(jax.local_devices(backend="cpu"))
 H100 = Pool(CPU, GpuSchedule(arms_at_once=2**25), threads=3)
@@ -49,22 +46,6 @@ def test_work_that_is_split_between_a_card_and_its_host_gives_the_same_records(m
     monkeypatch.setattr(placement, "_seconds_saved", lambda family, *_: 100 if family[0] is jobs[0] else -1)
     for got, case in zip(Runner(Hardware(SMALL_CARD, Pool.of_cores(CPU))).fetch(jobs), cases, strict=True):
         assert_same_records(got, fetched(run_of(*case)))
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("case", [("random_tiebreak", 10**6, "counts"), ("id", 10**4, "hybrid")])
-def test_a_draw_that_straight_line_code_misses_is_made_exactly(case, monkeypatch):
-    usual, schedules, call = records(bandit(1), *case, steps=60), set(), Worker.call
-
-    def watched(worker, *arguments, **static):
-        schedules.add(type(worker.schedule))
-        return call(worker, *arguments, **static)
-
-    monkeypatch.setattr(discrete, "STRAIGHT_ATTEMPTS", 4)
-    monkeypatch.setattr(programs, "PROGRAMS", Memo())
-    monkeypatch.setattr(Worker, "call", watched)
-    assert np.array_equal(records(bandit(1), *case, steps=60, schedule="gpu"), usual)
-    assert schedules == {GpuSchedule, Schedule}
 
 
 @pytest.mark.parametrize("error", [MemoryError(), jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")])

@@ -123,12 +123,13 @@ def test_a_study_killed_again_and_again_equals_an_unbroken_one(tmp_path):
 @tolerating("has no key", "needs a restless bandit")
 def test_the_same_seeds_still_give_what_was_saved():
     """If this fails, a seed's results have changed: raise STREAMS_VERSION, and add a newer saved study."""
-    options, saved = rbjax.read_study(FIXTURE / "study.toml"), rbjax.load_study(FIXTURE)
-    # Where `auto` has since found a faster engine, the saved one is asked for by name.
-    fresh, on_arms = rbjax.study(**options), rbjax.study(**options | {"engine": "per_arm"})
-    for place, row in enumerate(saved.rows):
-        again = fresh if fresh.rows[place]["engine"] == row["engine"] else on_arms
-        assert again.rewards[place] == pytest.approx(saved.rewards[place], abs=1e-12)
+    fresh, saved = (
+        rbjax.study(**rbjax.read_study(FIXTURE / "study.toml")),
+        rbjax.load_study(FIXTURE.with_name("streams_3")),
+    )
+    assert saved.provenance["streams"] == signature.STREAMS_VERSION
+    for again, rewards in zip(fresh.rewards, saved.rewards, strict=True):
+        assert again == pytest.approx(rewards, abs=1e-12)
 
 
 def test_a_newer_format_is_refused(tmp_path):
