@@ -12,6 +12,7 @@ import rbjax
 from benchmarks import (
     cluster,
     commands,
+    counts,
     distinct,
     engines,
     growth,
@@ -27,12 +28,13 @@ from benchmarks.markdown import as_markdown
 
 SECTIONS = [
     *(kernel.kernel, kernel.untuned, distinct.distinct),
-    *(engines.hybrid, engines.policies, engines.counts, engines.auto, engines.coupled),
+    *(engines.hybrid, engines.policies, engines.auto, engines.coupled),
+    *(counts.counts, counts.few_counts, counts.count_policies),
     *(programs.programs, horizons.horizons, horizons.timed_lp, recording.recording),
     *(cluster.cluster, cluster.dispatch),
     *(precision.limit, precision.controls),
     *(solvers.indices, solvers.lp, growth.growth, growth.sizes, growth.saving),
-    *(commands.tables, commands.commands, release.release),
+    *(commands.tables, commands.commands, commands.again, release.release),
 ]
 UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
 

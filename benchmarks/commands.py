@@ -36,6 +36,10 @@ COMMANDS = {
 }
 
 
+STUDY = "study three-state --policy id,whittle,ftva --arms 100,1e4 --replications 64"
+SCRIPT = "import rbjax; rbjax.study(rbjax.load('three-state'), ['id', 'whittle', 'ftva'], [100, 1e4], replications=64)"
+
+
 def write_patients(path, count):
     """A two-state table of arms that do better when good and when called."""
     chances = np.sort(np.random.default_rng(count).uniform(0.05, 0.95, (count, 4)))
@@ -65,6 +69,19 @@ def commands():
                 yield Row(f"{line}, cold", cold, "limit", limit, 1)
             else:
                 yield Row(f"{line}, warm", seconds_of(partial(rbjax, line)), "cold", cold, 0)
+
+
+def again():
+    """One study, twice. The command keeps its programs, and a script does so only if JAX is given a folder."""
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+        keeping = {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+        for case, run in {
+            "a second command": partial(processes.command, STUDY, cache=cache),
+            "a second Python process": partial(processes.python, "-c", SCRIPT),
+            "a second Python process, with a folder": partial(processes.python, "-c", SCRIPT, **keeping),
+        }.items():
+            first, second = run().seconds, run().seconds
+            yield Row(case, second, "the first", first, 0)
 
 
 def tables():

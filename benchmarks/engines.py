@@ -26,6 +26,10 @@ def hybrid():
         [numba] = race(yardstick(baselines.numba_loop, problem, 10**6, 50, 4))
         yield Row(f"{name}, N = 1e6", ours, "Numba", numba / 200, 40, compiling)
         yield Row(f"{name}, N = 1e8", step_time(problem, "id", 10**8, 128, "hybrid")[0], "N = 1e6", ours, 1 / 15)
+    dense = rbjax.load("dirichlet", states=30)
+    ours, compiling = step_time(dense, "id", 10**4, 512, "hybrid", 50)
+    [numba] = race(yardstick(baselines.numba_loop, dense, 10**4, 100, 64))
+    yield Row("dense S = 30, N = 1e4", ours, "Numba", numba / 6400, 1, compiling)
 
 
 def policies():
@@ -35,15 +39,6 @@ def policies():
             ours, compiling = step_time(problem, policy, arms, replications, "per_arm")
             reference = step_time(problem, "id", arms, replications, "per_arm")[0]
             yield Row(f"{label} on {name}, N = {arms:,}", ours, "id", reference, 1 / 5, compiling)
-
-
-def counts():
-    problem = rbjax.load("three-state")
-    for label, policy in list(_policies(problem).items())[1:]:
-        small, compiling = step_time(problem, policy, 10**3, 128, "counts")
-        large, middle = (step_time(problem, policy, arms, 128, "counts")[0] for arms in (10**9, 10**6))
-        yield Row(f"{label}, N = 1e9", large, "N = 1e3", small, 1 / 3, compiling)
-        yield Row(f"{label}, N = 1e6", middle, "per_arm", step_time(problem, policy, 10**6, 2, "per_arm", 50)[0], 100)
 
 
 def auto():

@@ -16,10 +16,10 @@ class Usage(NamedTuple):
     printed: str
 
 
-def python(*arguments, folder=None, cache=None):
+def python(*arguments, folder=None, cache=None, **variables):
     """Runs Python in `folder`, where any package of that name takes the place of rbjax. With no `cache`, it is cold."""
     with tempfile.TemporaryDirectory() as scratch:
-        environment, began = os.environ | {"XDG_CACHE_HOME": cache or scratch}, time.perf_counter()
+        environment, began = os.environ | {"XDG_CACHE_HOME": cache or scratch} | variables, time.perf_counter()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
         with subprocess.Popen([sys.executable, *arguments], cwd=folder or scratch, env=environment, **pipes) as process:
             printed = process.stdout.read()

@@ -32,11 +32,11 @@ def release():
         for name, problem in {
             "flappy-bird": "'flappy-bird'",
             "dense S = 10": "'dirichlet', states=10",
-            "dense S = 100": "'dirichlet', states=100",
+            "dense S = 60": "'dirichlet', states=60",
         }.items():
             script = ARM_STEP.format(problem=problem)
             times = [float(processes.python("-c", script, folder=folder).printed) for folder in (None, earlier) * 2]
-            yield Row(f"an arm-step of id, {name}", min(times[::2]), "the first release", min(times[1::2]), 1.2)
+            yield Row(f"an arm-step of id, {name}", min(times[::2]), "the first release", min(times[1::2]), 1)
         for name, line, target in (
             ("a study of seven policies at eight N", STUDY, 2),
             ("2,000 dense states", "simulate dirichlet --set states=2000 --arms 999", 3),

@@ -22,7 +22,7 @@ from rbjax.studies.study_result import empty_row
 FAR_ARMS = (laws.FARTHEST // 100, laws.FARTHEST)
 _SHARE_OF_THE_WORK = 0.05  # For each.
 _ALWAYS_AFFORDABLE = 1e8  # Under a tenth of a second.
-LEAST_WORK = 5e7  # A curve that took less would spend most of its time compiling further programs.
+LEAST_WORK = 3e7  # A curve that took less would spend most of its time compiling further programs.
 _COUNTS = CountsEngine()
 
 Curve = Mapping[Cell, Measured]

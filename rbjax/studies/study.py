@@ -185,7 +185,7 @@ def _announced(by_policy: Iterator[Ready], rows: int, runner: Runner) -> Iterato
         ahead.append(ready)
         entries += sum(cell.problem.P.size * (cell.problem.steps if cell.problem.is_timed else 1) for cell in ready)
     expected = Forecast.of(ahead, runner.hardware)
-    if expected.seconds * rows / len(expected.rows) > _LONG_SECONDS and not runner.cluster:
+    if expected.seconds * rows > _LONG_SECONDS * len(expected.rows) and not runner.cluster:
         runner.progress.say(expected.sentence(rows))
     while ahead:
         yield ahead.popleft()

@@ -40,10 +40,10 @@ def spoil_records(monkeypatch, **factors):
     ("objective", "kind", "share"), [(TIMED, Total, 1e-4), (LONG_RUN, LongRun, 0.05)], ids=["timed", "long run"]
 )
 def test_a_reward_above_a_wrong_bound_is_an_error(monkeypatch, objective, kind, share):
-    reward, bound = simulate(objective, replications=64).reward.mean, kind.bound
+    reward, bound = simulate(objective, 10**7, replications=64).reward.mean, kind.bound
     monkeypatch.setattr(kind, "bound", lambda *given: replace(bound(*given), upper_bound=reward * (1 - share)))
     with pytest.raises(rbjax.Impossible, match="clearly above the bound"):
-        simulate(objective, replications=64)
+        simulate(objective, 10**7, replications=64)
 
 
 @both_objectives
