@@ -32,10 +32,10 @@ _SHORTEST_LOOP, _LONGEST_LOOP = 8, 128
 
 
 class Rounds(NamedTuple):
-    """Draws on counts are made `width` at a time, in at most `count` rounds. It may pay if it `sorts` them first."""
+    """Draws on counts are made `width` at a time, in at `most` so many rounds. It may pay if it `sorts` them first."""
 
     width: int
-    count: int
+    most: int
     sorts: bool = False
 
 

@@ -14,7 +14,6 @@ from tests.support import NO_LOSS_SEEN, tolerating
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("tutorial", "limit", "estimates", "tuning", "coupled", "laws", "reports", "own-policies", "formats")
 
 
 def blocks(page):
@@ -29,7 +28,7 @@ def commands(text):
 
 def marked(page):
     """The tutorial shows a warning, and explains it."""
-    marks = [tolerating(NO_LOSS_SEEN)] * (page.name == "tutorial.md") + [pytest.mark.long] * (page.stem in SLOW_PAGES)
+    marks = [tolerating(NO_LOSS_SEEN)] * (page.name == "tutorial.md") + [pytest.mark.long] * (page.stem != "README")
     return pytest.param(page, marks=marks, id=page.name)
 
 

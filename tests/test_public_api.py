@@ -13,11 +13,9 @@ import jedi
 import pytest
 
 import rbjax
-from tests.support import long
 
 ROOT = Path(rbjax.__file__).parents[1]
 MODULES = [rbjax, rbjax.indices, rbjax.instances, rbjax.plots, rbjax.policies]
-SLOW_EXAMPLES = ("rbjax.tune", "rbjax.Tuning", "rbjax.check_policy")
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module in MODULES
@@ -34,9 +32,8 @@ def test_the_lazy_names_are_those_that_editors_see():
         assert getattr(getattr(rbjax, name), "__module__", "rbjax") == home
 
 
-@pytest.mark.parametrize("name", [long(name) if name in SLOW_EXAMPLES else name for name in PUBLIC])
-def test_the_docstring_has_the_arguments_the_result_and_an_example_that_runs(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstring_has_the_arguments_the_result_and_an_example(name):
     public, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])
     if inspect.isfunction(public) or "Args:" in text:
         assert re.findall(r"^    (\w+): ", text.partition("Returns:")[0], re.M) == list(
@@ -44,8 +41,14 @@ def test_the_docstring_has_the_arguments_the_result_and_an_example_that_runs(nam
         )
     if inspect.isfunction(public):
         assert ("Returns:" in text) == (inspect.signature(public).return_annotation is not None)
-    example = doctest.DocTestParser().get_doctest(text, {"rbjax": rbjax}, name, None, None)
-    assert example.examples
+    assert doctest.DocTestParser().get_examples(text)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_docstrings_example_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), {"rbjax": rbjax}, name, None, None)
     assert doctest.DocTestRunner().run(example).failed == 0
 
 

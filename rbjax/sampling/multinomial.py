@@ -12,7 +12,7 @@ from scipy import sparse
 from rbjax.sampling import discrete, series
 from rbjax.sampling.fusion import lookup, running_totals, stored
 from rbjax.sampling.splitting import NO_LEVEL, Spans, Splits, plan
-from rbjax.schedule import Schedule, rounded_up, schedule_in_use
+from rbjax.schedule import Rounds, Schedule, rounded_up, schedule_in_use
 
 
 class Multinomial(NamedTuple):
@@ -48,19 +48,13 @@ class Multinomial(NamedTuple):
         last_version = np.int32(0 if versions is None else len(versions) - 1)
         return cls(splits, chances, stride, last_version, _roots(splits), (first * second / whole).astype(np.float32))
 
-    def sizes(self) -> np.ndarray:
-        """What `padded` takes: those of its splits and chances."""
-        return np.array([len(self.stride), len(self.chances)])
-
-    def padded(self, sizes: Sequence[int]) -> "Multinomial":
-        """The same draws from longer tables, so that others can share its program."""
-        splits, chances = ((0, more) for more in sizes - self.sizes())
-        tables = {
-            "levels": np.pad(self.splits.levels, splits, constant_values=NO_LEVEL),
-            "targets": np.pad(self.splits.targets, [(0, 0), splits]),
-        }
-        by_split = {name: np.pad(getattr(self, name), splits) for name in ("stride", "root", "spread")}
-        return self._replace(splits=replace(self.splits, **tables), chances=np.pad(self.chances, chances), **by_split)
+    def padded(self, splits: int, chances: int, rounds: Rounds) -> "Multinomial":
+        """The same draws, from tables of these lengths and in those `rounds`."""
+        more = (0, splits - len(self.stride))
+        levels = np.pad(self.splits.levels, more, constant_values=NO_LEVEL)
+        longer = replace(self.splits, levels=levels, targets=np.pad(self.splits.targets, [(0, 0), more]), rounds=rounds)
+        by_split = {name: np.pad(getattr(self, name), more) for name in ("stride", "root", "spread")}
+        return self._replace(splits=longer, chances=np.pad(self.chances, (0, chances - len(self.chances))), **by_split)
 
     def draw(self, source: discrete.Source, *counts: jax.Array) -> jax.Array:
         """[outcomes, lanes], from the parts of the `counts`. It takes the version that has the number of the step."""
@@ -87,9 +81,8 @@ class Multinomial(NamedTuple):
 
 def alike(all_of: Sequence[Multinomial]) -> list[Multinomial]:
     """The same, with tables of one shape and the rounds of the first. On a CPU they then share a program."""
-    sizes = [rounded_up(int(size)) for size in np.max([each.sizes() for each in all_of], axis=0)]
-    padded = [each.padded(sizes) for each in all_of]
-    return [each._replace(splits=replace(each.splits, rounds=all_of[0].splits.rounds)) for each in padded]
+    splits, chances = max(len(each.stride) for each in all_of), max(len(each.chances) for each in all_of)
+    return [each.padded(rounded_up(splits), rounded_up(chances), all_of[0].splits.rounds) for each in all_of]
 
 
 def _masses(nonzeros: np.ndarray, spans: Spans) -> tuple[np.ndarray, np.ndarray]:

@@ -82,7 +82,7 @@ class Splits:
             return lookup(order[0], sending.done) < NO_LEVEL
 
         start = _Sending(bins, jnp.int32(0))
-        return schedule_in_use().repeat(goes_on, one_round, start, self.rounds.count).bins[: self.outcomes]
+        return schedule_in_use().repeat(goes_on, one_round, start, self.rounds.most).bins[: self.outcomes]
 
     @property
     def as_numbered(self) -> jax.Array:
@@ -111,11 +111,10 @@ def plan(matrices: Sequence[sparse.csr_array], lanes: int, schedule: Schedule) -
     for matrix, own in zip(matrices[::-1], bounds[::-1], strict=True):
         leads_to[own[0] : own[-1]] = inlets[matrix.indices]
         inlets = bins_of(own[:-1], own[1:])
-    sizes, targets = [level.shape[1] for level in by_level], [bins_of(*spans[:2]), bins_of(*spans[1:])]
-    tables = (
-        np.array(each, np.int32) for each in (inlets, np.repeat([*range(len(sizes)), NO_LEVEL], [*sizes, 1]), targets)
-    )
-    return Splits(*tables, outcomes, schedule.rounds_for(sizes, lanes)), spans
+    sizes = [level.shape[1] for level in by_level]
+    levels = np.repeat(np.array([*range(len(sizes)), NO_LEVEL], np.int32), [*sizes, 1])
+    targets = np.array([bins_of(spans.low, spans.middle), bins_of(spans.middle, spans.high)], np.int32)
+    return Splits(inlets.astype(np.int32), levels, targets, outcomes, schedule.rounds_for(sizes, lanes)), spans
 
 
 def _levels(bounds: np.ndarray) -> list[np.ndarray]:

@@ -32,7 +32,6 @@ from tests.support import (
     assert_same_records,
     bandit,
     fetched,
-    long,
     mixed_bandit,
     run_of,
     tolerating,
@@ -292,7 +291,8 @@ def test_a_tiny_case_earns_its_true_reward_within_its_budgets(path, case, batche
     assert_keeps_its_budgets(batches[0])
 
 
-@pytest.mark.parametrize(("objective", "constraint"), [long("horizon", "at_most"), ("discount", "exactly")])
+@pytest.mark.long
+@pytest.mark.parametrize(("objective", "constraint"), [("horizon", "at_most"), ("discount", "exactly")])
 @pytest.mark.parametrize("policy", ["random_tiebreak", *RANKING, "lp_update", "rotating"])
 def test_exact_reward_over_time_is_that_of_brute_force(policy, objective, constraint):
     case = Case("identical", policy, objective, constraint)

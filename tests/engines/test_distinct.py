@@ -98,3 +98,15 @@ def test_records_equal_the_general_paths(case, monkeypatch):
     assert path is Individuals
     assert len(np.unique(fast["payoffs"][:, 0, 0])) > 5
     assert_same_records(fast, general)
+
+
+def test_a_code_that_an_arm_keeps_for_hundreds_of_steps_is_counted_in_full():
+    """Most of these arms are never active, and some never leave their state."""
+    stays = np.broadcast_to(np.eye(2)[:, None], (8, 2, 2, 2))
+    moving = patients(56)
+    transitions, rewards = np.concatenate([stays, moving.P]), np.concatenate([moving.r[:8], moving.r])
+    problem = rbjax.RestlessBandit(transitions, rewards, 0.1, population="individuals", axes="sas")
+    run = replace(run_of(problem, scores(64), 64, "per_arm", steps=700, burn_in=0, start=1), windows=(700,))
+    (path, fast), (_, general) = records_of(run), records_of(replace(run, engine=PerArmEngine()))
+    assert path is Individuals
+    assert_same_records(fast, general)

@@ -91,6 +91,7 @@ def test_a_policy_that_is_not_stationary_from_the_start():
     assert_same_law(*(run[:, 0, 0] for run in runs))
 
 
+@pytest.mark.long
 def test_a_billion_arms_keep_the_constant():
     result = rbjax.simulate(rbjax.load("three-state"), "id", 10**9, steps=60, burn_in=20, replications=64)
     assert result.engine == "hybrid"
@@ -120,6 +121,7 @@ def assert_controls_have_mean_zero(found, number):
         assert_near(estimate(control), 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("arms", [2, 40])
 def test_the_hinges_keep_their_known_means_when_the_bulk_widens(narrow_tails, widenings, arms):
     assert_controls_have_mean_zero(fetched(run_of(bandit(4), "id", arms, "hybrid", steps=30), 2000), 6)

@@ -112,6 +112,7 @@ def without_engine_controls(found):
     return Records(found | {"engine_controls": found["engine_controls"][..., :0]})
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("problem", "arms", "steps", "factor"),
     [(rbjax.load("three-state"), 10**5, 200, 3.5), (rbjax.instances.typed(2, 3, 3, 2, budget=0.25), 1000, 60, 1.5)],

@@ -61,6 +61,7 @@ def test_a_penalty_that_cannot_be_avoided_is_paid():
     assert rbjax.relax(problem).upper_bound == pytest.approx(law[0] * -1e20)
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
 @pytest.mark.parametrize(
     ("policy", "arms", "engine"),

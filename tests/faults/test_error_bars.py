@@ -19,11 +19,12 @@ from tests.faults.problems import patients, rare_needs, rare_needs_gap, repair, 
 from tests.support import LEVEL, fetched, long, run_of
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("count", "objective", "policy", "spread"),
     [
         (5000, {"horizon": 40, "start": "bad"}, "whittle", 4.1e-5),
-        long(5000, {"horizon": 40, "start": "bad"}, "lp_index", 1.6e-5),
+        (5000, {"horizon": 40, "start": "bad"}, "lp_index", 1.6e-5),
     ],
 )
 def test_the_error_among_many_individuals_is_their_real_spread(count, objective, policy, spread):

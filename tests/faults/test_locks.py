@@ -53,6 +53,7 @@ def writer(request, tmp_path, monkeypatch):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_writer_on_another_node_keeps_the_folder_until_it_is_killed(writer, tmp_path):
     with pytest.raises(rbjax.InputError, match="Another process is writing"), lock.locked(tmp_path):
         pass

@@ -9,7 +9,7 @@ import pytest
 
 import rbjax
 from rbjax import cli
-from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, long, tolerating
+from tests.support import NO_LOSS_SEEN, SIGMAS, assert_near, bandit, tolerating
 
 pytestmark = tolerating(NO_LOSS_SEEN)
 PROBLEM = bandit(7, alpha=0.5).replace(horizon=4, discount=0.9, start=[0.45, 0.3, 0.25])
@@ -85,14 +85,15 @@ def test_a_study_resumes_and_reopens(tmp_path, capsys):
     assert (tmp_path / "o" / "steps.png").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("problem", "policy", "engine"),
     [
         (PROBLEM, "id", "hybrid"),
         (PROBLEM, "id", "per_arm"),
-        long(PROBLEM, "whittle", "per_arm"),
-        long(PROBLEM, "whittle", "counts"),
-        long(bandit(7), "id", "hybrid"),
+        (PROBLEM, "whittle", "per_arm"),
+        (PROBLEM, "whittle", "counts"),
+        (bandit(7), "id", "hybrid"),
     ],
 )
 def test_a_trace_over_replications_has_the_means_of_single_ones(problem, policy, engine):

@@ -138,6 +138,7 @@ def test_a_newer_format_is_refused(tmp_path):
         rbjax.load_study(tmp_path)
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(st.data(), JSON_VALUES)
 def test_any_saved_value_gives_a_printable_study_or_an_input_error(tmp_path_factory, data, value):

@@ -38,6 +38,7 @@ def test_tuning_lifts_a_poor_policy_and_saves_it(tmp_path):
     assert rbjax.simulate(problem, tmp_path / "tuned.json", 100).reward == result.after.reward
 
 
+@pytest.mark.long
 @tolerating(NO_LOSS_SEEN)
 def test_the_starting_policy_is_kept_when_nothing_is_better():
     problem = bandit(1, alpha=1)

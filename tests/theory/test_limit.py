@@ -86,6 +86,7 @@ def test_the_command(capsys, monkeypatch):
     assert (printed["constant"], printed["constant_se"]) == (direct.constant.mean, direct.constant.se)
 
 
+@pytest.mark.long
 def test_a_study_shows_the_limit_and_keeps_it(tmp_path):
     study = rbjax.study(rbjax.load("three-state"), ["id", "myopic"], [100, 300, 1000], replications=64, out=tmp_path)
     for each in (study, rbjax.load_study(tmp_path)):
