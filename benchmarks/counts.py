@@ -8,7 +8,7 @@ import rbjax
 from benchmarks.baselines_counts import numba_counts
 from benchmarks.rows import Row, race, step_time
 
-DRAWS = 10**7  # Of one timing.
+DRAWS = 4 * 10**7  # Of one timing.
 OTHERS = ("random_tiebreak", "uniform_random", "ftva", "set_expansion", "set_expansion_lp_index")
 
 
@@ -24,7 +24,7 @@ def problems():
 def compare(problem, arms, replications):
     """Exactly the budget is active, in a random order of the states."""
     problem, order = problem.replace(constraint="exactly"), np.random.default_rng(0).permutation(problem.states)
-    steps = max(20, DRAWS // (replications * np.count_nonzero(problem.P)))
+    steps = int(np.clip(DRAWS // (replications * np.count_nonzero(problem.P)), 20, 5000))
     options = {"steps": steps, "replications": replications, "burn_in": 0, "start": "uniform", "engine": "counts"}
     ours = partial(rbjax.simulate, problem, rbjax.policies.Priority(order=order), arms, **options)
     loop = partial(numba_counts, problem.transitions, problem.rewards, order, arms, int(problem.budgets(arms)[0]))

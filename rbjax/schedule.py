@@ -113,14 +113,18 @@ class Schedule:
 
     def running_sums(self, counts: jax.Array) -> jax.Array:
         """XLA's own cumulative sum is slower than these sums of shifted copies, which vectorise."""
-        length, stride, copies = len(counts), 1, _SHIFTED_COPIES[counts.ndim - 1]
-        while stride < length:
-            shifts = range(0, min(copies * stride, length), stride)
-            padded = jnp.pad(self.stored(counts), [(shifts[-1], 0)] + [(0, 0)] * (counts.ndim - 1))
-            padded = self.stored(padded) if counts.ndim == 1 else padded
-            counts = sum((padded[shift : shift + length] for shift in shifts), start=jnp.int32(0))
-            stride *= copies
+        stride, copies = 1, _SHIFTED_COPIES[counts.ndim - 1]
+        while stride < len(counts):
+            shifts = range(0, min(copies * stride, len(counts)), stride)
+            counts, stride = sum(self._shifted(self.stored(counts), shifts), start=jnp.int32(0)), copies * stride
         return counts
+
+    def _shifted(self, counts: jax.Array, shifts: range) -> list[jax.Array]:
+        """Padding stops a loop from vectorising only if it is along the last axis."""
+        if counts.ndim > 1:
+            return [jnp.pad(counts[: len(counts) - shift], [(shift, 0), (0, 0)]) for shift in shifts]
+        padded = self.stored(jnp.pad(counts, (shifts[-1], 0)))
+        return [padded[shift : shift + len(counts)] for shift in shifts]
 
 
 class GpuSchedule(Schedule):

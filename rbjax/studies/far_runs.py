@@ -64,7 +64,7 @@ def _far_runs(curve: Curve, settings: Settings) -> Ready:
     count, most = min(usual, max(FEWEST, affordable // FEWEST * FEWEST)), max(_ALWAYS_AFFORDABLE, *works)
     cells = [replace(cell, arms=arms) for arms in FAR_ARMS if arms > cell.arms and count * each <= most]
     own = replace(settings, replications=count, engine=_COUNTS.name, rel_error=None, max_work=most, record={})
-    return prepare(cells, own)
+    return prepare(cells, own, None if run.setup.recording else {cell: run.setup})
 
 
 def _can_go_far(run: Run, work: float, settings: Settings) -> bool:

@@ -5,7 +5,7 @@ import platform
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -55,9 +55,9 @@ class _Prepared(NamedTuple):
 Ready = dict[Cell, _Prepared | Failure]
 
 
-def prepare(cells: list[Cell], settings: Settings) -> Ready:
-    """Makes cells of one policy ready to be measured in step."""
-    ready, setups = Ready(), dict[tuple[str, int], Setup]()
+def prepare(cells: list[Cell], settings: Settings, earlier: Mapping[Cell, Setup] | None = None) -> Ready:
+    """Makes cells of one policy ready to be measured in step. They may share the setups of `earlier` ones."""
+    ready, setups = Ready(), {_setup_key(cell): setup for cell, setup in (earlier or {}).items()}
     for cell in cells:
         objective = objective_of(cell.problem)
         try:
@@ -74,10 +74,14 @@ def prepare(cells: list[Cell], settings: Settings) -> Ready:
     return ready
 
 
-def _shared_setup(cell: Cell, settings: Settings, made: dict[tuple[str, int], Setup]) -> Setup:
+def _setup_key(cell: Cell) -> tuple[str, int]:
     """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
     own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
-    key = (cell.instance.title, cell.arms * own_lp)
+    return cell.instance.title, cell.arms * own_lp
+
+
+def _shared_setup(cell: Cell, settings: Settings, made: dict[tuple[str, int], Setup]) -> Setup:
+    key = _setup_key(cell)
     if key not in made or made[key].start.states is not None:
         made[key] = cell.setup(settings.start, settings.record)
     return made[key]
