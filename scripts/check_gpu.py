@@ -94,12 +94,13 @@ def command_row(line):
 def main():
     warnings.simplefilter("ignore", rbjax.ResultWarning)
     print("There is no GPU here, so these figures are the CPU's." if ON_CPU else jax.devices()[0].device_kind)
-    rows = (
-        [engine_row(*case) for case in CASES]
-        + [plain_row()]
-        + [command_row(line) for line in COMMANDS[: 0 if ON_CPU else None]]
-    )
-    print(as_markdown([["case", "speed", "against", "same as the CPU"], *rows]))
+    makers = [*(partial(engine_row, *case) for case in CASES), plain_row]
+    makers += [partial(command_row, line) for line in COMMANDS if not ON_CPU]
+    print(as_markdown([header := ["case", "speed", "against", "same as the CPU"]]))
+    rows = []
+    for make in makers:  # Each is printed at once, so that a run that is cut short still tells something.
+        rows.append(make())
+        print(as_markdown([header, rows[-1]]).splitlines()[-1], flush=True)
     return any(row[-1] == "NO" for row in rows)
 
 
