@@ -44,12 +44,13 @@ class Schedule:
     """As it stands it suits a CPU: small batches that stay in cache, with steps cut into pieces that vectorise.
 
     A batch holds about `arms_at_once` arms, and the work is shared among so many `processors`: cores or cards. `length`
-    is that of the loop over steps, where it is fixed.
+    is that of the loop over steps, where it is fixed. If it `spares_memory`, a larger batch has not fitted.
     """
 
     arms_at_once: int = ARMS_IN_CACHE
     processors: int = 1
     length: int | None = None
+    spares_memory: bool = False
 
     # Where a calculation is written in two ways, this picks the one that keeps values out of memory.
     fuses: ClassVar[bool] = False

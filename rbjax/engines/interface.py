@@ -1,6 +1,7 @@
 """What an engine owes: to say what it can run and at what cost, to lay jobs out in batches, and to advance them.
 
-All engines are exact in distribution. A replication's records must not depend on its batch, its schedule or its device.
+All engines are exact in distribution, to 2⁻³² a draw. A replication's records must not depend on its batch or its
+schedule, nor on its device but for the rare roundings that docs/engines.md tells of.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +14,7 @@ import numpy as np
 
 from rbjax.engines import tallies
 from rbjax.engines.jobs import Job, Phase, Run, replications_in
-from rbjax.engines.setup import Setup
+from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
 from rbjax.sampling.streams import replication_keys
 from rbjax.schedule import Schedule
@@ -135,6 +136,19 @@ class Engine(ABC):
     @abstractmethod
     def recipes(self, jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
         """Batches that cover these jobs, which can all share them."""
+
+
+def lanes_planned(setup: Setup, schedule: Schedule, program: Hashable) -> set[int]:
+    """The numbers of lanes that such a `program` has by now, to which the caller adds its own.
+
+    A short run sooner wastes lanes than waits for another program, unless memory is short. No result depends on it.
+    """
+    return set() if schedule.spares_memory else setup.derived(_no_lanes, schedule, program)
+
+
+@same_from_any_start
+def _no_lanes(setup: Setup, schedule: Schedule, program: Hashable) -> set[int]:
+    return set()
 
 
 def observers_obstacle(setup: Setup) -> str | None:

@@ -63,7 +63,7 @@ class LongRun(Objective):
 
     def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
         """Lengthens the run until it has settled, adds work until it is precise, and then tries other starts."""
-        count = precision.first_count(run, settings, _MOST)
+        count = len(self.first_job(run, settings).replications)
         first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, precision.FEWEST)) * run.work
         allowance = max(settings.most_for_convergence, first_work)
         strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN

@@ -48,7 +48,7 @@ class PriorityRule(RankedRule):
         """Each class has one wish, and so is one group."""
         return sparse.eye_array(len(self.merit), format="csr")
 
-    def groups(self) -> np.ndarray:
+    def group_labels(self) -> np.ndarray:
         return np.vstack([np.indices((1, len(self.merit))).reshape(2, -1), self.policy[..., 1].ravel() > 0])
 
     def asks(self, askers: jax.Array, step: Step) -> jax.Array:

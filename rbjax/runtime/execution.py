@@ -154,6 +154,6 @@ def _can_cut_down(recipe: Recipe) -> bool:
 def _cut_down(recipe: Recipe, factor: int) -> list[Recipe]:
     """The same jobs, in batches that are smaller by that factor."""
     arms = max(recipe.schedule.arms_at_once // factor, ARMS_IN_CACHE)
-    schedule, jobs = replace(recipe.schedule, arms_at_once=arms, processors=1), recipe.jobs
+    schedule, jobs = replace(recipe.schedule, arms_at_once=arms, processors=1, spares_memory=True), recipe.jobs
     parts = packed(jobs, -(-replications_in(jobs) // factor))
     return [smaller for part in parts for smaller in choice.recipes(part, schedule)]

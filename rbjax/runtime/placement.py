@@ -30,7 +30,7 @@ class Placement:
         """The jobs for each pool. Those whose controller calls the host have one of their own, never a card's."""
         calling, others = list[Job](), list[Job]()
         for job in jobs:
-            (calling if traced_controller(job.run).program_key.calls_host else others).append(job)
+            (calling if _calls_host(job) else others).append(job)
         return self._by_speed(others) | ({_pool_for_calls(self._hardware): calling} if calling else {})
 
     def _by_speed(self, jobs: Sequence[Job]) -> dict[Pool, list[Job]]:
@@ -45,6 +45,10 @@ class Placement:
             has_earned_it = self._savings[_program(family[0])] > cards.schedule.seconds_to_compile
             placed[cards if saved > 0 and has_earned_it else host] += family
         return placed
+
+
+def _calls_host(job: Job) -> bool:
+    return traced_controller(job.run).program_key.calls_host
 
 
 def _pool_for_calls(hardware: Hardware) -> Pool:
@@ -70,7 +74,7 @@ def expected_seconds(jobs: Sequence[Job], hardware: Hardware) -> list[float]:
     paces = {pool: slowness() if pool.devices[0].platform == "cpu" else 1.0 for pool in pools}
     seconds, compiled = dict[Run, float](), set[Hashable]()
     for family in choice.families(jobs, hardware.main.schedule):
-        program, usable = _program(family[0]), pools[-1:] if family[0].run.setup.traits.calls_host else pools
+        program, usable = _program(family[0]), pools[-1:] if _calls_host(family[0]) else pools
         compiling = {pool: pool.schedule.seconds_to_compile * (program not in compiled) for pool in usable}
         pool = min(usable, key=lambda each: paces[each] * (_seconds_on(each, family) + compiling[each]))
         running, work = _seconds_on(pool, family), work_in(family)

@@ -23,15 +23,15 @@ _INVERSES = 1 / np.arange(1.0, _MOST_TURNS * _TERMS_IN_A_TURN + 1).reshape(-1, _
 
 
 class Source(NamedTuple):
-    """The random words of one step, with a `key` [2, lanes] for each lane. Draws are numbered from `first`."""
+    """The random words of one step, with a `key` [2, lanes] for each lane. Draws are numbered from the `offset`."""
 
     key: jax.Array
     step: jax.Array
-    first: Any = 0
+    offset: Any = 0
 
     def uniforms(self, numbers: jax.Array) -> jax.Array:
         """[draws, lanes]: odd multiples of 2⁻⁵³, for the draws with these `numbers`."""
-        high, low = word_pairs(self.key, numbers.astype(jnp.uint32)[:, None] + jnp.uint32(self.first), self.step)
+        high, low = word_pairs(self.key, numbers.astype(jnp.uint32)[:, None] + jnp.uint32(self.offset), self.step)
         # The bits of a number from 1 to 2.
         bits = (high.astype(jnp.uint64) << 20) | (low >> 12) | np.float64(1).view(np.uint64)
         return stored(lax.bitcast_convert_type(bits, jnp.float64) - (1 - 2.0**-53))
@@ -122,7 +122,7 @@ def _variance(law: _Law) -> jax.Array:
 def _quantile(uniform: jax.Array, law: _Law) -> jax.Array:
     """A CPU leaves out a method that no lane needs.
 
-    Each lane has one number as its *progress*, since XLA would do the work again for a second. While it is positive,
+    Each lane has one number as its *remainder*, since XLA would do the work again for a second. While it is positive,
     it is the uniform less the masses that have been passed. Once the draw is known, it is minus that.
     """
     if_needed, orders = schedule_in_use().if_needed, series.orders_needed(_variance(law))
@@ -133,10 +133,10 @@ def _quantile(uniform: jax.Array, law: _Law) -> jax.Array:
         long, short = (partial(_by_series, uniform, w, law, each) for each in (series.ORDER, series.LOW_ORDER))
         return if_needed(order > series.LOW_ORDER, long, short)
 
-    progress = if_needed(order > 0, by_series, lambda: _unsettled(uniform, law))
-    progress = if_needed((progress > 0).any(), lambda: _walked(progress, law), lambda: progress)
-    # Rounding can leave the masses short of a uniform within 1e-13 of 1. The draw is then the walk's last value.
-    drawn = jnp.where(progress > 0, law.turns() * _TERMS_IN_A_TURN, jnp.abs(progress))
+    remainder = if_needed(order > 0, by_series, lambda: _unsettled(uniform, law))
+    remainder = if_needed((remainder > 0).any(), lambda: _walked(remainder, law), lambda: remainder)
+    # Rounding can leave the masses short of a uniform within 1e-12 of 1. The draw is then the walk's last value.
+    drawn = jnp.where(remainder > 0, law.turns() * _TERMS_IN_A_TURN, jnp.abs(remainder))
     return jnp.where(drawn > law.top(), law.top(), drawn)
 
 
@@ -156,13 +156,13 @@ def _by_series(uniform: jax.Array, w: jax.Array, law: _Law, order: int) -> jax.A
 
 
 class _Walk(NamedTuple):
-    """After so many `turns`, the mass of the next value and the progress, as the parts of one complex `pair`."""
+    """After so many `turns`, the mass of the next value and the remainder, as the parts of one complex `pair`."""
 
     turns: jax.Array
     pair: jax.Array
 
 
-def _walked(progress: jax.Array, law: _Law) -> jax.Array:
+def _walked(remainder: jax.Array, law: _Law) -> jax.Array:
     """Settles the rest, at the first value at which the masses pass the uniform."""
 
     def turn(walk: _Walk) -> _Walk:
@@ -177,5 +177,5 @@ def _walked(progress: jax.Array, law: _Law) -> jax.Array:
     def goes_on(walk: _Walk) -> jax.Array:
         return (walk.pair.imag > 0).any() & (walk.turns < law.turns())
 
-    start = _Walk(jnp.int32(0), lax.complex(jnp.exp(law.log_mass_at_zero()), progress))
+    start = _Walk(jnp.int32(0), lax.complex(jnp.exp(law.log_mass_at_zero()), remainder))
     return schedule_in_use().repeat(goes_on, turn, start, law.turns(), unroll=law.turns()).pair.imag

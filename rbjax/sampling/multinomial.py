@@ -19,7 +19,8 @@ class Multinomial(NamedTuple):
     """The `splits` of some matrices, with the `chances` of their first parts.
 
     The last matrix may have several versions, which follow one another in `chances`: a split's next one is its `stride`
-    further on, up to the `last_version`. Its variance is about `spread` times the count in its row's bin, its `root`.
+    further on, up to the `last_version`. Each split's `root` is the bin of its row, and it has about one of the
+    `variances` for each arm there.
     """
 
     splits: Splits
@@ -27,7 +28,7 @@ class Multinomial(NamedTuple):
     stride: Any
     last_version: Any
     root: Any
-    spread: Any
+    variances: Any
 
     @classmethod
     def of(
@@ -53,7 +54,7 @@ class Multinomial(NamedTuple):
         more = (0, splits - len(self.stride))
         levels = np.pad(self.splits.levels, more, constant_values=NO_LEVEL)
         longer = replace(self.splits, levels=levels, targets=np.pad(self.splits.targets, [(0, 0), more]), rounds=rounds)
-        by_split = {name: np.pad(getattr(self, name), more) for name in ("stride", "root", "spread")}
+        by_split = {name: np.pad(getattr(self, name), more) for name in ("stride", "root", "variances")}
         return self._replace(splits=longer, chances=np.pad(self.chances, (0, chances - len(self.chances))), **by_split)
 
     def draw(self, source: discrete.Source, *counts: jax.Array) -> jax.Array:
@@ -66,14 +67,14 @@ class Multinomial(NamedTuple):
 
         if len(self.stride) == 1:
             return bins[: self.splits.outcomes]
-        order = self._like_with_like(counts) if self.splits.rounds.sorts else self.splits.as_numbered
-        return self.splits.emptied(bins, first_parts, order)
+        queue = self._like_with_like(counts) if self.splits.rounds.sorts else self.splits.as_numbered
+        return self.splits.emptied(bins, first_parts, queue)
 
     def _like_with_like(self, counts: Sequence[jax.Array]) -> jax.Array:
-        """An order that leaves out the splits of empty rows. Rounds of like variances need only one method each."""
+        """A queue that leaves out the splits of empty rows. Rounds of like variances need only one method each."""
         most = self.splits.filled([stored(part).max(axis=1, keepdims=True) for part in counts])[:, 0]
         most = jnp.where(self.root < 0, 2.0**40, lookup(most, jnp.maximum(self.root, 0)))
-        variance = jnp.minimum(most * self.spread, series.SURE_VARIANCE).astype(jnp.int64)
+        variance = jnp.minimum(most * self.variances, series.SURE_VARIANCE).astype(jnp.int64)
         levels, numbers = self.splits.as_numbered.astype(jnp.int64)
         keys = jnp.sort(jnp.where(most > 0, levels, NO_LEVEL) << 40 | variance << 32 | numbers, stable=False)
         return jnp.stack([keys >> 40, keys]).astype(jnp.int32)

@@ -28,8 +28,8 @@ _CORRECTIONS = np.array(_FITTED["corrections"])
 
 def normal(uniform: jax.Array) -> jax.Array:
     """The standard normal quantile, as a ratio of polynomials."""
-    spread = -log(4 * uniform * (1 - uniform))
-    above, below = (polynomial(each, spread) for each in _FITTED["normal"])
+    depth = -log(4 * uniform * (1 - uniform))
+    above, below = (polynomial(each, depth) for each in _FITTED["normal"])
     return (2 * uniform - 1) * above / below
 
 

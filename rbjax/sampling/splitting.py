@@ -61,15 +61,15 @@ class Splits:
             bins, first = _added(bins, self.inlets[first : first + len(part)], part), first + len(part)
         return bins
 
-    def emptied(self, bins: jax.Array, draw: Callable[[jax.Array, jax.Array], jax.Array], order: Any) -> jax.Array:
+    def emptied(self, bins: jax.Array, draw: Callable[[jax.Array, jax.Array], jax.Array], queue: Any) -> jax.Array:
         """[outcomes, lanes]. Given the numbers of some splits and their inputs, `draw` gives their first parts.
 
-        `order` [2, splits] holds the splits' levels, in ascending order, and their numbers.
+        `queue` [2, splits] holds the splits' levels, from the lowest up, and their numbers.
         """
-        order = stored(jnp.pad(order, [(0, 0), (0, self.rounds.width)], constant_values=NO_LEVEL))
+        queue = stored(jnp.pad(queue, [(0, 0), (0, self.rounds.width)], constant_values=NO_LEVEL))
 
         def one_round(sending: _Sending) -> _Sending:
-            levels, numbers = stored(lax.dynamic_slice_in_dim(order, sending.done, self.rounds.width, axis=1))
+            levels, numbers = stored(lax.dynamic_slice_in_dim(queue, sending.done, self.rounds.width, axis=1))
             is_ready = (levels == levels[0]) & (levels < NO_LEVEL)
             numbers = stored(jnp.where(is_ready, numbers, len(self.levels) - 1))
             inputs = stored(lookup(sending.bins, self.outcomes + numbers))
@@ -79,14 +79,14 @@ class Splits:
             return _Sending(bins, sending.done + is_ready.sum(dtype=jnp.int32))
 
         def goes_on(sending: _Sending) -> jax.Array:
-            return lookup(order[0], sending.done) < NO_LEVEL
+            return lookup(queue[0], sending.done) < NO_LEVEL
 
         start = _Sending(bins, jnp.int32(0))
         return schedule_in_use().repeat(goes_on, one_round, start, self.rounds.most).bins[: self.outcomes]
 
     @property
     def as_numbered(self) -> jax.Array:
-        """The plain `order`."""
+        """The plain `queue`."""
         return jnp.stack([self.levels, jnp.arange(len(self.levels), dtype=jnp.int32)])
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rbjax.engines.jobs import Job
+from rbjax.engines.per_arm.engine import traced_controller
+from rbjax.errors import Failure
 from rbjax.reports import tables
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.placement import expected_seconds
@@ -38,19 +40,27 @@ class Forecast:
         """For cells that have been prepared. It holds on to none of their tables."""
         rows = []
         for ready in by_policy:
-            jobs = first_jobs(ready)
-            seconds = dict(zip(jobs, expected_seconds(list(jobs.values()), hardware), strict=True))
-            for cell, prepared in ready.items():
-                rows.append(_labels(cell) | (_plan(jobs[cell], seconds[cell]) if cell in jobs else _failure(prepared)))
+            failures = {cell: each for cell, each in ready.items() if isinstance(each, Failure)}
+            for cell, job in first_jobs(ready).items():
+                try:
+                    traced_controller(job.run)
+                except Failure as failure:
+                    failures[cell] = failure
+            jobs = {cell: job for cell, job in first_jobs(ready).items() if cell not in failures}
+            seconds = expected_seconds(list(jobs.values()), hardware)
+            plans = dict(zip(jobs, map(_plan, jobs.values(), seconds), strict=True))
+            rows += [_labels(cell) | (plans.get(cell) or _failure(failures[cell])) for cell in ready]
         return cls(rows, _in_words(hardware))
 
     @property
     def seconds(self) -> float:
-        """For all the rows. It is usually right within a factor of two."""
+        """For all the rows. It is a rough figure."""
         return sum(row["seconds"] for row in self.rows)
 
     def sentence(self, rows: int | None = None) -> str:
         """The time for the study. If that has more `rows`, they are taken to be like these."""
+        if all(row["error"] for row in self.rows):
+            return "No row would run."
         rows = rows or len(self.rows)
         time = duration(max(self.seconds * rows / len(self.rows), 1))
         return f"{rows:,} row{'s' * (rows > 1)} should take about {time} on {self.hardware}. {_MAY_ADD}"
@@ -78,7 +88,7 @@ def _plan(job: Job, seconds: float) -> dict[str, Any]:
     return {"engine": job.run.engine.name, **sizes, "seconds": seconds, "error": None}
 
 
-def _failure(error: object) -> dict[str, Any]:
+def _failure(error: Failure) -> dict[str, Any]:
     return dict.fromkeys(("engine", "burn_in", "steps", "replications")) | {"seconds": 0.0, "error": str(error)}
 
 

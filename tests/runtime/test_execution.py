@@ -14,7 +14,7 @@ from rbjax.engines.id_kernel.engine import Tiles
 from rbjax.engines.jobs import Job
 from rbjax.engines.worker import Worker
 from rbjax.memo import Memo
-from rbjax.runtime import placement
+from rbjax.runtime import execution, placement
 from rbjax.runtime.devices import Hardware, Pool
 from rbjax.runtime.runner import Runner
 from rbjax.schedule import GpuSchedule, Schedule
@@ -104,3 +104,12 @@ def test_programs_compile_side_by_side_while_others_run():
     both_compiling.wait()
     for thread in threads:
         thread.join()
+
+
+@pytest.mark.parametrize("engine", ["counts", "per_arm"])
+def test_a_batch_that_is_cut_down_does_not_go_back_to_the_program_that_was_too_large(engine):
+    [recipe] = choice.recipes([Job(run_of(bandit(1), "lp_index", 10, engine, steps=20), range(256))], Schedule())
+    first = recipe.make.keywords["lanes"]
+    for _ in range(5):
+        recipe = execution._cut_down(recipe, 2)[0]
+    assert recipe.make.keywords["lanes"] <= first / 16

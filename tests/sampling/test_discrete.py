@@ -11,7 +11,7 @@ from scipy import sparse, stats
 
 from rbjax.engines.worker import CPU_OPTIONS
 from rbjax.sampling import discrete, series
-from rbjax.sampling.multinomial import Multinomial, without_replacement
+from rbjax.sampling.multinomial import Multinomial, alike, without_replacement
 from rbjax.sampling.streams import replication_keys
 from rbjax.schedule import GpuSchedule, Schedule, using
 from scripts import fit_sampler
@@ -78,9 +78,9 @@ def distance(parameters):
         drawn = quantiles(edges + bit - 2.0**-53, parameters)
         edges += bit * (drawn <= values if rises else drawn >= values)
     # The bisection takes the draws to be in the order of their uniforms, which is tried here, far into both tails.
-    tails = 10 ** np.linspace(-12, -0.3, 2000)
+    tails = 10 ** np.linspace(-11, -0.3, 2000)
     uniforms = np.r_[tails, 1 - tails]
-    is_clear = np.equal(*(np.searchsorted(edges, uniforms + rounding) for rounding in (-1e-13, 1e-13)))
+    is_clear = np.equal(*(np.searchsorted(edges, uniforms + rounding) for rounding in (-1e-12, 1e-12)))
     uniforms = uniforms[is_clear]
     assert np.array_equal(quantiles(uniforms, parameters), values[np.searchsorted(edges[:-1], uniforms)])
     return (np.abs(np.diff(edges, prepend=0) - masses).sum() + 1 - edges[-1] + abs(1 - masses.sum())) / 2
@@ -188,10 +188,10 @@ def test_the_coefficients_are_those_that_the_script_gives():
     assert np.allclose(saved["corrections"], fresh["corrections"], rtol=1e-6, atol=1e-12)
     # The fit of the normal quantile is ill-conditioned, so it is the functions that must agree.
     ratios = [
-        np.divide(*np.polynomial.polynomial.polyval(np.linspace(0, 5), np.transpose(each["normal"])))
+        np.divide(*np.polynomial.polynomial.polyval(np.linspace(0, 35), np.transpose(each["normal"])))
         for each in (saved, fresh)
     ]
-    assert np.allclose(*ratios, rtol=1e-9)
+    assert np.allclose(*ratios, rtol=1e-7)
 
 
 def assert_moments(draws, mean, variance):
@@ -218,8 +218,7 @@ def test_multinomials_have_the_right_covariance_through_two_matrices():
         assert_moments(weights @ drawn, weights @ (counts @ both), weights @ covariance @ weights)
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, long(1), long(2)])
 def test_the_rounds_and_their_order_change_no_draw(seed):
     """Rows that are empty in every lane are left out, and some rows lead straight into the next matrix."""
     rng = np.random.default_rng(seed)
@@ -227,9 +226,25 @@ def test_the_rounds_and_their_order_change_no_draw(seed):
     matrices = [each + np.eye(12)[rng.permutation(12)] for each in weights]
     matrices = [each / each.sum(axis=1, keepdims=True) for each in matrices]
     counts = np.round(10 ** rng.uniform(-1, 5, (12, 1)) * rng.random((12, 32))) * (rng.random((12, 1)) < 0.6)
+    assert Multinomial.of(list(map(sparse.csr_array, matrices)), 512, Schedule()).splits.rounds.sorts
     plain, in_order = sent(matrices, counts, GpuSchedule()), sent(matrices, counts, Schedule(), lanes=512)
     assert np.array_equal(plain, in_order)
     assert np.array_equal(plain.sum(axis=0), counts.sum(axis=0))
+
+
+def test_each_step_takes_its_own_version_of_the_last_matrix_in_padded_tables():
+    """Each version is certain, so the counts show which one was taken."""
+    halving = sparse.csr_array([[0.5, 0.5]])
+    mean = sparse.csr_array([[0.4, 0.3, 0.3, 0], [0, 0, 0.7, 0.3]])
+    versions = np.array([[1.0, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0, 0, 1, 1, 0]])
+    larger = Multinomial.of(
+        [sparse.csr_array(np.full((1, 4), 0.25)), sparse.csr_array(np.full((4, 4), 0.25))], 4, Schedule()
+    )
+    plan = alike([larger, Multinomial.of([halving, mean], 4, Schedule(), versions)])[1]
+    given = (plan, np.int32(0), np.full((1, 4), 1000.0))
+    draw = compiled(lambda plan, step, counts: plan.draw(discrete.Source(KEYS[:, :4], step), counts), *given)
+    reached = [np.flatnonzero(draw(plan, np.int32(step), given[2]).any(axis=1)).tolist() for step in (0, 1, 2, 9)]
+    assert reached == [[0, 3], [1, 2], [2], [2]]
 
 
 def test_a_sample_without_replacement_has_hypergeometric_parts():

@@ -54,3 +54,13 @@ def test_only_a_long_study_says_its_cost_before_it_starts(steps, progress, is_to
     with pytest.raises(KeyboardInterrupt):
         rbjax.study(THREE, ["id", "whittle"], [10**6, 10**7], steps=steps, replications=64, progress=progress)
     assert ("4 rows should take about" in capsys.readouterr().err) == is_told
+
+
+def test_a_policy_that_cannot_be_traced_is_named():
+    class TooFew(rbjax.policies.Controller):
+        def act(self, memory, states, step):
+            return states[:1], memory
+
+    expected = rbjax.forecast(THREE, TooFew(), 100)
+    assert "TooFew.act returned" in expected.rows[0]["error"]
+    assert repr(expected).endswith("No row would run.")

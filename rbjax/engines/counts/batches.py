@@ -112,6 +112,7 @@ class ChainBatch(CountingBatch):
 
     def chain_for(self, phase: Phase) -> Chain:
         """The one that takes those steps."""
+        assert phase.clock or phase.steps == 1
         return self.chain if phase.clock else self.chain.at_the_start()
 
     def move_to(self, state: Counted) -> None:

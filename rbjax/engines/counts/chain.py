@@ -4,6 +4,7 @@ Counts are float64, which is exact.
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +24,7 @@ from rbjax.sampling.fusion import stored
 from rbjax.sampling.multinomial import Multinomial, alike
 from rbjax.schedule import Schedule, schedule_in_use
 
-_FIRST_OF_THE_WISHES = 2**31  # The number of their first draw, if they are drawn apart.
+_OFFSET_OF_THE_WISHES = 2**31  # The number of their first draw, if they are drawn apart.
 
 
 @jax.tree_util.register_dataclass
@@ -58,8 +59,12 @@ class Chain:
             sparse.vstack([moves[0], sparse.csr_array((first.shape[0], moves[0].shape[1]))], "csr"),
             sparse.vstack([sparse.csr_array((moves[0].shape[0], first.shape[1])), first], "csr"),
         )
-        last, apart = ([], Multinomial.of([wishing], lanes, schedule)) if rule.retags else ([wishing], None)
-        moving, starting = (Multinomial.of([*each, *last], lanes, schedule, versions) for each in (moves, [first]))
+        draws = partial(Multinomial.of, lanes=lanes, schedule=schedule)
+        if rule.retags:
+            moving, starting, apart = draws(moves), draws([first]), draws([wishing], versions=versions)
+        else:
+            moving, starting = (draws([*each, wishing], versions=versions) for each in (moves, [first]))
+            apart = None
         if not schedule.fuses:
             moving, starting = alike([moving, starting])
         sizes = (problem.types * problem.states, wishing.shape[1], 1 if obedient else problem.actions)
@@ -129,4 +134,4 @@ def evolve(rows: jax.Array, chain: Chain, lanes: Lanes, clock: jax.Array) -> jax
     if chain.wishing is None:
         return counts
     classes = model.retag_lanes(chain.rule, counts, lanes.context.arms)
-    return chain.wishing.draw(source._replace(first=_FIRST_OF_THE_WISHES), classes)
+    return chain.wishing.draw(source._replace(offset=_OFFSET_OF_THE_WISHES), classes)

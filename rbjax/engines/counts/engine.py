@@ -8,7 +8,7 @@ import numpy as np
 from rbjax.engines.counts import model
 from rbjax.engines.counts.batches import ChainBatch
 from rbjax.engines.counts.chain import Chain
-from rbjax.engines.interface import Engine, Recipe, observers_obstacle
+from rbjax.engines.interface import Engine, Recipe, lanes_planned, observers_obstacle
 from rbjax.engines.jobs import Job, Run, evenly, packed, replications_in
 from rbjax.engines.setup import Setup, same_from_any_start
 from rbjax.engines.worker import Worker
@@ -49,10 +49,15 @@ def kernels_per_step(setup: Setup) -> int:
     return 8 * (2 + int(np.count_nonzero(setup.problem.P, axis=-1).max() - 1).bit_length())
 
 
-def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> int:
-    """The lanes of the program that runs so many soonest. A short run sooner wastes lanes than waits for another."""
+def most_lanes(run: Run, draws: int, schedule: Schedule) -> int:
+    """Of a batch whose step takes so many `draws` in each."""
     usual = _LANES_WITH_HOST if run.setup.traits.work_of_a_step else _LANES
-    most, planned = power_of_four(max(4, schedule.lanes_on_counts(draws, usual))), run.setup.derived(_planned, schedule)
+    return power_of_four(max(4, schedule.lanes_on_counts(draws, usual)))
+
+
+def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> int:
+    """The lanes of the program that runs so many soonest. That counts the time to compile it."""
+    most, planned = most_lanes(run, draws, schedule), lanes_planned(run.setup, schedule, run.engine)
     work = WORK_OF_A_DRAW * draws + WORK_OF_A_STEP + run.setup.traits.work_of_a_step
 
     def seconds(lanes: int) -> float:
@@ -62,12 +67,6 @@ def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> i
 
     planned.add(lanes := min((4**power for power in range(1, most.bit_length() // 2 + 1)), key=seconds))
     return lanes
-
-
-@same_from_any_start
-def _planned(setup: Setup, schedule: Schedule) -> set[int]:
-    """The numbers of lanes that have a program by now."""
-    return set()
 
 
 def _batch(jobs: Sequence[Job], worker: Worker, lanes: int) -> ChainBatch:

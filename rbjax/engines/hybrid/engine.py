@@ -68,11 +68,12 @@ class HybridEngine(Engine):
         width, in_tiles = tail_width(run.setup, run.arms), not _KERNEL.obstacle(run.setup, run.arms)
         room, each = (_ARMS_IN_TILES, width + _SPARE_ARMS) if in_tiles else (_ARMS_IN_TAILS, width_for(width))
         most = max(1, min(share, max(room, schedule.arms_at_once) // each))
-        lanes = counts.lane_count(run, run.setup.derived(draws_per_step), most, schedule)
+        draws, shape = run.setup.derived(draws_per_step), None
         if in_tiles:
+            lanes = counts.lane_count(run, draws, most, schedule)
             shape = choose_shape([each], [evenly(share, min(lanes, most))], replace(schedule, processors=1))
         else:  # A spare lane would cost a whole tail.
-            lanes, shape = 1 << min(lanes, most).bit_length() - 1, None
+            lanes = 1 << min(most, counts.most_lanes(run, draws, schedule)).bit_length() - 1
         return [
             Recipe(batch, schedule, partial(Hybrid, lanes=lanes, shape=shape))
             for batch in packed(jobs, evenly(share, min(lanes, most)))

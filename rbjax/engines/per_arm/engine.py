@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbjax.engines import tallies
-from rbjax.engines.interface import Call, Engine, Recipe
+from rbjax.engines.interface import Call, Engine, Recipe, lanes_planned
 from rbjax.engines.jobs import Job, Phase, Run, packed, replications_in
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
@@ -52,19 +52,13 @@ class PerArmEngine(Engine):
     def recipes(self, jobs: Sequence[Job], schedule: Schedule) -> list[Recipe]:
         run, width = jobs[0].run, width_for(jobs[0].run.setup, jobs[0].run.arms)
         lanes = max(1, max(schedule.arms_at_once, _ARMS_IN_SHORT_CALLS * run.has_short_calls) // width)
-        share, planned = schedule.share(replications_in(jobs)), run.setup.derived(_lanes_planned, width, schedule)
+        share, planned = schedule.share(replications_in(jobs)), lanes_planned(run.setup, schedule, width)
         while lanes > 1 and lanes >= 2 * share:
             if lanes in planned and lanes * run.work < _WORK_WORTH_A_PROGRAM:
                 break
             lanes = max(1, lanes // schedule.lane_ratio)
         planned.add(lanes)
         return [Recipe(batch, schedule, partial(PerArm, lanes=lanes)) for batch in packed(jobs, lanes)]
-
-
-@same_from_any_start
-def _lanes_planned(setup: Setup, width: int, schedule: Schedule) -> set[int]:
-    """The numbers of lanes that have a program by now. A short run sooner wastes lanes than waits for another."""
-    return set()
 
 
 def traced_controller(run: Run) -> Traced:

@@ -29,14 +29,14 @@ from rbjax.schedule import rounded_up
 class GroupRanks:
     """`order` lists the groups from the highest rank down. In it, group g's rank runs from `first[g]` to `stop[g]`.
 
-    So many groups are `asking` to be active, and come first. Those of one rank that can hold arms have different
+    The first `asking_count` groups ask to be active. Those of one rank that can hold arms have different
     `seats`, of which there are `seat_count`. So there are ties only if that is more than 1.
     """
 
     order: np.ndarray
     first: np.ndarray
     stop: np.ndarray
-    asking: np.int32
+    asking_count: np.int32
     seats: np.ndarray
     seat_count: int = field(metadata={"static": True})
 
@@ -93,7 +93,7 @@ class RankedRule(CountRule):
         return True
 
     def preferences(self, asks: Any, protected: Any) -> list[Any]:
-        """The tests that come before merit, in order, on flags or on masks."""
+        """The tests that come before merit, in order, on flags or on masks. The first must be `asks`."""
         return [asks] if protected is None else [asks, ~(asks ^ protected)]
 
     # On single arms.
@@ -119,12 +119,12 @@ class RankedRule(CountRule):
         tag, state = np.indices((self.tags, len(self.merit))).reshape(2, -1)
         return block_diagonal(on_average(self.policy).reshape(-1, 1, 2)[self.asker(state, tag)])
 
-    def groups(self) -> np.ndarray:
+    def group_labels(self) -> np.ndarray:
         """[3, groups]: each one's tag, state and ideal action."""
         return np.indices((self.tags, len(self.merit), 2)).reshape(3, -1)
 
     def count_tables(self, problem: Problem) -> GroupRanks:
-        tag, state, ideal = self.groups()
+        tag, state, ideal = self.group_labels()
         rank, asks = np.zeros_like(state), (ideal > 0) & self.may_ask(state)
         for test in self.preferences(asks, self.protected(state, tag)):
             rank = 2 * rank + test
@@ -138,7 +138,7 @@ class RankedRule(CountRule):
     def allocate_groups(self, tables: GroupRanks, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
         xp = groups.__array_namespace__()
         above = stored(running_totals(stored(groups[tables.order])))
-        wanted = stored(xp.clip(above[tables.asking], context.arms - context.limits[1], context.limits[0]))
+        wanted = stored(xp.clip(above[tables.asking_count], context.arms - context.limits[1], context.limits[0]))
         room = wanted - stored(above[tables.first])
         if tables.seat_count == 1:
             return Settled(two_actions(groups, xp.clip(room, 0, groups))), memory
