@@ -114,7 +114,10 @@ def study(options: Namespace) -> None:
         keywords["policies"] = _policies(options)
     if options.dry_run:
         expected = rbjax.forecast(**keywords)
-        return _show(options, expected.to_dict(), repr(expected))
+        _show(options, expected.to_dict(), repr(expected))
+        if all(row["error"] for row in expected.rows):
+            raise InputError("Every row would fail, for the reasons above.")
+        return
     result = rbjax.study(**keywords)
     min_arms = keywords.get("min_arms", 1)
     show(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))

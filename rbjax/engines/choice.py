@@ -27,8 +27,12 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
         if engine.name not in usable and not engine.obstacle(setup, arms):
             usable[engine.name] = engine
     if usable:
-        work = {each: setup.derived(each.work_per_step, arms) + each.work_of_compiling for each in usable.values()}
-        return min(work, key=work.__getitem__)
+        # Individuals have their own tables at each N, and so their own program on any engine.
+        shares_programs = not setup.problem.has_individuals
+        return min(
+            usable.values(),
+            key=lambda each: setup.derived(each.work_per_step, arms) + each.work_of_compiling * shares_programs,
+        )
     most_general = PerArmEngine() if name == AUTO else allowed[-1]
     raise InputError(f"The {most_general.name} engine {most_general.obstacle(setup, arms)}")
 

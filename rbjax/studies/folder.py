@@ -79,12 +79,14 @@ def writing(
             opened.parts.flush()
 
 
-def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> Study:
-    """Returns the results that it holds."""
+def require_usable(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> Study:
+    """Refuses a folder that holds anything but a study of these problems. It returns the results that it holds."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give a folder for the study.")
     held, known = _problems_held(folder), {problem.fingerprint for problem in (*problems.values(), *variants)}
-    release = release_of(earlier := _read_results(folder))
+    earlier = _read_results(folder)
     # Another release may build a problem with other last digits. Its results are kept, so its label is enough.
-    is_of_another_release = release not in (None, __version__)
+    is_of_another_release = release_of(earlier) not in (None, __version__)
     for label, fingerprint in held.items():
         is_same = isinstance(fingerprint, str) and fingerprint in known
         if not is_same and not (is_of_another_release and label in problems):
@@ -92,7 +94,13 @@ def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Pro
                 f"{folder} holds a study of a different problem ({label}). Use another folder. If your own code "
                 "computes that problem, its last digits may differ between machines: keep it with rbjax.save."
             )
-    if is_of_another_release:
+    return earlier
+
+
+def _claim(folder: Path, problems: Mapping[str, Problem], variants: Iterable[Problem]) -> Study:
+    """Returns the results that it holds."""
+    earlier = require_usable(folder, problems, variants)
+    if (release := release_of(earlier)) not in (None, __version__):
         _keep_copy(folder, folder / _EARLIER / re.sub(r"[^\w.]|^\.*$", "_", str(release)))
     fingerprints = {label: problem.fingerprint for label, problem in problems.items()}
     manifest = {"format": FORMAT, "version": __version__, "problems": fingerprints}

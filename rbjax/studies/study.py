@@ -5,6 +5,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
 from rbjax.studies import folder, measuring
-from rbjax.studies.cells import Cell, Instance, all_cells, instances_of, require_one_meaning, with_budgets
+from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
 from rbjax.studies.forecasts import Forecast
 from rbjax.studies.limits import columns_past_the_rows
 from rbjax.studies.measuring import Measured, Ready, first_work
@@ -107,12 +108,11 @@ def study(
         replications=replications, seed=seed, start=start, engine=engine, rel_error=rel_error, max_work=max_work,
         control_variates=control_variates, record=record, schedule=schedule,
     )  # fmt: skip
-    given, instances, cells, settings, min_arms = design
+    given, variants, cells, settings, min_arms = design
     with contextlib.ExitStack() as stack:
         cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
         if out is not None:
-            by_title = {each.title: each.problem for each in given}
-            saved = stack.enter_context(folder.writing(out, by_title, [each.problem for each in instances]))
+            saved = stack.enter_context(folder.writing(out, given, variants))
         bar = stack.enter_context(progress_bar(progress))
         runner = Runner(Hardware.local(settings.schedule), bar, saved.parts if saved else None, cluster)
         result = _run(cells, settings, runner, saved)
@@ -134,7 +134,7 @@ def forecast(
         problems: As in `study`.
         policies: As in `study`.
         arms: As in `study`.
-        options: Any others of `study`. It ignores `out`, `scheduler` and `progress`.
+        options: Any others of `study`. It only checks `out`, and ignores `scheduler` and `progress`.
 
     Returns:
         Each row's engine, length and time.
@@ -146,14 +146,18 @@ def forecast(
     require_options_of(study, options)
     own = {name: value for name, value in options.items() if name not in ("out", "scheduler", "progress")}
     design = _Design.of(problems, policies, arms, **own)
-    return Forecast.of(_prepared(design.cells, design.settings), Hardware.local(design.settings.schedule))
+    if (out := options.get("out")) is not None:
+        folder.require_usable(Path(out).expanduser(), design.given, design.variants)
+    return Forecast.of(
+        _prepared(design.cells, design.settings), design.settings, Hardware.local(design.settings.schedule)
+    )
 
 
 class _Design(NamedTuple):
-    """A study's checked arguments. The `instances` are those `given`, with each of the budgets."""
+    """A study's checked arguments. The `variants` are the problems that were `given`, with each of the budgets."""
 
-    given: list[Instance]
-    instances: list[Instance]
+    given: dict[str, Problem]
+    variants: list[Problem]
     cells: list[Cell]
     settings: Settings
     min_arms: int
@@ -171,22 +175,28 @@ class _Design(NamedTuple):
         cells = all_cells(instances, labelled_policies(policies, unvisited=unvisited), arms, start)
         require_one_meaning(settings.start, cells)
         measuring.require_room_to_record(cells, settings)
-        return cls(given, instances, cells, settings, min_arms)
+        return cls(
+            {each.title: each.problem for each in given},
+            [each.problem for each in instances],
+            cells,
+            settings,
+            min_arms,
+        )
 
 
 def _prepared(cells: list[Cell], settings: Settings) -> Iterator[Ready]:
     return (measuring.prepare(each, settings) for each in _by_policy(cells))
 
 
-def _announced(by_policy: Iterator[Ready], rows: int, runner: Runner) -> Iterator[Ready]:
+def _announced(by_policy: Iterator[Ready], rows: int, settings: Settings, runner: Runner) -> Iterator[Ready]:
     """The same cells, after a word on what a long study will cost. It looks ahead only while the tables are small."""
     ahead, entries = deque[Ready](), 0
     while entries < _ENTRIES_LOOKED_AT and (ready := next(by_policy, None)) is not None:
         ahead.append(ready)
         entries += sum(cell.problem.P.size * (cell.problem.steps if cell.problem.is_timed else 1) for cell in ready)
-    expected = Forecast.of(ahead, runner.hardware)
+    expected = Forecast.of(ahead, settings, runner.hardware)
     if expected.seconds * rows > _LONG_SECONDS * len(expected.rows) and not runner.cluster:
-        runner.progress.say(expected.sentence(rows))
+        runner.progress.say(expected.sentence(rows / len(expected.rows)))
     while ahead:
         yield ahead.popleft()
     yield from by_policy
@@ -197,7 +207,7 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
     past: dict[Cell, dict[str, Any]] = {}
     if saved:
         saved.save(_so_far(cells, outcomes, past, provenance))
-    for ready in _joined(_announced(_prepared(cells, settings), len(cells), runner)):
+    for ready in _joined(_announced(_prepared(cells, settings), len(cells), settings, runner)):
         first, *others = dict.fromkeys(cell.policy_label for cell in ready)
         text = first + f" and {len(others)} more" * bool(others) + f" ({len(outcomes):,} of {len(cells):,} rows done)"
         runner.progress.begin_part(text, len(outcomes), len(ready), len(cells))

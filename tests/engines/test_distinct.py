@@ -110,3 +110,8 @@ def test_a_code_that_an_arm_keeps_for_hundreds_of_steps_is_counted_in_full():
     (path, fast), (_, general) = records_of(run), records_of(replace(run, engine=PerArmEngine()))
     assert path is Individuals
     assert_same_records(fast, general)
+
+
+@pytest.mark.parametrize("arms", [2, 5, 37])
+def test_even_a_short_list_of_individuals_is_not_run_on_counts(arms):
+    assert run_of(patients(arms), "myopic", arms, "auto").engine.name == "per_arm"

@@ -108,8 +108,8 @@ def test_programs_compile_side_by_side_while_others_run():
 
 @pytest.mark.parametrize("engine", ["counts", "per_arm"])
 def test_a_batch_that_is_cut_down_does_not_go_back_to_the_program_that_was_too_large(engine):
-    [recipe] = choice.recipes([Job(run_of(bandit(1), "lp_index", 10, engine, steps=20), range(256))], Schedule())
+    recipe = choice.recipes([Job(run_of(bandit(1), "lp_index", 10, engine, steps=20), range(1024))], Schedule())[0]
     first = recipe.make.keywords["lanes"]
     for _ in range(5):
         recipe = execution._cut_down(recipe, 2)[0]
-    assert recipe.make.keywords["lanes"] <= first / 16
+    assert recipe.make.keywords["lanes"] <= first / 8

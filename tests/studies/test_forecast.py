@@ -64,3 +64,21 @@ def test_a_policy_that_cannot_be_traced_is_named():
     expected = rbjax.forecast(THREE, TooFew(), 100)
     assert "TooFew.act returned" in expected.rows[0]["error"]
     assert repr(expected).endswith("No row would run.")
+
+
+def test_a_dry_run_fails_where_the_study_would(tmp_path, capsys):
+    (tmp_path / "table.csv").write_text("mine")
+    for wrong, message in {
+        f"--out={tmp_path}": "would be overwritten",
+        f"--out={tmp_path / 'table.csv'}": "is a file",
+        "--engine=counts": "Every row would fail",
+    }.items():
+        assert cli.run(["study", "three-state", "--arms=100", "--dry-run", wrong]) == cli.BAD_INPUT
+        assert message in capsys.readouterr().err
+
+
+def test_the_ceiling_for_precision_grows_with_max_work():
+    low, high = (rbjax.forecast(THREE, "id", 100, rel_error=1e-4, max_work=most) for most in (1e11, 1e13))
+    assert high.most_for_precision / low.most_for_precision == pytest.approx(100)
+    assert "rel_error" in repr(high)
+    assert "rel_error" not in repr(rbjax.forecast(THREE, "id", 100))
