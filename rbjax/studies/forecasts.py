@@ -61,7 +61,7 @@ class Forecast:
         if not (rows := round(times * sum(not row["error"] for row in self.rows))):
             return "No row would run."
         time, further = duration(max(times * self.seconds, 1)), duration(times * self.most_for_precision)
-        text = f"{rows:,} row{'s' * (rows > 1)} should take about {time} on {self.hardware}, or more if any is slow to settle."
+        text = f"{rows:,} row{'s' * (rows > 1)} should take about {time} on {self.hardware}, or more if slow to settle."
         return text + f" Reaching rel_error may add up to {further}." * bool(self.most_for_precision)
 
     def to_dict(self) -> dict[str, Any]:
