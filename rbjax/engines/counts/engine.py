@@ -17,6 +17,7 @@ from rbjax.schedule import Schedule, power_of_four
 WORK_OF_A_DRAW, WORK_OF_A_STEP = 8, 60
 # On a CPU, more are no faster. Where the host has a part in the steps, that costs the same for hundreds.
 _LANES, _LANES_WITH_HOST = 1024, 256
+_KERNELS_WORTH_A_CALL = 500
 
 
 class CountsEngine(Engine):
@@ -58,11 +59,11 @@ def most_lanes(run: Run, draws: int, schedule: Schedule) -> int:
 def lane_count(run: Run, draws: int, replications: int, schedule: Schedule) -> int:
     """The lanes of the program that runs so many soonest. That counts the time to compile it."""
     most, planned = most_lanes(run, draws, schedule), lanes_planned(run.setup, schedule, run.engine)
-    work = WORK_OF_A_DRAW * draws + WORK_OF_A_STEP + run.setup.traits.work_of_a_step
+    work, steps = WORK_OF_A_DRAW * draws + WORK_OF_A_STEP + run.setup.traits.work_of_a_step, run.burn_in + run.steps
+    kernels = steps * run.setup.derived(kernels_per_step) + _KERNELS_WORTH_A_CALL * len(run.windows)
 
     def seconds(lanes: int) -> float:
-        step = schedule.seconds_for(lanes * work, run.setup.derived(kernels_per_step))
-        running = -(-replications // lanes) * (run.burn_in + run.steps) * step
+        running = -(-replications // lanes) * schedule.seconds_for(steps * lanes * work, kernels)
         return running + schedule.seconds_to_compile * (lanes not in planned)
 
     planned.add(lanes := min((4**power for power in range(1, most.bit_length() // 2 + 1)), key=seconds))

@@ -8,7 +8,7 @@ import numpy as np
 from rbjax.engines import tallies
 from rbjax.engines.distinct import program
 from rbjax.engines.distinct.codes import Coding
-from rbjax.engines.distinct.measuring import MOST_STEPS, STEPS_TOGETHER, Carry, DistinctTables
+from rbjax.engines.distinct.measuring import STEPS_TOGETHER, Carry, DistinctTables, most_steps
 from rbjax.engines.distinct.prefix import Prefix
 from rbjax.engines.distinct.program import Rule
 from rbjax.engines.distinct.ranking import RankTree
@@ -52,9 +52,9 @@ class Individuals(ArmBatch):
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int) -> None:
         run = jobs[0].run
+        self.rule, self.tables = worker.shared(run.setup, _rule_and_tables)
         rounds = 1 if run.is_stepwise else max(1, _ARM_STEPS_PER_CALL // (STEPS_TOGETHER * lanes * run.arms))
-        super().__init__(jobs, worker, lanes, min(STEPS_TOGETHER * rounds, MOST_STEPS))
-        self.rule, self.tables = worker.shared(self.setup, _rule_and_tables)
+        super().__init__(jobs, worker, lanes, min(STEPS_TOGETHER * rounds, most_steps(self.rule.coding)))
         self.tables = self.tables if self.setup.observers else self.tables._replace(sources=None)
         self.earning, self.steps_of_earning = np.zeros((self.width, lanes), np.int64), 0
 

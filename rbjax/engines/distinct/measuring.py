@@ -14,7 +14,6 @@ from rbjax.engines.jobs import Phase
 from rbjax.sampling.fusion import at_step, lookup, stored
 
 STEPS_TOGETHER = 8  # Their payoffs are looked up in one pass.
-MOST_STEPS = 248  # Of a call, so that a count of them fits in a byte.
 _MOST_CODES = 8  # With more, counting them is no faster.
 
 # From a step's index in the call and the states, to the next states and the step's codes.
@@ -42,6 +41,11 @@ class Carry(NamedTuple):
     tally: Any
     earned: Any
     history: Any
+
+
+def most_steps(coding: Coding) -> int:
+    """Of a call. Where codes may be counted, each count must fit in a byte."""
+    return 255 if coding.nothing <= _MOST_CODES else tallies.LONGEST_CALL
 
 
 def measured_steps(
