@@ -13,7 +13,7 @@ OTHERS = ("random_tiebreak", "uniform_random", "ftva", "set_expansion", "set_exp
 
 
 def problems():
-    """The sampler was tuned on none of these."""
+    """Others than those on which the sampler was tuned."""
     yield rbjax.load("dirichlet", states=3, seed=11)
     yield rbjax.load("no-sync-8")
     yield rbjax.load("dirichlet", states=17, seed=11)

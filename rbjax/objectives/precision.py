@@ -10,7 +10,7 @@ from rbjax.objectives.interface import Measurement, Verdict
 from rbjax.objectives.lengths import windows
 from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
 
-_DEFAULT_WORK = 8e9
+_DEFAULT_WORK, _WORK_OF_A_PILOT = 8e9, 1e9  # A pilot is often enough, and more can be added to it.
 FEWEST, PILOT = 32, 64
 _FEWEST_FOR_REL_ERROR = 16  # Fewer could stop on a variance that is small by luck.
 _MOST_REPLICATIONS = MAX_REPLICATIONS // 10
@@ -22,7 +22,8 @@ _PLAINLY_SEEN = 0.05  # A gap that is known to this share is no upper limit, wha
 
 def first_count(run: Run, settings: Settings, most: int, pilot: int = PILOT) -> int:
     """How many replications to run before `rel_error` has its say: by default, up to `most` or else `pilot`."""
-    affordable = 2 ** int(math.log2(max(_DEFAULT_WORK / run.work, 1)))
+    work = _WORK_OF_A_PILOT if settings.rel_error else _DEFAULT_WORK
+    affordable = 2 ** int(math.log2(max(work / run.work, 1)))
     count = settings.replications or min(max(affordable, FEWEST), pilot if settings.rel_error else most)
     return max(count, _FEWEST_FOR_REL_ERROR) if settings.rel_error else count
 

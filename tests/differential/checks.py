@@ -54,6 +54,7 @@ def _compare(case):
         tail = tail_width(setup_for(problem, policy, case.arms, case.start), case.arms)
         assert tail < 100 * math.sqrt(case.arms), f"a tail of {tail:,} arms would take hours"
     results = [rbjax.simulate(problem, policy, case.arms, engine=each, **case.options()) for each in _engines(case)]
+    _is_forecast(case, problem, results[-1])
     for result in results:
         _keeps_its_budgets(case, result)
         if case.design.records:
@@ -105,6 +106,14 @@ def _keeps_its_budgets(case, result):
         excess = use.mean / case.cost_unit - budget
         assert (abs(excess) if case.model.constraint == "exactly" else excess) <= 1e-10, f"{use} of {budget}"
     assert np.isfinite([result.reward.mean, result.reward.se, result.upper_bound]).all()
+
+
+def _is_forecast(case, problem, result):
+    """Only a run that has to settle may grow past its forecast."""
+    [row] = rbjax.forecast(problem, case.policy(), case.arms, engine=result.engine, **case.options()).rows
+    names = ["engine", *["burn_in", "steps", "replications"] * (not case.design.settles)]
+    assert [row[name] for name in names] == [getattr(result, name) for name in names], row
+    assert 0 < row["seconds"] < math.inf
 
 
 def _records_agree(case, problem, result):
