@@ -98,7 +98,8 @@ class TwinRule(RankedRule):
         return len(self.mu)
 
     def draws(self, branches: int) -> int:
-        return 2 * self.tags * branches
+        """Nearly all pairs of states tie, and breaking that costs about three draws for each."""
+        return 2 * self.tags * branches + 3 * self.tags**2
 
     def first_tags(self) -> np.ndarray:
         return self.mu

@@ -62,3 +62,9 @@ def test_published_values():
 def test_counts_refuses_the_id_policy():
     with pytest.raises(rbjax.InputError, match="ignore the arms' identities"):
         rbjax.simulate(bandit(), "id", 100, engine="counts")
+
+
+def test_auto_counts_the_ties_among_ftvas_many_classes():
+    """This problem has few moves to draw, but its 144 classes make a step on counts cost as much as 1,000 arms."""
+    problem = rbjax.load("no-sync-12")
+    assert [rbjax.forecast(problem, "ftva", arms).rows[0]["engine"] for arms in (100, 10**4)] == ["per_arm", "counts"]
