@@ -1,4 +1,4 @@
-"""How often the 95% intervals of `passed` results cover the exact gap. It takes about 40 minutes.
+"""How often the 95% intervals of `passed` results cover the exact gap. It takes about 25 minutes.
 
     python scripts/coverage_survey.py [--results COUNT] [--seed SEED] [FAMILY ...]
 
