@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from rbjax.studies.rested import simulate_rested as simulate_rested
     from rbjax.studies.result import Result as Result
     from rbjax.studies.simulation import simulate as simulate
+    from rbjax.studies.slack import Slack as Slack
+    from rbjax.studies.slack import slack as slack
     from rbjax.studies.study import forecast as forecast
     from rbjax.studies.study import study as study
     from rbjax.studies.study_file import read_study as read_study

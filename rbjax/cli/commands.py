@@ -21,7 +21,7 @@ _SETTINGS = (*_OF_ESTIMATE, "engine", "schedule", "scheduler", "progress")
 
 def run(options: Namespace) -> None:
     """Runs the command that `options` names."""
-    if options.command in ("study", "simulate", "act", "limit", "tune", "trace", "bench"):
+    if options.command in ("study", "simulate", "act", "limit", "slack", "tune", "trace", "bench"):
         cache.keep_compilations()
     COMMANDS[options.command](options)
 
@@ -101,7 +101,7 @@ def study(options: Namespace) -> None:
     """`rbjax study`."""
     from rbjax.studies import study_file
 
-    keywords = _given(options, "constraint", "out", "min_arms", *_SETTINGS)
+    keywords = _given(options, "constraint", "out", "min_arms", "true_gap", *_SETTINGS)
     keywords |= given(arms=_counts("--arms", options.arms), budgets=_counts("--budget", options.budget))
     keywords |= given(budget_fractions=_items(options.budget_fraction), start=_start(options))
     if any(source.lower().endswith(".toml") for source in options.problem):
@@ -164,6 +164,12 @@ def act(options: Namespace) -> None:
 def limit(options: Namespace) -> None:
     """`rbjax limit`."""
     result = rbjax.limit(_problem(options), **_given(options, "rel_error", "unvisited", "seed", "max_work"))
+    _show(options, result.to_dict(), repr(result))
+
+
+def slack(options: Namespace) -> None:
+    """`rbjax slack`."""
+    result = rbjax.slack(_problem(options), **_given(options, "rel_error", "seed", "max_work", "progress"))
     _show(options, result.to_dict(), repr(result))
 
 
@@ -264,6 +270,6 @@ def bench(options: Namespace) -> None:
 
 
 COMMANDS = {
-    action.__name__: action for action in (simulate, study, analyze, act, limit, index, tune, trace, plot, bench)
+    action.__name__: action for action in (simulate, study, analyze, act, limit, slack, index, tune, trace, plot, bench)
 }
 COMMANDS["instances"] = list_instances

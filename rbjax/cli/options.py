@@ -9,7 +9,7 @@ from rbjax.cli import output
 
 _POLICIES = (
     "id, random_tiebreak, priority, lp_index, whittle, myopic, uniform_random, ftva, set_expansion, "
-    "set_expansion_lp_index, set_optimization, two_set, lp_update, round_robin, passive, "
+    "set_expansion_lp_index, set_optimization, two_set, diffusion, lp_update, round_robin, passive, "
     "module:name, or a policy's .json file"
 )
 _PROBLEM = "a built-in name (see: rbjax instances), or a .json, .npz, .csv, .mat or .npy file"
@@ -38,6 +38,8 @@ _HELP = {
     "--max-work": "the cap on each row's work for --rel-error and for longer runs, in arm-steps (default: 1e11, 3e10)",
     "--no-control-variates": "report the plain mean",
     "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
+    "--true-gap": "find the bound's slack, and the exact optimum at small N, even where that is not cheap",
+    "--no-true-gap": "find neither",
     "--min-arms": "fit only N from this on",
     "--scheduler": "the address of a Dask scheduler, such as tcp://node01:8786, whose workers do the simulating",
     "--json": "print JSON",
@@ -47,8 +49,14 @@ _HELP = {
     "--transpose": "for a table: a line for each N and a column for each policy",
 }
 _ACTIONS = {"--set": "append"} | dict.fromkeys(("--json", "--all", "--transpose", "--dry-run"), "store_true")
-# Each of these sets a keyword of the library to False.
-_TURNS_OFF = {"--no-shuffle": "shuffle", "--no-control-variates": "control_variates", "--quiet": "progress"}
+# Each of these sets a keyword of the library to True or False.
+_SWITCHES = {
+    "--no-shuffle": ("shuffle", False),
+    "--no-control-variates": ("control_variates", False),
+    "--quiet": ("progress", False),
+    "--true-gap": ("true_gap", True),
+    "--no-true-gap": ("true_gap", False),
+}
 _OF_PROBLEM = "--set --axes --budget-fraction --budget --constraint --horizon --discount --start"
 _OF_POLICY = "--policy --unvisited --order --scores --no-shuffle"
 _OF_RUN = (
@@ -75,8 +83,9 @@ def _command(name: str, summary: str, shared: str, problem: Mapping[str, str] = 
     options = {option: _HELP[option] for option in shared.split()}
     options |= {f"--{option}".replace("_", "-"): text for option, text in own.items()}
     for option, text in options.items():
-        if option in _TURNS_OFF:
-            command.add_argument(option, help=text, action="store_const", const=False, dest=_TURNS_OFF[option])
+        if option in _SWITCHES:
+            keyword, value = _SWITCHES[option]
+            command.add_argument(option, help=text, action="store_const", const=value, dest=keyword)
         else:
             command.add_argument(option, help=text, action=_ACTIONS.get(option, "store"))
     return command
@@ -86,7 +95,7 @@ _COMMANDS = [
     _command(
         "study",
         "Measure how the gap shrinks with N. --policy, --arms and the budgets take comma lists.",
-        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --all --dry-run",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --true-gap --no-true-gap --all --dry-run",
         {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
         arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
@@ -113,6 +122,13 @@ _COMMANDS = [
         f"{_OF_PROBLEM} --unvisited --seed --json",
         rel_error="the share of the constant that its 95%% interval may span on each side (default: 0.005)",
         max_work="the cap on the work of one attempt, in arm-steps (default: 1e11)",
+    ),
+    _command(
+        "slack",
+        "Compute the part of every gap that is the bound's own, lim √N·(bound − optimum).",
+        f"{_OF_PROBLEM} --seed --json --quiet",
+        rel_error="the share of the top that each simulated end's 95%% interval may span on each side (default: 0.01)",
+        max_work="the cap on the work for each end, in arm-steps (default: 1e11)",
     ),
     _command(
         "index",
@@ -147,7 +163,7 @@ _COMMANDS = [
         "--min-arms --transpose",
         {"metavar": "DIR", "help": "the folder that study --out named"},
         kind="gap, semilog, ratio, scaled (√N·gap), cdf, budget or steps (default: by what the study varies)",
-        quantity="for a table: gap (default), scaled, total_gap (N·gap), reward or ratio",
+        quantity="for a table: gap (default), true_gap, scaled, total_gap (N·gap), reward or ratio",
         caption="for a .tex table",
         label="for a .tex table",
         out="a .png, .pdf, .svg, .md, .tex, .html or .csv file (default: DIR/KIND.png)",

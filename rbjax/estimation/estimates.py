@@ -69,6 +69,11 @@ def with_error(value: Any, error: Any) -> str:
     return f"{value:.{min(max(digits, 1), 12)}g} ± {error:.2g}"
 
 
+def as_range(low: float, low_error: float, high: float, high_error: float) -> str:
+    """From one `with_error` to the other, or only one if they read the same."""
+    return " to ".join(dict.fromkeys([with_error(low, low_error), with_error(high, high_error)]))
+
+
 class Regression(NamedTuple):
     """A mean that controls have corrected, and the `weights` [p] by which each was subtracted."""
 

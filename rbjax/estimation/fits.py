@@ -13,6 +13,7 @@ from rbjax.estimation.rows import Row, curves, instance_columns
 
 _NUMBERS = ("exponent", "exponent_se", "constant", "constant_se", "lack_of_fit", "fit_p_value")
 _KEPT_OF_A_FAR_RUN = ("arms", "gap", "gap_se", "gap_low", "convergence")
+_SLACK = ("slack_low", "slack_low_se", "slack_high", "slack_high_se")
 _ARMS_IN_THE_LIMIT = 10**12  # So many that no bend is left.
 _NEAR_ZERO = "the gap cannot be told from zero"
 
@@ -41,7 +42,7 @@ def checked_min_arms(min_arms: object) -> int:
 
 
 def fit(rows: Sequence[Row], min_arms: int = 1, *, advises: bool = True) -> list[dict[str, Any]]:
-    """One fit for each curve, with the `limit` of √N·gap if the study found it.
+    """One fit for each curve, with the `limit` of √N·gap and the bound's slack if the study found them.
 
     Only if it `advises` does it look for the N that would settle an unclear law, which takes far longer than the fit.
     """
@@ -50,13 +51,31 @@ def fit(rows: Sequence[Row], min_arms: int = 1, *, advises: bool = True) -> list
     for (_, policy), curve in curves(rows).items():
         any_row = next((row for row in curve if row["status"] == "ok"), curve[0])
         found = _fit([row for row in curve if row["arms"] >= min_arms], any_row, advises)
-        fitted.append(instance_columns(any_row) | {"policy": policy} | found | _limit(any_row))
+        found |= _limit(any_row) | _true_constant(found, slack_in(any_row))
+        fitted.append(instance_columns(any_row) | {"policy": policy} | found)
     return fitted
 
 
 def _limit(row: Row) -> dict[str, float]:
     found = {name: row.get(name) for name in ("limit", "limit_se")}
     return {name: value if isinstance(value, float) else math.nan for name, value in found.items()}
+
+
+def slack_in(row: Row) -> dict[str, float]:
+    """The ends of lim √N·slack with their errors, which are NaN if the study did not look for them."""
+    if "slack_kind" not in row:
+        return dict.fromkeys(_SLACK, math.nan)
+    return {name: math.inf if row[name] is None else row[name] for name in _SLACK}  # JSON holds infinity as null.
+
+
+def _true_constant(found: Row, slack: dict[str, float]) -> dict[str, float]:
+    """lim √N·(optimum − policy), if the law is C/√N. It is C less the slack, and cannot be below zero."""
+    constant, columns = found["constant"] if found["law"] == laws.INVERSE_SQRT else math.nan, dict(slack)
+    for end, other in (("low", "high"), ("high", "low")):
+        difference = constant - slack[f"slack_{other}"]
+        error = math.hypot(found["constant_se"], slack[f"slack_{other}_se"]) if math.isfinite(difference) else math.nan
+        columns |= {f"true_constant_{end}": float(np.maximum(difference, 0)), f"true_constant_{end}_se": error}
+    return columns
 
 
 def _fit(rows: list[Row], any_row: Row, advises: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from rbjax.policies.baselines import Passive, RoundRobin
 from rbjax.policies.counting.count_controller import CountController
 from rbjax.policies.counting.lane_rule import CountStep
+from rbjax.policies.diffusion import Diffusion
 from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Controller, Policy
@@ -20,6 +21,7 @@ __all__ = [
     "Controller",
     "CountController",
     "CountStep",
+    "Diffusion",
     "LPIndex",
     "LPUpdate",
     "Myopic",

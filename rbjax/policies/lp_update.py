@@ -141,9 +141,7 @@ class PlanningRule(LaneRule):
         parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(context.arms, 1)
         plan = context.arms * self.planner.plan(parameters, context.clock).reshape(len(groups), -1)
         if self.unit_cost:
-            active = jnp.clip(plan[:, 1], 0, groups)
-            total = jnp.minimum(jnp.floor(active.sum() + 0.5 + rounding.NEARLY_WHOLE), budgets[0])
-            return two_actions(groups, rounding.largest_remainder(active, total)), memory
+            return two_actions(groups, rounding.rounded_activity(plan[:, 1], groups, budgets[0])), memory
         rows = rounding.rounded_down(plan, groups)
         costs = self.terms.costs.reshape(rows.size, -1)
         acting = rounding.granted(rows.ravel(), costs, context.limits).reshape(rows.shape)

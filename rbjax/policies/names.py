@@ -11,6 +11,7 @@ from rbjax import storage
 from rbjax.arguments import given, labelled
 from rbjax.errors import InputError, choose, users_code
 from rbjax.policies.baselines import Passive, RoundRobin
+from rbjax.policies.diffusion import Diffusion
 from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Policy
@@ -34,6 +35,7 @@ BUILT_IN: dict[str, Any] = {
     "set_expansion_lp_index": SetExpansionLPIndex,
     "set_optimization": SetOptimization,
     "two_set": TwoSet,
+    "diffusion": Diffusion,
     "lp_update": LPUpdate,
     "round_robin": RoundRobin,
     "passive": Passive,

@@ -15,7 +15,7 @@ from jax import lax
 from scipy import sparse
 
 from rbjax.errors import InputError, choose
-from rbjax.policies.counting import rounding
+from rbjax.policies.counting import rounding, service
 from rbjax.policies.counting.count_rule import Context, block_diagonal
 from rbjax.policies.counting.host import call_host
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
@@ -24,10 +24,9 @@ from rbjax.policies.single_arm import action_table, ideal_actions
 from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_long_run
-from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.cones import LargestSet
 from rbjax.relaxation.local_control import LocalControl, local_control, reach
-from rbjax.relaxation.solution import Relaxation, relax, values_at_prices
+from rbjax.relaxation.solution import Relaxation, relax
 from rbjax.relaxation.unvisited import RULES
 from rbjax.sampling.fusion import anywhere
 
@@ -87,10 +86,8 @@ def _stable_control(problem: Problem, solution: Relaxation) -> LocalControl:
 
 def _order_of_service(problem: Problem) -> np.ndarray:
     """The triples (tag, state, action) by number: the first set first, and then those that most need their action."""
-    worth = (problem.r + expected(problem.P, values_at_prices(problem).values))[0]
-    need = worth - (worth[:, ::-1] if problem.unit_cost else worth[:, :1])
-    within = np.argsort(-need.ravel(), kind="stable")
-    return np.concatenate([tag * worth.size + within for tag in reversed(_TAGS)]).astype(np.int32)
+    within = np.argsort(-service.needs(problem).ravel(), kind="stable")
+    return np.concatenate([tag * len(within) + within for tag in reversed(_TAGS)]).astype(np.int32)
 
 
 class TwoSetRule(LaneRule):
@@ -174,12 +171,7 @@ class TwoSetRule(LaneRule):
         wished, costs = groups.reshape(len(_TAGS), -1, self.wishes), self.terms.costs
         first = wished[_FIRST, :, 0]
         steered = rounding.rounded_down((first[:, None] * self.response).sum(axis=0).reshape(len(first), -1), first)
-        asked = wished.at[_FIRST].set(steered).ravel()
-        in_turn = jnp.tile(costs.reshape(-1, costs.shape[-1]), (len(_TAGS), 1))[self.order]
-        served = jnp.zeros_like(asked).at[self.order].set(rounding.granted(asked[self.order], in_turn, context.limits))
-        # For each action, the one that an arm takes if it is refused.
-        one = np.eye(self.wishes)
-        instead = one[::-1] if self.unit_cost else np.broadcast_to(one[0], one.shape)
-        rows = served.reshape(*wished.shape, 1) * one + (asked - served).reshape(*wished.shape, 1) * instead
-        rows = rows.at[_FIRST].set(one[0, :, None] * rows[_FIRST].sum(axis=1, keepdims=True))
+        asked, every_cost = wished.at[_FIRST].set(steered), jnp.tile(costs, (len(_TAGS), 1, 1))
+        rows = service.served(asked, self.order, every_cost, context.limits, unit_cost=self.unit_cost)
+        rows = rows.at[_FIRST].set(np.eye(self.wishes, 1) * rows[_FIRST].sum(axis=1, keepdims=True))
         return rows.reshape(len(groups), -1), memory

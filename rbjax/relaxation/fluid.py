@@ -40,6 +40,13 @@ def available(problem: Problem) -> np.ndarray:
     return np.ones(problem.r.shape, bool) if problem.available is None else problem.available
 
 
+def possible(problem: Problem) -> np.ndarray:
+    """[M, S, A]: the available actions, without those for which a budget leaves no room at all."""
+    fitting = ~problem.c[problem.budgets_per_arm == 0].any(axis=0)
+    fitting[..., 0] = not (problem.spends_exactly and problem.budgets_per_arm[0] == 1)
+    return fitting & available(problem)
+
+
 def affordable(problem: Problem) -> np.ndarray:
     """[M, S, A]: the available actions, without those whose cost is so prohibitive that no N could pay for one arm."""
     budgets = np.where(problem.budgets_per_arm > 0, problem.budgets_per_arm, cost_units(problem))

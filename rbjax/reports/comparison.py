@@ -21,6 +21,7 @@ class _Quantity(NamedTuple):
 
 QUANTITIES = {
     "gap": _Quantity("gap", lambda row, gap: gap),
+    "true_gap": _Quantity("true gap", lambda row, gap: gap - row["upper_bound"] + row.get("optimum", math.nan)),
     "scaled": _Quantity("√N·gap", lambda row, gap: math.sqrt(row["arms"]) * gap),
     "total_gap": _Quantity("N·gap", lambda row, gap: row["arms"] * gap),
     "reward": _Quantity("reward", lambda row, gap: row["upper_bound"] - gap, is_loss=False),
@@ -77,7 +78,7 @@ def _entry(row: Row, quantity: _Quantity, with_power: bool) -> _Entry:
     if row["convergence"] == "failed":
         return _Entry("not converged")
     value, end = quantity.of(row, row["gap"]), quantity.of(row, row["gap_high"])
-    if quantity.is_loss and row["gap_low"] <= 0 < end:
+    if quantity.is_loss and quantity.of(row, row["gap_low"]) <= 0 < end:
         return _upper_limit(end, with_power)
     return _number(value, abs(end - value), with_power)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rbjax.estimation.rows import Row, curves, instance_of, title, varied
 
 AGAINST_ARMS = {
-    "gap": "optimality gap",
-    "semilog": "optimality gap",
+    "gap": "gap to the LP bound",
+    "semilog": "gap to the LP bound",
     "ratio": "reward / LP bound",
     "scaled": "√N · gap",
 }

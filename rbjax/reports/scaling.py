@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from rbjax.estimation.fits import why_left_out
-from rbjax.estimation.rows import Row, instance_of
+from rbjax.estimation.fits import slack_in, why_left_out
+from rbjax.estimation.rows import Row, gathered, instance_of
 from rbjax.reports import kinds, style
 from rbjax.reports.tables import law_text
 
 _MOST_WITH_LAWS = 4
+_LEAST_SLACK = 1e-6
 
 
 class Curve(NamedTuple):
@@ -41,6 +42,11 @@ def against_arms(axes: Any, in_panel: list[Curve], fits: Sequence[Row], kind: st
         entries[label] = points(axes, Curve(label, number, rows), arms, shown, notes, limits=kind != "ratio")
         if kind in ("gap", "scaled") and fit["limit"] > 0 and len(in_panel) <= kinds.MOST_PANELS:
             notes |= _limit(axes, arms[[0, -1]], fit["limit"], kind, number)
+    if kind in ("gap", "scaled") and len(in_panel) <= kinds.MOST_PANELS:
+        by_instance = gathered(in_panel, lambda curve: instance_of(curve.rows[0]))
+        for own in by_instance.values():
+            colour = style.GUIDE if len(by_instance) == 1 else style.line(own[0].number)["color"]
+            notes |= _slack(axes, [row for curve in own for row in curve.rows], kind, colour)
     _scales(axes, everything, kind)
     return entries | (_guide(axes, everything) if kind == "gap" else {}) | notes
 
@@ -117,11 +123,29 @@ def _limit(axes: Any, arms: np.ndarray, limit: float, kind: str, number: int) ->
     return {f"limit {limit:.3g}{label}": line}
 
 
+def _slack(axes: Any, rows: list[Row], kind: str, colour: str) -> dict[str, Any]:
+    """Draws the bound less the optimum, below which no gap can lie: its limit, and its value where that is exact."""
+    sizes, entries, power = np.array(sorted({row["arms"] for row in rows}), float), {}, 0.5 * (kind == "scaled")
+    low, _, high, _ = slack_in(rows[0]).values()
+    if ends := sorted({end for end in (low, high) if 0 < end < np.inf}):
+        heights = np.outer(sizes ** (power - 0.5), ends)
+        line, *_ = axes.plot(sizes, heights, color=colour, linewidth=0.8, dashes=(4, 1.5))
+        axes.fill_between(sizes, heights[:, 0], heights[:, -1], color=colour, alpha=0.2, linewidth=0)
+        sign, text = "≤ " * (low == 0) + "≥ " * (high == np.inf), "–".join(dict.fromkeys(f"{end:.3g}" for end in ends))
+        entries[f"slack {sign}{text}{'/√N' * (kind == 'gap')}"] = line
+    exact = {row["arms"]: row["upper_bound"] - row["optimum"] for row in rows if "optimum" in row}
+    # What is left of a slack that the optimum's last digits cannot show would stretch a log axis for nothing.
+    if exact := {arms: each for arms, each in exact.items() if each > _LEAST_SLACK * abs(rows[0]["upper_bound"])}:
+        shown = [each * arms**power for arms, each in exact.items()]
+        [entries["exact slack"]] = axes.plot(list(exact), shown, ".", color=colour, markersize=4)
+    return entries
+
+
 def _guide(axes: Any, rows: list[Row]) -> dict[str, Any]:
-    """A line that falls as 1/√N beside the gaps that were measured, unless a limit shows that already."""
+    """A line that falls as 1/√N beside the gaps that were measured, unless a limit or the slack shows that already."""
     usable = [row for row in rows if not why_left_out(row)]
     sizes = {row["arms"] for row in usable}
-    if len(sizes) < 2 or any(row.get("limit") for row in rows):
+    if len(sizes) < 2 or any(row.get("limit") or row.get("slack_low") for row in rows):
         return {}
     arms, first = np.array([min(sizes), max(sizes)], float), min(sizes)
     height = 0.6 * np.sqrt(first) * min(row["gap"] for row in usable if row["arms"] == first)

@@ -33,6 +33,7 @@ def sections(rows: Sequence[Row], fits: Sequence[Row], pairs: Sequence[Row], eve
     if any(len(curve) > 1 for curve in curves(rows).values()):
         in_full = everything or len(fits) <= _MOST_FITS
         found.append(Section.of("Fits (± is a standard error)", tables.fits(fits)) if in_full else _laws(fits))
+        found += _true_gaps(fits) if in_full else []
     if pairs and (everything or len(pairs) <= _MOST_PAIRS):
         found.append(Section.of("Paired differences", tables.differences(pairs)))
     return found
@@ -60,6 +61,17 @@ def _over_instances(rows: Sequence[Row]) -> Section:
         size = f"{largest[0]['arms']:,}" if len({row["arms"] for row in largest}) == 1 else "largest"
         grid.append([policy, size, f"{len(ratios):,}", *quartiles])
     return Section.of(f"reward/bound over {len(set(map(instance_of, rows))):,} instances", grid)
+
+
+def _true_gaps(fits: Sequence[Row]) -> list[Section]:
+    """For the curves whose law is C/√N. An instance that has none still shows its slack."""
+    shown = []
+    for own in gathered((fit for fit in fits if fit["slack_low"] >= 0), instance_of).values():
+        shown += [fit for fit in own if fit["true_constant_low"] >= 0] or [{**own[0], "policy": ""}]
+    if shown and not any(fit["slack_high"] for fit in shown) and len(set(map(instance_of, fits))) == 1:
+        text = "The bound has no slack of order 1/√N, so to that order these are the true gaps."
+        return [Section(text, tables.as_html([[text]]))]
+    return [Section.of("True gaps as N grows (± is a standard error)", tables.true_constants(shown))] if shown else []
 
 
 def _laws(fits: Sequence[Row]) -> Section:

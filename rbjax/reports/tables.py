@@ -10,12 +10,13 @@ from typing import Any
 
 from rbjax import storage
 from rbjax.estimation import laws
-from rbjax.estimation.estimates import with_error
+from rbjax.estimation.estimates import as_range, with_error
 from rbjax.estimation.rows import Row, as_columns, value_text, varied
 from rbjax.reports import latex
 
 Grid = list[list[str]]
 
+_ENDS = ("low", "low_se", "high", "high_se")
 _LAWS = {
     laws.INVERSE_SQRT: "constant/√N",
     laws.POWER: "constant·N^exponent",
@@ -28,7 +29,11 @@ _LAWS = {
 def results(rows: Sequence[Row]) -> Grid:
     """The table of results, with a line for each row."""
     header = ["policy", "N", "reward", "gap", "√N·gap", "reward/bound", "runs", "engine", "convergence"]
-    grid = _with_instances(rows, [header, *([row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)])
+    grid = [header, *([row["policy"], f"{row['arms']:,}", *_measured(row)] for row in rows)]
+    if any("true_gap" in row for row in rows):
+        for line, text in zip(grid, ["true gap", *map(_true_gap, rows)], strict=True):
+            line.insert(4, text)
+    grid = _with_instances(rows, grid)
     return [line[:-1] for line in grid] if all(line[-1] == "not_applicable" for line in grid[1:]) else grid
 
 
@@ -56,6 +61,10 @@ def _measured(row: Row) -> list[str]:
     return [*numbers, f"{row['replications']:,}", row["engine"], row["convergence"] + precision]
 
 
+def _true_gap(row: Row) -> str:
+    return with_error(row["true_gap"], row["gap_high"] - row["gap"]) if "true_gap" in row else ""
+
+
 def law_text(fit: Row) -> str:
     """The law that a curve follows, with its constant."""
     constant, exponent = f"{fit['constant']:.3g}", f"{fit['exponent']:.2f}".replace("-", "−")
@@ -75,6 +84,15 @@ def fits(fitted: Sequence[Row]) -> Grid:
     for fit in fitted:
         texts = (with_error(fit[name], fit[f"{name}_se"]).replace("nan", "") for name in numbers)
         grid.append([fit["policy"], _LAWS[fit["law"]], *texts, str(fit["points"]), _evidence(fit)])
+    return _with_instances(fitted, grid)
+
+
+def true_constants(fitted: Sequence[Row]) -> Grid:
+    """For fits that have a slack: that, and their constant less it. Its errors are standard errors."""
+    grid = [["policy", "√N·(bound − optimum)", "√N·(optimum − policy)"]]
+    for fit in fitted:
+        slack, own = ([fit[f"{name}_{end}"] for end in _ENDS] for name in ("slack", "true_constant"))
+        grid.append([fit["policy"], as_range(*slack), as_range(*own) if math.isfinite(own[0]) else ""])
     return _with_instances(fitted, grid)
 
 

@@ -1,9 +1,14 @@
 """Lists every outcome where the other modules draw one. Count vectors are rows, in lexicographic order."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+
+_IN_CACHE = 2**16
+_NEGLIGIBLE = 1e-140  # A product of two smaller chances can be subnormal, which slows arithmetic a hundredfold.
 
 
 def composition_count(total: int, parts: int) -> int:
@@ -30,22 +35,53 @@ def subsets(vectors: np.ndarray, least: Any, most: Any) -> tuple[np.ndarray, np.
     return owner, taken
 
 
-def multinomial_laws(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """For each of `vectors`, the law over `compositions` after each of its arms moves by `matrix`.
+def ranks(*terms: np.ndarray) -> np.ndarray:
+    """Where the sum of `terms` [..., parts] stands among the `compositions` of its total. The terms broadcast."""
+    parts, total = terms[0].shape[-1], sum(int(term.sum(axis=-1).max()) for term in terms)
+    tails = [np.cumsum(term[..., ::-1], axis=-1) for term in terms]
+    places = np.full(np.broadcast_shapes(*(term.shape[:-1] for term in terms)), composition_count(total, parts) - 1)
+    for length in range(1, parts):
+        # A later vector first differs by leaving less for its last so many counts.
+        later = np.array([math.comb(tail + length - 1, length) for tail in range(total + 1)])
+        places -= later[sum(tail[..., length - 1] for tail in tails)]
+    return places
 
-    All vectors have one total. The laws are built up one arm at a time, and vectors share their common beginnings.
-    """
-    layers, outcomes = [], matrix.shape[1]
-    while vectors.any():
-        row = (vectors > 0).argmax(axis=1)
-        one_fewer = vectors - (np.arange(vectors.shape[1]) == row[:, None])
-        vectors, parent = np.unique(one_fewer, axis=0, return_inverse=True)
-        layers.append((row, parent.ravel()))
-    law = np.ones((1, 1))
-    for arms, (row, parent) in enumerate(reversed(layers), start=1):
-        targets, before = compositions(arms, outcomes), law[:, parent]
-        law = np.zeros((len(targets), len(row)))
-        for outcome in range(outcomes):
-            # Adding an arm keeps the lexicographic order.
-            law[targets[:, outcome] > 0] += before * matrix[row, outcome]
-    return law.T
+
+def multinomial_laws(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """For each of `vectors`, which have one total, the law over `compositions` after each arm moves by `matrix`."""
+    total = int(vectors[0].sum())
+    return laws_by_total({total: vectors}, matrix)[total]
+
+
+def laws_by_total(asked: Mapping[int, np.ndarray], matrix: np.ndarray) -> dict[int, np.ndarray]:
+    """The same for vectors of several totals. Laws are built up one arm at a time, from their common beginnings."""
+    layers, vectors = [], np.zeros((0, len(matrix)), int)
+    for total in reversed(range(max(asked) + 1)):
+        parents = len(vectors)
+        vectors, places = np.unique(np.vstack([vectors, asked.get(total, vectors[:0])]), axis=0, return_inverse=True)
+        last_arm = (vectors > 0).argmax(axis=1)
+        layers.append((last_arm, *np.split(places.ravel(), [parents])))
+        vectors = vectors - (np.arange(len(matrix)) == last_arm[:, None])
+    found, before = {}, np.ones((1, 1))
+    for total, (last_arm, parents_of_the_next, own) in enumerate(reversed(layers)):
+        laws = _with_one_more(before, matrix, last_arm, total) if total else before
+        if total in asked:
+            found[total] = laws[own]
+        before = laws[parents_of_the_next]
+    return found
+
+
+def _with_one_more(laws: np.ndarray, matrix: np.ndarray, rows: np.ndarray, total: int) -> np.ndarray:
+    """Each of `laws`, after an arm that moves by its own one of the `rows` of `matrix` has made up the `total`."""
+    outcomes, targets = matrix.shape[1], compositions(total, matrix.shape[1])
+    # Adding an arm keeps the lexicographic order.
+    places = np.nonzero(targets.T > 0)[1].reshape(outcomes, -1)
+    sources, found = np.tile(np.arange(laws.shape[1]), outcomes), np.empty((len(laws), len(targets)))
+    for row in np.unique(rows):
+        adding = sparse.csr_array((np.repeat(matrix[row], laws.shape[1]), (places.ravel(), sources)))
+        chosen = np.flatnonzero(rows == row)
+        for few in np.array_split(chosen, -(-len(chosen) * len(targets) // _IN_CACHE)):
+            more = adding @ laws[few].T
+            more[more < _NEGLIGIBLE] = 0
+            found[few] = more.T
+    return found

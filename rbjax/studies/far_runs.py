@@ -49,7 +49,7 @@ def _row(cell: Cell, outcome: Measured | Failure) -> dict[str, Any]:
 
 def work_of(curve: Curve) -> list[int]:
     """That of each row."""
-    return [each.run.work * each.result.replications for each in curve.values() if each.run]
+    return [each.work for each in curve.values()]
 
 
 def _far_runs(curve: Curve, settings: Settings) -> Ready:

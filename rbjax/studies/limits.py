@@ -18,8 +18,8 @@ from rbjax.theory.limit import limit_of
 from rbjax.theory.limit_model import binding_limits
 
 _REL_ERROR = 0.01
-_SHARE_OF_THE_WORK = 0.25
-_ALWAYS_AFFORDABLE = 3e9  # About two seconds.
+SHARE_OF_THE_WORK = 0.25
+ALWAYS_AFFORDABLE = 3e9  # About two seconds.
 
 
 def columns_past_the_rows(
@@ -55,6 +55,6 @@ def _from_theory(run: Run, work: float, seed: int) -> dict[str, Any]:
     columns: dict[str, Any] = {"law_in_theory": law} if has_full_burn_in(run) else {}
     if work >= LEAST_WORK:
         with contextlib.suppress(InputError):
-            limit = limit_of(run.setup, _REL_ERROR, seed, max(_ALWAYS_AFFORDABLE, _SHARE_OF_THE_WORK * work)).constant
+            limit = limit_of(run.setup, _REL_ERROR, seed, max(ALWAYS_AFFORDABLE, SHARE_OF_THE_WORK * work)).constant
             columns |= {"limit": limit.mean, "limit_se": limit.se}
     return columns

@@ -36,12 +36,16 @@ _WORK_OF_AN_ENTRY = 10**4  # Of a table. It is set high, so that large tables ar
 
 
 class Measured(NamedTuple):
-    """A `result`, with what a paired difference needs too: its `controls` [R, p] and its least standard error."""
+    """A `result`, with what a paired difference needs too: its `controls` [R, p] and its least standard error.
+
+    `work` is that of its last run's replications.
+    """
 
     result: Result
     controls: np.ndarray
     floor: float
     run: Run | None
+    work: int
 
 
 class _Prepared(NamedTuple):
@@ -142,7 +146,7 @@ def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
         },
         **_over_time(samples),
     )
-    return Measured(result, samples.controls, samples.unseen, samples.run)
+    return Measured(result, samples.controls, samples.unseen, samples.run, samples.run.work * result.replications)
 
 
 def _over_time(samples: Samples) -> dict[str, Any]:

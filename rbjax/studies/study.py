@@ -26,7 +26,7 @@ from rbjax.runtime.cluster import connected
 from rbjax.runtime.devices import Hardware
 from rbjax.runtime.progress import progress_bar
 from rbjax.runtime.runner import Runner
-from rbjax.studies import folder, measuring
+from rbjax.studies import folder, measuring, true_gaps
 from rbjax.studies.cells import Cell, all_cells, instances_of, require_one_meaning, with_budgets
 from rbjax.studies.forecasts import Forecast
 from rbjax.studies.limits import columns_past_the_rows
@@ -60,6 +60,7 @@ def study(
     max_work: float | None = None,
     control_variates: bool = True,
     record: RecordLike | None = None,
+    true_gap: bool | None = None,
     schedule: str | None = None,
     scheduler: Any = None,
     out: storage.PathLike | None = None,
@@ -88,6 +89,8 @@ def study(
         max_work: As in `simulate`, for each row.
         control_variates: As in `simulate`.
         record: As in `simulate`.
+        true_gap: Whether to find the bound's `slack`, and the exact optimum at small N. By default it does where that
+            is cheap.
         schedule: As in `simulate`.
         scheduler: As in `simulate`.
         out: A folder for the tables and the figure. Work is saved there as it goes, and the same call carries on.
@@ -106,16 +109,16 @@ def study(
         problems, policies, arms, budget_fractions=budget_fractions, budgets=budgets, constraint=constraint,
         horizon=horizon, discount=discount, unvisited=unvisited, min_arms=min_arms, steps=steps, burn_in=burn_in,
         replications=replications, seed=seed, start=start, engine=engine, rel_error=rel_error, max_work=max_work,
-        control_variates=control_variates, record=record, schedule=schedule,
+        control_variates=control_variates, record=record, true_gap=true_gap, schedule=schedule,
     )  # fmt: skip
-    given, variants, cells, settings, min_arms = design
+    given, variants, _, settings, min_arms, _ = design
     with contextlib.ExitStack() as stack:
         cluster, saved = stack.enter_context(connected(scheduler, settings.schedule)), None
         if out is not None:
             saved = stack.enter_context(folder.writing(out, given, variants))
         bar = stack.enter_context(progress_bar(progress))
         runner = Runner(Hardware.local(settings.schedule), bar, saved.parts if saved else None, cluster)
-        result = _run(cells, settings, runner, saved)
+        result = _run(design, runner, saved)
         if saved:
             saved.finish(result, min_arms)
     measuring.warn(attention(result.rows))
@@ -161,6 +164,7 @@ class _Design(NamedTuple):
     cells: list[Cell]
     settings: Settings
     min_arms: int
+    true_gap: bool | None
 
     @classmethod
     def of(cls, problems: Any, policies: Any, arms: Any, **options: Any) -> "_Design":
@@ -170,6 +174,7 @@ class _Design(NamedTuple):
             options.pop("unvisited", None),
         )
         min_arms, start = fits.checked_min_arms(options.pop("min_arms", 1)), options.get("start")
+        true_gap = true_gaps.checked(options.pop("true_gap", None))
         settings, given = Settings.checked(**options), instances_of(problems, **objective)
         instances = with_budgets(given, *budgets)
         cells = all_cells(instances, labelled_policies(policies, unvisited=unvisited), arms, start)
@@ -181,6 +186,7 @@ class _Design(NamedTuple):
             cells,
             settings,
             min_arms,
+            true_gap,
         )
 
 
@@ -202,7 +208,8 @@ def _announced(by_policy: Iterator[Ready], rows: int, settings: Settings, runner
     yield from by_policy
 
 
-def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Folder | None) -> Study:
+def _run(design: _Design, runner: Runner, saved: folder.Folder | None) -> Study:
+    cells, settings = design.cells, design.settings
     provenance, outcomes = measuring.provenance(cells, settings), dict[Cell, Measured | Failure]()
     past: dict[Cell, dict[str, Any]] = {}
     if saved:
@@ -219,6 +226,8 @@ def _run(cells: list[Cell], settings: Settings, runner: Runner, saved: folder.Fo
         }
         if saved and len(outcomes) < len(cells):
             saved.save(_so_far(cells, outcomes, past, provenance))
+    for cell, columns in true_gaps.columns(outcomes, settings, runner, design.true_gap).items():
+        past[cell] = past.get(cell, {}) | columns
     return replace(_so_far(cells, outcomes, past, provenance), pairs=_differences(cells, outcomes))
 
 

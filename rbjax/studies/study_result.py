@@ -119,7 +119,8 @@ class Study:
     def compare(self, quantity: str = "gap", *, transpose: bool = False) -> Comparison:
         """A table with a line for each policy and a column for each N, or the other way round if it is to `transpose`.
 
-        The `quantity` is `gap`, `scaled` (√N·gap), `total_gap` (N·gap), `reward` or `ratio` (reward over bound).
+        The `quantity` is `gap`, `true_gap` (where the optimum is known), `scaled` (√N·gap), `total_gap` (N·gap),
+        `reward` or `ratio` (reward over bound).
         """
         return Comparison(self.rows, quantity, transpose)
 
@@ -153,8 +154,8 @@ class Study:
     def exported_kinds(self) -> list[str]:
         """The kinds of figure that `export` writes, the usual one first."""
         done = [row for row in self.rows if row["status"] == "ok"]
-        extras = {"scaled": "limit", "steps": "reward_by_step"}
-        suited = [kind for kind, column in extras.items() if any(column in row for row in done)]
+        extras = {"limit": "scaled", "slack_low": "scaled", "reward_by_step": "steps"}
+        suited = [kind for column, kind in extras.items() if any(row.get(column) for row in done)]
         return list(dict.fromkeys([kinds.usual_kind(done), "gap", *suited]))
 
     def notes(self) -> list[str]:

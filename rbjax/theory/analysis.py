@@ -1,5 +1,6 @@
 """What can be known about a problem without simulating it."""
 
+import contextlib
 import itertools
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,14 @@ from rbjax.problems.start import spread_states
 from rbjax.relaxation.diagnostics import diagnose
 from rbjax.relaxation.local_control import local_control
 from rbjax.relaxation.solution import Relaxation, relax, started
+from rbjax.theory import slack_bounds
 from rbjax.theory.exact import exact_optimum
 from rbjax.theory.mean_field import flows
 
 _PRIORITIES = ("lp_index", "whittle", "myopic")
 _CORNERS, _RANDOM_STARTS = 24, 24
 _FEWEST_STEPS, _MOST_STEPS, _MOST_WORK = 2000, 20_000, 2e9
+_MOST_WORK_ON_THE_SLACK = 5e10
 _NEAR = 1e-3
 _LONGEST_LISTING = 40
 
@@ -43,6 +46,7 @@ class Analysis:
 
     The LP is `degenerate` if it splits too few states between actions to keep its tight budgets tight.
     `spectral_radius` is that of the local control, which keeps them so near the optimum: below 1 is locally stable.
+    `slack_kind` is the `kind` that `slack` would find.
 
     Example:
         >>> sorted(rbjax.analyze(rbjax.load("three-state")).guarantees)
@@ -63,6 +67,7 @@ class Analysis:
     degenerate: bool | None = None
     spectral_radius: float | None = None
     locally_stable: bool | None = None
+    slack_kind: str | None = None
     mean_field: dict[str, Attraction] = field(default_factory=dict)
     exact: dict[str, float] | None = None
     guarantees: dict[str, str] = field(default_factory=dict)
@@ -89,6 +94,8 @@ class Analysis:
                 lines[name.replace("_", " ")] = answer[value]
         if self.spectral_radius is not None:
             lines["spectral radius"] = f"{self.spectral_radius:.4g}"
+        if self.slack_kind:
+            lines["bound's slack"] = f"{self.slack_kind}: {slack_bounds.CASES[self.slack_kind]}"
         if self.exact:
             lines[f"N = {self.exact['arms']}"] = "optimum {optimum:.8g}, bound {upper_bound:.8g}".format(**self.exact)
         parts = [self.problem, *(f"  {name:<16} {text}" for name, text in lines.items()), *self._policy_lines()]
@@ -136,6 +143,12 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         simulated = started(problem, arms).problem if problem.is_timed else problem.as_simulated(arms)
         found["exact"] = {"arms": arms, "optimum": optimum, "upper_bound": relax(simulated).upper_bound}
     solution = relax(problem, unvisited=unvisited)
+    with contextlib.suppress(InputError):
+        if (
+            slack_bounds.work_to_tell_the_kind(limiting := slack_bounds.in_the_limit(problem))
+            <= _MOST_WORK_ON_THE_SLACK
+        ):
+            found["slack_kind"] = slack_bounds.kind_of(limiting)
     if problem.is_timed:
         policies = ["id", *["lp_index"] * problem.unit_cost, "lp_update"]
         guarantees = dict.fromkeys(policies, "gap O(1/√N) over a fixed horizon")

@@ -39,13 +39,19 @@ def rounded_down(wanted: jax.Array, counts: jax.Array) -> jax.Array:
     return jnp.concatenate([(counts - acting.sum(axis=1))[:, None], acting], axis=1)
 
 
-def granted(requests: jax.Array, costs: Any, limits: jax.Array) -> jax.Array:
+def rounded_activity(wanted: jax.Array, counts: jax.Array, budget: jax.Array) -> jax.Array:
+    """How many of each of `counts` are active in a restless bandit: the `wanted`, by largest remainder."""
+    active = jnp.clip(wanted, 0, counts)
+    return largest_remainder(active, jnp.minimum(jnp.floor(active.sum() + 0.5 + NEARLY_WHOLE), budget))
+
+
+def granted(requests: jax.Array, costs: Any, limits: jax.Array, *, whole: bool = True) -> jax.Array:
     """How many of each of `requests` [count], with `costs` [count, K], fit the limits when they are served in turn."""
 
     def serve(room: jax.Array, request: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         asked, cost = request
-        fitting = jnp.where(cost > 0, jnp.floor(room / jnp.where(cost > 0, cost, 1)), asked).min()
-        given = jnp.clip(fitting, 0, asked)
+        fitting = room / jnp.where(cost > 0, cost, 1)
+        given = jnp.clip(jnp.where(cost > 0, jnp.floor(fitting) if whole else fitting, asked).min(), 0, asked)
         return room - given * cost, given
 
     return lax.scan(serve, limits * BUDGET_ALLOWANCE, (requests, jnp.asarray(costs, requests.dtype)))[1]

@@ -13,7 +13,7 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.relaxation.certificate import Certified, least_answer, overspending
-from rbjax.relaxation.fluid import available
+from rbjax.relaxation.fluid import possible
 from rbjax.relaxation.simplex import WAYS
 from rbjax.relaxation.timed.direct import by_interior_point, by_simplex
 from rbjax.relaxation.timed.passes import Passes, by_action, by_kind_state
@@ -64,14 +64,14 @@ def _while_improving(passes: Passes, solutions: Iterator[tuple[np.ndarray, np.nd
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
-    policy *= (possible := by_action(_possible_actions(problem)))
+    policy *= (allowed := by_action(possible(problem)))
     if not problem.spends_exactly:
         _spare_the_last_step(passes, policy[-1])
     for step, worth in passes.backward(prices):
         totals = policy[step].sum(axis=0)
         policy[step] /= np.where(totals > 0, totals, 1)
         unvisited = totals == 0
-        choices = np.where(possible[:, unvisited], worth[:, unvisited], -np.inf)
+        choices = np.where(allowed[:, unvisited], worth[:, unvisited], -np.inf)
         policy[step][_best_actions(passes, choices, unvisited), unvisited] = 1
     upper = passes.fractions * passes.start @ worth.max(axis=0) + weights @ prices @ problem.budgets_per_arm
     y = np.stack(list(passes.forward(policy)))
@@ -83,13 +83,6 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
     error = float(np.nan_to_num(error, nan=np.inf))
     y, policy = by_kind_state(y, problem), by_kind_state(policy, problem)
     return Certified(float(upper), y, policy, prices, use, abs(upper - value), error)
-
-
-def _possible_actions(problem: Problem) -> np.ndarray:
-    """[M, S, A]. Where a budget leaves no room at all, not even a solver's rounding may ask for any."""
-    possible = ~problem.c[problem.budgets_per_arm == 0].any(axis=0)
-    possible[..., 0] = not (problem.spends_exactly and problem.budgets_per_arm[0] == 1)
-    return possible & available(problem)
 
 
 def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:

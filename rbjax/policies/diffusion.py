@@ -1,0 +1,197 @@
+"""The diffusion policy, which near the LP's optimum does what is best at N = ∞. docs/true-gap.md derives it.
+
+It makes two plans at each step. The *steering* plan is the local control with the pushes that hold its unstable modes.
+The *returning* plan lets each state's arms follow π up to the LP's own number, so it can only bring the arms nearer to
+μ. It steers, as far as the arms at hand allow, if that leads somewhere safe or clearly nearer to μ.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import ndimage
+
+from rbjax.deviations import model
+from rbjax.deviations.steering import DEGENERATE, Steering
+from rbjax.policies.counting import rounding, service
+from rbjax.policies.counting.allocation import two_actions
+from rbjax.policies.counting.count_rule import Context
+from rbjax.policies.counting.lane_rule import LaneRule, Terms
+from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
+from rbjax.policies.traits import Traits
+from rbjax.problems.model import Problem, require_long_run
+from rbjax.relaxation import fluid
+from rbjax.relaxation.solution import relax
+
+_CLEARLY_NEARER = 0.95
+_STEPS_FORESEEN = 256
+_WORK_OF_AN_ACTION, _PRODUCTS_IN_AN_ARM_STEP = 20, 8
+
+
+@dataclass(frozen=True)
+class Diffusion(Policy):
+    """Has the least √N·gap that any policy can have, if the problem is not degenerate.
+
+    It takes identical arms or a few types, with any actions and budgets, in the long run.
+
+    Example:
+        >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Diffusion(), arms=500)
+        >>> int(agent.act([0] * 500).sum())
+        200
+    """
+
+    def build(self, problem: Problem) -> Controller:
+        require_long_run(problem, "diffusion")
+        model.require_few_classes(problem, "diffusion", "Use id, lp_index or lp_update.")
+        steering = Steering.of(problem)
+        local = None if steering.kind == DEGENERATE else _local(problem, steering)
+        return DiffusionRule(_returning(problem, steering.stage), local, problem.unit_cost, terms=Terms.of(problem))
+
+
+class _Returning(NamedTuple):
+    """Up to their share `mu` [M, S] of their kind, arms follow the `policy` [C, A].
+
+    The others have the `wishes` [C, A], which are served in the `order`.
+    """
+
+    mu: Any
+    policy: Any
+    wishes: Any
+    order: Any
+
+
+class _Pushing(NamedTuple):
+    """The `amounts` [J, points, ...] at the point Z·`to_points` + `origin` each make their `changes` [J, C·A]."""
+
+    to_points: Any
+    origin: Any
+    amounts: Any
+    changes: Any
+
+
+class _Local(NamedTuple):
+    """Arms follow the `policy` [C, A], and row k of `spending` [K, C·A] uses up each unit that is left of budget k.
+
+    The budgets that are `loose` [K] are not used up. The arms then move by `moves` [M, S·A, S]. Shares that lie e from
+    μ are *safe* if e·`tests` ≤ 1 and the table of pushes covers them, since they can then be steered for ever. With no
+    tests, none are.
+    """
+
+    policy: Any
+    spending: Any
+    loose: Any
+    moves: Any
+    pushing: _Pushing | None
+    tests: Any
+
+
+def _returning(problem: Problem, stage: model.Stage) -> _Returning:
+    solution, needs = relax(problem), service.needs(problem).reshape(stage.y.shape)
+    policy = wishes = solution.single_arm_policy.reshape(stage.y.shape)
+    if problem.unit_cost:
+        wishes = np.where(stage.is_visited[:, None], np.eye(2)[(needs[:, 1] > 0).astype(int)], policy)
+    # Arms that have strayed go first, and the nearest of them before the others, so that none waits for ever.
+    way_back = model.steps_from(stage.is_visited, model.chain_of(problem, policy).T.tocsr())
+    order = np.lexsort((-needs.ravel(), np.repeat(np.where(stage.is_visited, np.inf, way_back), problem.actions)))
+    return _Returning(solution.y.sum(axis=-1).reshape(problem.P.shape[:2]), policy, wishes, order.astype(np.int32))
+
+
+def _local(problem: Problem, steering: Steering) -> _Local:
+    stage, spending, pushing = steering.stage, np.zeros((len(problem.c), problem.r.size)), None
+    spending[stage.tight] = stage.shifts.spending / fluid.cost_units(problem)[stage.tight, None]
+    if holding := steering.holding:
+        table = holding.table
+        pushing = _Pushing(holding.modes @ table.to_points, table.origin, table.amounts, holding.pushes.changes)
+    tests = _tests(problem, steering) if holding or not len(steering.growth) else None
+    moves = problem.P.reshape(problem.types, -1, problem.states)
+    return _Local(stage.policy, spending, ~stage.tight, moves, pushing, tests)
+
+
+def _tests(problem: Problem, steering: Steering) -> np.ndarray:
+    """[C, tests]: the share of each split action, and of each loose budget, that the stable modes take by step."""
+    stage, settling = steering.stage, steering.settling()
+    is_split = (stage.is_free & (stage.is_free.sum(axis=1, keepdims=True) > 1)).ravel()
+    rooms = (problem.budgets_per_arm - relax(problem).budget_use)[~stage.tight]
+    loose_costs = problem.c[~stage.tight].reshape(len(rooms), stage.y.size)
+    taken = [-steering.response[:, is_split] / stage.y.ravel()[is_split], steering.response @ loose_costs.T / rooms]
+    found = [settling @ np.hstack(taken)]
+    # No shares lie so far from μ that a smaller test could fail.
+    while len(found) < _STEPS_FORESEEN and np.abs(found[-1]).max(initial=0) > 0.1:
+        found.append(settling @ (steering.dynamics @ found[-1]))
+    tests = np.hstack(found)
+    return np.pad(tests, [(0, 0), (0, 4 ** -(-tests.shape[1].bit_length() // 2) - tests.shape[1])])  # Fewer programs.
+
+
+class DiffusionRule(LaneRule):
+    """Steers by its `local` tables where it can. A degenerate problem has none, so there it always returns."""
+
+    returning: _Returning = field(metadata=FROM_THE_PROBLEM)
+    local: _Local | None = field(metadata=FROM_THE_PROBLEM)
+    unit_cost: bool = field(metadata={"static": True})
+
+    @property
+    def engine_traits(self) -> Traits:
+        products = sum(np.size(table) for table in (self.local.moves, self.local.tests)) if self.local else 0
+        work = _WORK_OF_AN_ACTION * self.returning.policy.size + products // _PRODUCTS_IN_AN_ARM_STEP
+        return super().engine_traits._replace(work_of_a_step=work)
+
+    def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
+        mu = self.returning.mu
+        targets = (groups.reshape(mu.shape).sum(axis=1, keepdims=True) * mu).ravel()
+        plan = self._returning_plan(groups, targets, context.limits)
+        if self.local is not None:
+            steered = self._steering_plan(self.local, groups, targets, context, plan)
+            plan = jnp.where(_leads_well(self.local, steered, groups, targets, context.arms), steered, plan)
+        if self.unit_cost:
+            asked = two_actions(groups, rounding.rounded_activity(plan[:, 1], groups, context.limits[0]))
+        else:
+            asked = rounding.rounded_down(plan, groups)
+        return self._served(asked, context.limits, whole=True), memory
+
+    def _served(self, wishes: jax.Array, limits: jax.Array, *, whole: bool) -> jax.Array:
+        order, costs = self.returning.order, self.terms.costs
+        return service.served(wishes, order, costs, limits, unit_cost=self.unit_cost, whole=whole).sum(axis=1)
+
+    def _spent(self, plan: jax.Array) -> jax.Array:
+        return (plan[..., None] * self.terms.costs).sum(axis=(0, 1))
+
+    def _returning_plan(self, groups: jax.Array, targets: jax.Array, limits: jax.Array) -> jax.Array:
+        kept = jnp.minimum(groups, targets)
+        following, wishes = kept[:, None] * self.returning.policy, (groups - kept)[:, None] * self.returning.wishes
+        return following + self._served(wishes, jnp.maximum(limits - self._spent(following), 0), whole=False)
+
+    def _steering_plan(
+        self, local: _Local, groups: jax.Array, targets: jax.Array, context: Context, returning: jax.Array
+    ) -> jax.Array:
+        """Mixed with as little of the `returning` plan as makes it feasible."""
+
+        def unspent(plan: jax.Array) -> jax.Array:
+            return (context.limits - self._spent(plan))[: len(local.loose)]
+
+        following, root = groups[:, None] * local.policy, jnp.sqrt(jnp.maximum(context.arms, 1))
+        changes = unspent(following) @ local.spending
+        if pushing := local.pushing:
+            point = list(_point(pushing, (groups - targets) / root))
+            amounts = jnp.stack([ndimage.map_coordinates(each, point, 1, "nearest") for each in pushing.amounts])
+            changes += root * amounts @ pushing.changes
+        wanted = following + changes.reshape(following.shape)
+        spare, left = (jnp.append(plan, unspent(plan) * local.loose) for plan in (returning, wanted))
+        is_short = left < -rounding.NEARLY_WHOLE * (jnp.arange(len(left)) < wanted.size)
+        share = jnp.where(is_short, jnp.maximum(spare, 0) / (jnp.maximum(spare, 0) - left), 1).min()
+        return returning + share * (wanted - returning)
+
+
+def _point(pushing: _Pushing, deviation: jax.Array) -> jax.Array:
+    return deviation @ pushing.to_points + pushing.origin
+
+
+def _leads_well(local: _Local, plan: jax.Array, groups: jax.Array, targets: jax.Array, arms: jax.Array) -> jax.Array:
+    """Whether the arms can expect to be safe after this plan, or clearly nearer to μ."""
+    away = jnp.einsum("mr,mrs->ms", plan.reshape(len(local.moves), -1), local.moves).ravel() - targets
+    is_safe = False if local.tests is None else (away @ local.tests <= arms).all()
+    if pushing := local.pushing:
+        point = _point(pushing, away / jnp.sqrt(jnp.maximum(arms, 1)))
+        is_safe &= ((point >= 0) & (point <= pushing.amounts.shape[-1] - 1)).all()
+    return is_safe | (jnp.abs(away).sum() <= _CLEARLY_NEARER * jnp.abs(groups - targets).sum())
