@@ -47,7 +47,7 @@ def unstable():
         failures += not is_right
         growth = np.abs(modes := eigenvalues(problem)).round(3)
         print(
-            f"{problem.name}: growth {growth}{' (complex)' * modes.imag.any()}, slack {found.low:.5g} ± "
+            f"{problem.name}: growth {growth}{' (complex)' * bool(modes.imag.any())}, slack {found.low:.5g} ± "
             f"{found.low_se:.1g}, diffusion {ratio:.4f} ± {error:.4f} of it, best of {len(rivals)} others "
             f"{rivals[best][0] / found.low:.3g} ({best}){'  WRONG' * (not is_right)}"
         )

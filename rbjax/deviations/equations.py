@@ -48,15 +48,16 @@ class Equations(NamedTuple):
         return cls(matrix, rows, columns, losses[columns], is_free[columns])
 
 
-def steps_of_one_noise(problem: Problem, stages: Sequence[Stage]) -> int:
-    """After how many of the `stages`, from the first on, every optimum of the LP has the same noise.
+def steps_of_one_noise(problem: Problem, stages: Sequence[Stage], modes: np.ndarray | None = None) -> int:
+    """After how many of the `stages`, from the first on, every optimum of the LP has the same noise, in any `modes`.
 
     Other optima lie along the changes that lose nothing. The noise is the same along them if the variance of an
     arbitrary function of the next state is. A long-run problem has one stage.
     """
     equations = Equations.of(problem, stages, is_stationary=not problem.is_timed)
     moves, is_tied = moves_of(problem), equations.losses == 0
-    probes = np.random.default_rng(0).standard_normal((moves.shape[1], len(stages)))
+    modes = np.eye(moves.shape[1]) if modes is None else modes
+    probes = modes @ np.random.default_rng(0).standard_normal((modes.shape[1], len(stages)))
     variances = np.pad((moves @ probes**2 - (moves @ probes) ** 2).T, [(0, 0), (0, len(problem.c))])
     changes, step = variances[equations.columns][is_tied], np.nonzero(equations.columns)[0][is_tied]
     matrix, bounds = equations.matrix[:, is_tied], [(-1.0 * free, 1.0) for free in equations.is_free[is_tied]]

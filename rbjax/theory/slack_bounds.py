@@ -122,7 +122,7 @@ def _by_holding(problem: Problem, steering: Steering) -> Bounds:
         notes.append("No grid could hold the unstable modes, since the actions at hand hardly move them.")
     elif low != high:
         notes.append("Some pushes need arms in states that the LP never visits. The bottom allows them, the top none.")
-    if low.mean and not steps_of_one_noise(problem, [steering.stage]):
+    if (relaxed := steering.relaxed_holding) and not steps_of_one_noise(problem, [steering.stage], relaxed.modes):
         low, notes = ZERO, [*notes, _OTHER_OPTIMA]
     return Bounds(UNSTABLE, low, high, notes)
 

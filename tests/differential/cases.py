@@ -78,6 +78,13 @@ class Design:
         if objective == "long_run" and population is None:
             policies += ("two_set",) if is_coupled else FOR_THE_LONG_RUN * 2
         policy, rows = one_of(random, *policies), one_of(random, "dense", "dense", "sparse", "skewed", "periodic")
+        # From a stream of its own, so that the other designs keep their numbers.
+        if (
+            objective == "long_run"
+            and population != "individuals"
+            and np.random.default_rng([4, number]).random() < 0.2
+        ):
+            policy = "diffusion"
         can_be_large = population != "individuals" and policy not in ON_ARMS_ALONE
         size = one_of(random, "tiny", "tiny", "medium", *["large"] * 2 * can_be_large)
         states = one_of(random, 2, 3, 3) if size == "tiny" else one_of(random, 2, 3, 5)

@@ -11,6 +11,7 @@ from scipy import optimize
 import rbjax
 from rbjax.engines.hybrid.sizes import tail_width
 from rbjax.objectives.choice import setup_for
+from rbjax.theory import slack_bounds
 from tests import timed_oracles as oracles
 from tests.differential.cases import BY_SCORES, ON_ARMS_ALONE
 
@@ -61,6 +62,7 @@ def _compare(case):
             _records_agree(case, problem, result)
     results = [result for result in results if result.convergence != "failed" or not case.design.settles]
     comparisons = (_lp, _engines_agree, _brute_force, _exact_reward, _optimum, _bound, _nears_the_bound, _mean_field)
+    comparisons += (_long_run_optimum, _slack)
     compared = [each.__name__.strip("_") for each in comparisons if results and each(case, problem, results)]
     return ["budgets", *["records"] * case.design.records, *compared]
 
@@ -231,7 +233,7 @@ def _brute_force(case, problem, results):
 def _exact_reward(case, problem, results):
     """In the long run the policy must have one attractor, which only those with no memory are sure to."""
     design = case.design
-    forgets = design.settles and design.policy in (*BY_SCORES, "lp_index", "random_tiebreak", "passive")
+    forgets = design.settles and design.policy in (*BY_SCORES, "lp_index", "random_tiebreak", "passive", "diffusion")
     if design.size != "tiny" or design.policy in ("id", *ON_ARMS_ALONE) or not (case.is_timed or forgets):
         return False
     exact = rbjax.exact_reward(problem, case.policy(), case.arms) / case.reward_unit
@@ -252,6 +254,35 @@ def _optimum(case, problem, results):
     return True
 
 
+def _long_run_optimum(case, problem, results):
+    """As a study reports it."""
+    if case.design.size != "tiny" or not case.design.settles or case.outsized:
+        return False
+    [row] = rbjax.study(problem, case.policy(), case.arms, engine=results[-1].engine, **case.options()).rows
+    assert row["true_gap"] == rbjax.exact_optimum(problem, case.arms) - results[-1].reward.mean
+    best = row["optimum"] / case.reward_unit
+    assert best <= row["upper_bound"] / case.reward_unit + 1e-6
+    for result in results:
+        _assert_near(case, result.reward, min(best, result.reward.mean / case.reward_unit))
+    return True
+
+
+def _slack(case, problem, results):
+    """No policy is below the bottom, and `diffusion` is at the top. A million arms are only near their limit."""
+    if case.design.size != "large" or not (case.is_timed or case.design.settles):
+        return False
+    effort, root = slack_bounds.Effort(case.seed, 0.1, 1e9, 1), math.sqrt(case.arms)
+    found = slack_bounds.bounds(slack_bounds.in_the_limit(problem.first(case.arms)), effort)
+    assert found.high is None or found.low.mean <= found.high.mean
+    rounding = 20 * _size(case) * case.reward_unit / root
+    for result in results:
+        gap, noise = root * result.gap.mean, SIGMAS * math.hypot(root * result.gap.se, found.low.se)
+        assert gap >= 0.9 * found.low.mean - noise - rounding, f"√N·gap is {gap}, and the slack at least {found.low}"
+        if case.design.policy == "diffusion" and found.high is not None and case.model.budgets_per_arm.max() < 0.99:
+            assert gap <= 1.1 * found.high.mean + noise + rounding, f"√N·gap is {gap}, and the slack {found.high}"
+    return True
+
+
 def _bound(case, problem, results):
     if not (case.is_timed or case.design.settles):
         return False
@@ -269,8 +300,8 @@ def _noise(case):
 def _nears_the_bound(case, problem, results):
     """A policy that follows the LP loses only by the noise. In the long run that needs the LP's own start."""
     name, design = case.design.policy, case.design
-    follows = name in _FOLLOW_THE_LP if case.is_timed else name == "id" and design.rows == "dense"
-    if design.size != "large" or not follows:
+    follows = name in _FOLLOW_THE_LP if case.is_timed else name in ("id", "diffusion") and design.rows == "dense"
+    if design.size != "large" or not follows or (name == "diffusion" and not design.settles):
         return False
     for result in results:
         _assert_near(case, result.reward, result.upper_bound / case.reward_unit, _noise(case))

@@ -13,6 +13,7 @@ import rbjax
 from rbjax import programs
 from rbjax.memo import Memo
 from rbjax.policies import Controller, CountController, Priority
+from rbjax.theory import slack_bounds
 from tests.differential.cases import one_of
 
 # What users edit between calls.
@@ -104,6 +105,11 @@ def _exact(problem, policy, sizes, options, folder):
     return [rbjax.exact_optimum(problem, 4 + options["seed"]), rbjax.exact_reward(problem, "myopic", 5)]
 
 
+def _slack(problem, policy, sizes, options, folder):
+    found = slack_bounds.bounds(slack_bounds.in_the_limit(problem), slack_bounds.Effort(options["seed"], 0.1, 1e8, 1))
+    return [found.kind, found.low.mean, found.notes]
+
+
 def _relax(problem, policy, sizes, options, folder):
     solution = rbjax.relax(problem, arms=sizes[0])
     return [solution.upper_bound, solution.y, solution.single_arm_policy, solution.prices]
@@ -144,7 +150,7 @@ def check_sequence(seed, calls, folder):
         sizes = [10, 20, *[1000, 10**6] * (name not in ("reads_a_global", "id")), *[10**5, 10**6] * (name == "id")]
         options = {"replications": one_of(random, 8, 16), "seed": one_of(random, 0, 1), "progress": False}
         given = (random.choice(sizes, one_of(random, 1, 2), replace=False).tolist(), options)
-        call = one_of(random, _simulate, _simulate, _study, _study, _study, _trace, _exact, _relax, _act)
+        call = one_of(random, _simulate, _simulate, _study, _study, _study, _trace, _exact, _slack, _relax, _act)
         out = folder / str(list(problems).index(recipe))
         with mock.patch.dict(EDITED, favourite=one_of(random, 0, 0, 2)), _quietly():
             shared = _outcome(call, problems[recipe], policies[name], *given, out)

@@ -81,6 +81,7 @@ ONLY_IN_THE_LONG_RUN = {
     "set_expansion_lp_index": "three-state",
     "set_optimization": "three-state",
     "two_set": "adherence",
+    "diffusion": "three-state",
 }
 
 

@@ -45,7 +45,7 @@ def test_the_option_overrides_the_problems_start_and_each_can_be_taken_away():
         (lambda: rbjax.tune(PROBLEM), "only for the long-run average"),
         *[
             (lambda name=name: rbjax.simulate(PROBLEM, name), "has a horizon. Use id, lp_index or lp_update")
-            for name in ("ftva", "set_expansion", "set_expansion_lp_index", "set_optimization", "two_set")
+            for name in ("ftva", "set_expansion", "set_expansion_lp_index", "set_optimization", "two_set", "diffusion")
         ],
     ],
 )
