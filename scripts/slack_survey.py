@@ -36,7 +36,7 @@ def unstable():
     """The runs from other starts are part of `diffusion`'s convergence check."""
     problems = [*itertools.islice(with_modes(1), COUNT - 12), *itertools.islice(with_modes(2), 12)]
     own = scaled(rbjax.study(problems, "diffusion", ARMS, rel_error=0.005, **QUIET).rows)
-    short = {"replications": 8, "burn_in": 150, "steps": 150, "start": "stationary"}
+    short = {"replications": 8, "burn_in": 100, "steps": 100, "start": "stationary"}
     others, failures = scaled(rbjax.study(problems, RIVALS.split(), ARMS, **short, **QUIET).rows), 0
     for problem in problems:
         found = rbjax.slack(problem)
@@ -75,8 +75,8 @@ def degenerate_ranges():
 
 def stable():
     problems = [*itertools.islice(with_modes(0), 12), rbjax.load("conveyor-belt").replace(budget_fraction=0.45)]
-    sizes, failures = [100, 1000, 10**4], 0
-    found = scaled(rbjax.study(problems, ["diffusion", "two_set"], sizes, replications=16, steps=400, **QUIET).rows)
+    sizes, failures = [30, 100, 1000, 10**4], 0
+    found = scaled(rbjax.study(problems, ["diffusion", "two_set"], sizes, replications=32, steps=400, **QUIET).rows)
     for problem, arms in itertools.product(problems, sizes):
         own, other = (found.get((problem.name, name, arms), np.full(2, np.nan)) for name in ("diffusion", "two_set"))
         is_worse = np.isnan(own[0]) or own[0] - other[0] > SIGMAS * math.hypot(own[1], other[1])

@@ -6,17 +6,18 @@ hardly ever happens.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, ndimage, optimize, sparse, special
 
 # For each number of modes, the points along an axis of the grid that is fitted, and of ever finer ones.
-_POINTS = {1: (129, 257, 513, 1025), 2: (49, 65, 129, 257), 3: (25, 33, 49)}
+_POINTS = {1: (129, 257, 513, 1025), 2: (49, 65, 129, 257), 3: (25, 33, 49, 65)}
 MAX_MODES = max(_POINTS)
 _FIRST_REACH, _MOST_FITS, _RARE = 7.0, 8, 1e-8
 _STEEPER, _STEEPEST = 10, 1e4
-_DAMPING, _MOST_WORK = 0.8, 3e8
+_DAMPING, _MOST_SWEEPS, _MOST_POINTS_SWEPT = 0.8, 4000, 5e7
 _ROUGHLY, _FINE_ENOUGH, _CLOSELY = 1e-2, 2e-3, 1e-4
 _SPREAD_OF_A_SPLINE = 1 / 4  # The variance of its weights, in cells, wherever the point is.
 
@@ -33,6 +34,7 @@ class System(NamedTuple):
 class Table(NamedTuple):
     """The best u is `amounts` [J, points, ...] at the point ξ·`to_points` + `origin`.
 
+    The `values` [points, ...] say what is still to be paid if ξ is at that point before the noise is added.
     The least `cost` is known to within about `error`, which is infinite if no grid could hold the modes.
     """
 
@@ -41,6 +43,7 @@ class Table(NamedTuple):
     to_points: np.ndarray
     origin: np.ndarray
     amounts: np.ndarray
+    values: np.ndarray
 
 
 class _Box(NamedTuple):
@@ -65,16 +68,19 @@ def solve(system: System) -> Table:
     box, solution, fits = _fitted_box(system)
     cost, error = solution.cost, np.inf
     for number, count in enumerate(_POINTS[len(system.growth)][1:]):
+        if number > 1 and solution.sweeps * count ** len(system.growth) > _MOST_POINTS_SWEPT:
+            break
         grid, coarse = _Grid(system, box, count), solution
         solution = grid.solve(ndimage.zoom(coarse.values, count / len(coarse.values), order=1), _CLOSELY)
         if number:
             share = 1 / (((count - 1) / (len(coarse.values) - 1)) ** 2 - 1)
-            correction = share * (solution.cost - coarse.cost)
-            cost, error = solution.cost + correction, abs(correction) / 2 + share * coarse.error + solution.error
+            cost = solution.cost + share * (solution.cost - coarse.cost)
+            unsettled = share * coarse.error + solution.error
+            error = math.hypot((cost - solution.cost) / 2, grid.roughness * cost, unsettled)
         if error <= _FINE_ENOUGH * cost or not fits:
             break
-    to_points = system.growth @ grid.to_points
-    return Table(max(cost, 0.0), error, to_points, grid.origin, grid.amounts(solution.values))
+    tables = grid.amounts(solution.values), grid.blurred(solution.values).reshape(grid.shape)
+    return Table(max(cost, 0.0), error, system.growth @ grid.to_points, grid.origin, *tables)
 
 
 def _fitted_box(system: System) -> tuple[_Box, _Solution, bool]:
@@ -120,6 +126,8 @@ class _Grid:
         grown = (self._points - self.origin) @ growth + self.origin
         self._growing = _spline(np.clip(grown, 0, count - 1), count)
         self._blurs = [_blur(variance - _SPREAD_OF_A_SPLINE, count) for variance in variances]
+        # Pushes end on points, which adds noise that comes and goes as the grid is refined. This is its share.
+        self.roughness = 1 / (24 * variances.mean())
         outside = _mean_excess(-grown, variances) + _mean_excess(grown - (count - 1), variances)
         self._charges = (outside * spacing).sum(axis=1) * _steep_rate(system, box)
         self._jumps = [
@@ -136,7 +144,7 @@ class _Grid:
             cost, sweeps = float(added.flat[values.argmin()]), sweeps + 1
             # Points of great value are seldom visited, so they need not be as accurate.
             error = float((np.abs(added - cost) / (1 + values / max(1000 * cost, 1e-300))).max())
-            if error <= tolerance * cost or sweeps * max(values.size, 10**4) > _MOST_WORK / len(self.shape):
+            if error <= tolerance * cost or sweeps >= min(_MOST_SWEEPS, _MOST_POINTS_SWEPT / values.size):
                 return _Solution(cost, error, values, sweeps)
             values += _DAMPING * added
             values -= values.min()
@@ -160,10 +168,13 @@ class _Grid:
     def _along_each_axis(self, values: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
         return functools.reduce(lambda done, matrix: done.reshape(len(matrix), -1).T @ matrix, matrices, values).ravel()
 
+    def blurred(self, values: np.ndarray) -> np.ndarray:
+        """Their means over the noise, as a flat array."""
+        return self._along_each_axis(values, [blur.T for blur in self._blurs])
+
     def _after_noise(self, values: np.ndarray) -> np.ndarray:
         """The values of z, from those of the next w."""
-        blurred = self._along_each_axis(values, [blur.T for blur in self._blurs])
-        return (self._growing @ blurred + self._charges).reshape(self.shape)
+        return (self._growing @ self.blurred(values) + self._charges).reshape(self.shape)
 
     def _pushed(self, layers: np.ndarray) -> np.ndarray:
         """The values of w, from those of z. Any further layers come to hold the amounts of the pushes.

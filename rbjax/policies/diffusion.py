@@ -1,8 +1,8 @@
 """The diffusion policy, which near the LP's optimum does what is best at N = ∞. docs/true-gap.md derives it.
 
-It makes two plans at each step. The *steering* plan is the local control with the pushes that hold its unstable modes.
-The *returning* plan lets each state's arms follow π up to the LP's own number, so it can only bring the arms nearer to
-μ. It steers, as far as the arms at hand allow, if that leads somewhere safe or clearly nearer to μ.
+It *steers* by the local control, with the pushes that hold the unstable modes, if that leads somewhere safe or clearly
+nearer to μ. Otherwise it *returns*: each state's arms follow π up to the LP's own number, which can only bring the arms
+nearer to μ.
 """
 
 from dataclasses import dataclass, field
@@ -63,25 +63,30 @@ class _Returning(NamedTuple):
 
 
 class _Pushing(NamedTuple):
-    """The `amounts` [J, points, ...] at the point Z·`to_points` + `origin` each make their `changes` [J, C·A]."""
+    """The `amounts` [J, points, ...] at the point Z·`to_points` + `origin` each make their `changes` [J, C·A].
+
+    The `values` [points, ...] are what holding the modes will still cost, if that is where they are expected.
+    """
 
     to_points: Any
     origin: Any
     amounts: Any
+    values: Any
     changes: Any
 
 
 class _Local(NamedTuple):
     """Arms follow the `policy` [C, A], and row k of `spending` [K, C·A] uses up each unit that is left of budget k.
 
-    The budgets that are `loose` [K] are not used up. The arms then move by `moves` [M, S·A, S]. Shares that lie e from
-    μ are *safe* if e·`tests` ≤ 1 and the table of pushes covers them, since they can then be steered for ever. With no
-    tests, none are.
+    The budgets that are `loose` [K] are not used up. Arms lose `losses` [C, A] against their best action, and move by
+    `moves` [M, S·A, S]. Shares that lie e from μ are *safe* if e·`tests` ≤ 1 and the table of pushes covers them,
+    since they can then be steered for ever. With no tests, none are.
     """
 
     policy: Any
     spending: Any
     loose: Any
+    losses: Any
     moves: Any
     pushing: _Pushing | None
     tests: Any
@@ -103,10 +108,15 @@ def _local(problem: Problem, steering: Steering) -> _Local:
     spending[stage.tight] = stage.shifts.spending / fluid.cost_units(problem)[stage.tight, None]
     if holding := steering.holding:
         table = holding.table
-        pushing = _Pushing(holding.modes @ table.to_points, table.origin, table.amounts, holding.pushes.changes)
+        pushing = _Pushing(
+            holding.modes @ table.to_points, table.origin, table.amounts, table.values, holding.pushes.changes
+        )
     tests = _tests(problem, steering) if holding or not len(steering.growth) else None
     moves = problem.P.reshape(problem.types, -1, problem.states)
-    return _Local(stage.policy, spending, ~stage.tight, moves, pushing, tests)
+    losses = -service.worth(problem).reshape(stage.y.shape)
+    return _Local(
+        stage.policy, spending, ~stage.tight, losses - losses.min(axis=1, keepdims=True), moves, pushing, tests
+    )
 
 
 def _tests(problem: Problem, steering: Steering) -> np.ndarray:
@@ -141,9 +151,12 @@ class DiffusionRule(LaneRule):
         mu = self.returning.mu
         targets = (groups.reshape(mu.shape).sum(axis=1, keepdims=True) * mu).ravel()
         plan = self._returning_plan(groups, targets, context.limits)
-        if self.local is not None:
-            steered = self._steering_plan(self.local, groups, targets, context, plan)
-            plan = jnp.where(_leads_well(self.local, steered, groups, targets, context.arms), steered, plan)
+        if (local := self.local) is not None:
+            wanted, least = self._steering(local, groups, targets, context), jnp.inf
+            # Where there are too few arms to steer as wanted, neither way of making do is always the better.
+            for steered in (self._mixed(local, wanted, plan, context.limits), self._cut(wanted, context.limits)):
+                loss = _loss(local, steered, targets, context.arms)
+                plan, least = jnp.where(loss < least, steered, plan), jnp.minimum(loss, least)
         if self.unit_cost:
             asked = two_actions(groups, rounding.rounded_activity(plan[:, 1], groups, context.limits[0]))
         else:
@@ -162,36 +175,49 @@ class DiffusionRule(LaneRule):
         following, wishes = kept[:, None] * self.returning.policy, (groups - kept)[:, None] * self.returning.wishes
         return following + self._served(wishes, jnp.maximum(limits - self._spent(following), 0), whole=False)
 
-    def _steering_plan(
-        self, local: _Local, groups: jax.Array, targets: jax.Array, context: Context, returning: jax.Array
-    ) -> jax.Array:
-        """Mixed with as little of the `returning` plan as makes it feasible."""
+    def _unspent(self, plan: jax.Array, limits: jax.Array) -> jax.Array:
+        return (limits - self._spent(plan))[: len(self.terms.budgets_per_arm)]
 
-        def unspent(plan: jax.Array) -> jax.Array:
-            return (context.limits - self._spent(plan))[: len(local.loose)]
-
+    def _steering(self, local: _Local, groups: jax.Array, targets: jax.Array, context: Context) -> jax.Array:
+        """It may ask for fewer than no arms, or overspend a loose budget."""
         following, root = groups[:, None] * local.policy, jnp.sqrt(jnp.maximum(context.arms, 1))
-        changes = unspent(following) @ local.spending
+        changes = self._unspent(following, context.limits) @ local.spending
         if pushing := local.pushing:
-            point = list(_point(pushing, (groups - targets) / root))
-            amounts = jnp.stack([ndimage.map_coordinates(each, point, 1, "nearest") for each in pushing.amounts])
-            changes += root * amounts @ pushing.changes
-        wanted = following + changes.reshape(following.shape)
-        spare, left = (jnp.append(plan, unspent(plan) * local.loose) for plan in (returning, wanted))
-        is_short = left < -rounding.NEARLY_WHOLE * (jnp.arange(len(left)) < wanted.size)
-        share = jnp.where(is_short, jnp.maximum(spare, 0) / (jnp.maximum(spare, 0) - left), 1).min()
-        return returning + share * (wanted - returning)
+            point = _point(pushing, (groups - targets) / root)
+            changes += root * jnp.stack([_read(each, point) for each in pushing.amounts]) @ pushing.changes
+        return following + changes.reshape(following.shape)
+
+    def _mixed(self, local: _Local, wanted: jax.Array, returning: jax.Array, limits: jax.Array) -> jax.Array:
+        """With as little of the `returning` plan as makes it feasible."""
+        spare, left = (jnp.append(each, self._unspent(each, limits) * local.loose) for each in (returning, wanted))
+        is_short, spare = left < -rounding.NEARLY_WHOLE * (jnp.arange(len(left)) < wanted.size), jnp.maximum(spare, 0)
+        return returning + jnp.where(is_short, spare / (spare - left), 1).min() * (wanted - returning)
+
+    def _cut(self, wanted: jax.Array, limits: jax.Array) -> jax.Array:
+        """Cut down to the arms that there are, and then to the budgets."""
+        wishes = jnp.maximum(wanted, 0)
+        shares = wishes / jnp.maximum(wishes.sum(axis=1, keepdims=True), rounding.NEARLY_WHOLE)
+        return self._served(shares * wanted.sum(axis=1, keepdims=True), limits, whole=False)
 
 
 def _point(pushing: _Pushing, deviation: jax.Array) -> jax.Array:
     return deviation @ pushing.to_points + pushing.origin
 
 
-def _leads_well(local: _Local, plan: jax.Array, groups: jax.Array, targets: jax.Array, arms: jax.Array) -> jax.Array:
-    """Whether the arms can expect to be safe after this plan, or clearly nearer to μ."""
+def _read(table: jax.Array, point: jax.Array) -> jax.Array:
+    return ndimage.map_coordinates(table, list(point), order=1, mode="nearest")
+
+
+def _loss(local: _Local, plan: jax.Array, targets: jax.Array, arms: jax.Array) -> jax.Array:
+    """What the plan loses now and in later pushes.
+
+    It is infinite unless the arms can expect to be safe, or clearly nearer to μ, or as near as the noise leaves them.
+    """
     away = jnp.einsum("mr,mrs->ms", plan.reshape(len(local.moves), -1), local.moves).ravel() - targets
-    is_safe = False if local.tests is None else (away @ local.tests <= arms).all()
+    loss, is_safe = (plan * local.losses).sum(), False if local.tests is None else (away @ local.tests <= arms).all()
     if pushing := local.pushing:
-        point = _point(pushing, away / jnp.sqrt(jnp.maximum(arms, 1)))
-        is_safe &= ((point >= 0) & (point <= pushing.amounts.shape[-1] - 1)).all()
-    return is_safe | (jnp.abs(away).sum() <= _CLEARLY_NEARER * jnp.abs(groups - targets).sum())
+        point = _point(pushing, away / (root := jnp.sqrt(jnp.maximum(arms, 1))))
+        loss += root * _read(pushing.values, point)
+        is_safe &= ((point >= 0) & (point <= len(pushing.values) - 1)).all()
+    near_enough = jnp.maximum(_CLEARLY_NEARER * jnp.abs(plan.sum(axis=1) - targets).sum(), jnp.sqrt(targets).sum())
+    return jnp.where(is_safe | (jnp.abs(away).sum() <= near_enough), loss, jnp.inf)

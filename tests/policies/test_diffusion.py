@@ -73,5 +73,5 @@ def test_it_keeps_the_budgets_wherever_a_few_arms_are(problem, arms):
 
 
 def test_it_refuses_individuals():
-    with pytest.raises(rbjax.InputError, match="lists individuals. Use id"):
+    with pytest.raises(rbjax.InputError, match="lists individuals"):
         rbjax.simulate(mixed_bandit("individuals"), "diffusion")

@@ -37,9 +37,9 @@ def with_modes(count):
             yield problem
 
 
-def degenerate(states=6):
+def degenerate():
     """Each budget is just what the LP would spend if it made the state that it splits wholly passive."""
-    for problem in (nearly_sparse(seed, states) for seed in itertools.count()):
+    for problem in map(nearly_sparse, itertools.count()):
         chances = rbjax.relax(problem).single_arm_policy[:, 1]
         active = chances > 1 - 1e-9
         chain = problem.transitions[np.arange(problem.states), 1 * active]

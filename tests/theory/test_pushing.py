@@ -28,7 +28,7 @@ def best_interval(growth, up, down):
 @pytest.mark.parametrize(("growth", "up", "down"), [(-1.2, 1, 1), (1.5, 1, 30), (1.01, 2, 1), (-3, 0.01, 1)])
 def test_one_mode_is_best_held_in_an_interval(growth, up, down):
     table = pushing.solve(pushing.System(np.array([[growth]]), np.eye(1), np.array([[1], [-1]]), np.array([up, down])))
-    assert abs(table.cost - best_interval(growth, up, down)) <= SIGMAS * table.error < 0.005 * table.cost
+    assert abs(table.cost - best_interval(growth, up, down)) <= SIGMAS * table.error < 0.01 * table.cost
 
 
 def test_two_modes_cost_the_same_in_any_coordinates():

@@ -14,7 +14,7 @@ from rbjax.estimation.estimates import Estimate
 from rbjax.studies.slack import _in_order
 from rbjax.theory import slack_bounds
 from tests.support import SIGMAS, long
-from tests.theory.problems import UNSTABLE_FIVE, degenerate, no_memory, side_by_side, with_modes
+from tests.theory.problems import UNSTABLE_FIVE, no_memory, side_by_side, with_modes
 
 THREE_STATE = rbjax.load("three-state")
 # The budget is just the share of the first two states. It is missed by N(0, ¼)·√N arms, and each costs 2 − ½.
@@ -142,12 +142,12 @@ def test_an_lp_with_other_optima_has_only_zero_as_its_bottom():
     assert bottom(rbjax.WeaklyCoupledMDP(transitions, rewards, costs, [0.5], axes="sas")).low.mean > 0.1
 
 
-@pytest.mark.long
-def test_foresight_is_below_the_exact_slack_of_many_arms():
-    for problem, _ in zip(degenerate(states=2), range(3), strict=False):
-        exact = rbjax.relax(problem.as_simulated(900)).upper_bound - rbjax.exact_optimum(problem, 900)
-        found = bottom(problem).low
-        assert 0.3 * 30 * exact < found.mean < 1.1 * 30 * exact + SIGMAS * found.se
+def test_foresight_is_just_below_the_exact_slack_of_many_arms():
+    """The LP acts in state 1 alone, which then holds half the arms."""
+    transitions = [[[0.7, 0.3], [0.5, 0.5]], [[0.6, 0.4], [0.3, 0.7]]]
+    problem = rbjax.RestlessBandit(transitions, [[0, 0], [0.5, 1]], 0.5, "exactly", axes="sas")
+    exact, found = 20 * (rbjax.relax(problem).upper_bound - rbjax.exact_optimum(problem, 400)), bottom(problem)
+    assert found.kind == "degenerate" and 0.95 * exact < found.low.mean < exact + SIGMAS * found.low.se
 
 
 def test_ends_that_cross_are_joined_unless_they_clearly_do():

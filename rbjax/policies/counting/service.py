@@ -12,10 +12,14 @@ from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.solution import values_at_prices
 
 
+def worth(problem: Problem) -> np.ndarray:
+    """[M, S, A]: what each action earns in the long run, if the budgets' prices are paid only at later steps."""
+    return problem.r + expected(problem.P, values_at_prices(problem).values)
+
+
 def needs(problem: Problem) -> np.ndarray:
-    """[M, S, A]: what an arm loses in the long run if it is refused that action."""
-    worth = problem.r + expected(problem.P, values_at_prices(problem).values)
-    return worth - worth @ _instead(problem.actions, problem.unit_cost).T
+    """[M, S, A]: what an arm loses if it is refused that action."""
+    return (own := worth(problem)) - own @ _instead(problem.actions, problem.unit_cost).T
 
 
 def served(
