@@ -20,6 +20,7 @@ nav:
       - Estimates: estimates.md
       - Recording: recording.md
       - Laws: laws.md
+      - The true gap: true-gap.md
       - Figures and tables: reports.md
       - The ID policy's constant: limit.md
   - Running:

@@ -23,6 +23,7 @@ from benchmarks import (
     recording,
     release,
     solvers,
+    true_gap,
 )
 from benchmarks.markdown import as_markdown
 
@@ -32,7 +33,7 @@ SECTIONS = [
     *(counts.counts, counts.few_counts, counts.count_policies),
     *(programs.programs, horizons.horizons, horizons.timed_lp, recording.recording),
     *(cluster.cluster, cluster.dispatch),
-    *(precision.limit, precision.controls),
+    *(precision.limit, precision.controls, true_gap.true_gap),
     *(solvers.indices, solvers.lp, growth.growth, growth.sizes, growth.saving),
     *(commands.tables, commands.commands, commands.again, release.release),
 ]

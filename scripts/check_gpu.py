@@ -42,6 +42,7 @@ CASES = [
     ("three-state", "ftva", 1000, "per_arm", ARMS_AT_ONCE // 4096),
     ("three-state", "set_expansion", 1000, "per_arm", ARMS_AT_ONCE // 4096),
     ("three-state", "random_tiebreak", 10**8, "counts", ARMS_AT_ONCE // 2048),
+    ("three-state", "diffusion", 10**8, "counts", ARMS_AT_ONCE // 2048),
     ("three-state", "id", 10**6, "hybrid", ARMS_AT_ONCE // 8192),
 ]
 COMMANDS = ["study flappy-bird", "study three-state --arms 1e2,1e3,1e4,1e5,1e6,1e7,1e8 --rel-error 0.01"]

@@ -129,7 +129,7 @@ def _slack(axes: Any, rows: list[Row], kind: str, colour: str) -> dict[str, Any]
     low, _, high, _ = slack_in(rows[0]).values()
     if ends := sorted({end for end in (low, high) if 0 < end < np.inf}):
         heights = np.outer(sizes ** (power - 0.5), ends)
-        line, *_ = axes.plot(sizes, heights, color=colour, linewidth=0.8, dashes=(4, 1.5))
+        line, *_ = axes.plot(sizes, heights, color=colour, linewidth=0.8, zorder=1)
         axes.fill_between(sizes, heights[:, 0], heights[:, -1], color=colour, alpha=0.2, linewidth=0)
         sign, text = "≤ " * (low == 0) + "≥ " * (high == np.inf), "–".join(dict.fromkeys(f"{end:.3g}" for end in ends))
         entries[f"slack {sign}{text}{'/√N' * (kind == 'gap')}"] = line
