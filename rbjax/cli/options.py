@@ -128,7 +128,7 @@ _COMMANDS = [
         "Compute the part of every gap that is the bound's own, lim √N·(bound − optimum).",
         f"{_OF_PROBLEM} --seed --json --quiet",
         rel_error="the share of the top that each simulated end's 95%% interval may span on each side (default: 0.01)",
-        max_work="the cap on the work for each end, in arm-steps (default: 1e11)",
+        max_work="the cap on the work of foresight, and of each policy that is tried, in arm-steps (default: 1e11)",
     ),
     _command(
         "index",

@@ -15,8 +15,11 @@ from rbjax.relaxation.chains import block_diagonal
 from rbjax.relaxation.local_control import NEGLIGIBLE, Shifts, is_tight
 from rbjax.relaxation.solution import relax, values_at_prices
 from rbjax.relaxation.timed import values_by_step
+from rbjax.relaxation.unvisited import lowers_gain
 
+NONE, UNSTABLE, DEGENERATE = "none", "unstable", "degenerate"
 MAX_CLASSES = 1000
+_ROUNDING = 1e-13
 _TIE, _TIE_OVER_TIME = 1e-9, 1e-6  # The LP over time is solved less accurately.
 
 
@@ -104,8 +107,9 @@ def first_chances(problem: Problem, first: Stage) -> sparse.csr_array:
 def long_run_stage(problem: Problem) -> Stage:
     """Actions that lead to a worse closed class, and states that no arm can reach, are left out."""
     solution, (gains, values) = relax(problem), values_at_prices(problem)
-    worse = expected(problem.P, gains) < (gains - _TIE * (np.abs(gains) + problem.reward_size))[..., None]
-    stage = _stage(problem, solution.y, solution.single_arm_policy, solution.prices, solution.budget_use, values, worse)
+    worse = lowers_gain(problem, gains)
+    shares = (solution.y.sum(axis=-1) * problem.fractions[:, None]).ravel()
+    stage = _stage(problem, shares, solution.single_arm_policy, solution.prices, solution.budget_use, values, worse)
     stage.losses[np.isinf(steps_from(stage.is_visited, chain_of(problem, np.isfinite(stage.losses))))] = np.inf
     return stage
 
@@ -124,33 +128,49 @@ def timed_stages(problem: Problem, steps: int) -> list[Stage]:
     """Of the first so many steps, leaving out states that no arm can have reached."""
     solution, moves = relax(problem), moves_of(problem)
     values, stages = (problem.discount or 1) * values_by_step(problem, solution.prices), list[Stage]()
-    parts = (solution.y, solution.single_arm_policy, solution.prices, solution.budget_use, values[1:])
+    parts = (solution.single_arm_policy, solution.prices, solution.budget_use, values[1:])
+    shares = (solution.y[0].sum(axis=-1) * problem.fractions[:, None]).ravel()
+    is_reached = shares > 0
     for step in range(steps):
-        stage = _stage(problem, *(part[step] for part in parts))
-        is_reached = np.isfinite(stages[-1].losses).ravel() @ moves > 0 if stages else stage.is_visited
+        stages.append(stage := _stage(problem, shares, *(part[step] for part in parts)))
         stage.losses[~is_reached] = np.inf
-        stages.append(stage)
+        shares, is_reached = stage.y.ravel() @ moves, np.isfinite(stage.losses).ravel() @ moves > 0
     return stages
 
 
 def _stage(
     problem: Problem,
-    y: np.ndarray,
+    shares: np.ndarray,
     policy: np.ndarray,
     prices: np.ndarray,
     use: np.ndarray,
     next_values: np.ndarray,
     barred: np.ndarray | bool = False,
 ) -> Stage:
-    shape, tie = (-1, problem.actions), fluid.fine_reward(problem) * (_TIE_OVER_TIME if problem.is_timed else _TIE)
-    y, policy = (y.reshape(problem.r.shape) * problem.fractions[:, None, None]).reshape(shape), policy.reshape(shape)
+    """A solver can leave a trace of arms on a losing action, and of a budget unspent at a price.
+
+    At an optimum one of each such pair is zero, so the smaller is taken to be.
+    """
+    unit, units = fluid.fine_reward(problem), fluid.cost_units(problem)
+    tie, policy = unit * (_TIE_OVER_TIME if problem.is_timed else _TIE), policy.reshape(len(shares), -1)
+    losses = _losses(problem, prices, next_values, barred, tie)
+    best = np.eye(problem.actions)[np.where(losses == 0, policy, -1).argmax(axis=1)]
+    used = np.where((shares[:, None] > 0) & (shares[:, None] * policy * unit >= losses), policy, 0)
+    policy = np.where(used.any(axis=1, keepdims=True), used, best)
+    policy /= policy.sum(axis=1, keepdims=True)
+    losses[policy > 0], prices = 0, np.where(prices * units > tie, prices * units, 0)
+    tight = is_tight(problem, use) | ((problem.budgets_per_arm - use) / units * unit < prices)
+    prices = np.where(tight & (not problem.spends_exactly), prices, np.inf)
+    return Stage(problem, shares[:, None] * policy, policy, losses, tight, prices)
+
+
+def _losses(
+    problem: Problem, prices: np.ndarray, next_values: np.ndarray, barred: np.ndarray | bool, tie: float
+) -> np.ndarray:
+    """[C, A]. Actions that are `barred` are allowed only where all are."""
     worth = problem.r - np.tensordot(prices, problem.c, 1) + expected(problem.P, next_values)
     allowed = fluid.possible(problem) & fluid.affordable(problem)
     allowed &= ~(barred & (allowed & np.logical_not(barred)).any(axis=-1, keepdims=True))
-    worth = np.where(allowed, worth, -np.inf).reshape(shape)
-    losses = worth.max(axis=1, keepdims=True) - worth
-    losses[(losses <= tie + 1e-13 * np.abs(worth.max(axis=1, keepdims=True))) | (y > NEGLIGIBLE)] = 0
-    best = np.eye(problem.actions)[np.where(losses == 0, policy, -1).argmax(axis=1)]
-    tight, prices = is_tight(problem, use), prices * fluid.cost_units(problem)
-    prices = np.where(tight & (not problem.spends_exactly), np.where(prices > tie, prices, 0), np.inf)
-    return Stage(problem, y, np.where(y.any(axis=1, keepdims=True), policy, best), losses, tight, prices)
+    worth = np.where(allowed, worth, -np.inf).reshape(-1, problem.actions)
+    best = worth.max(axis=1, keepdims=True)
+    return np.where(best - worth > tie + _ROUNDING * np.abs(best), best - worth, 0)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, ndimage, optimize, sparse, special
 
-# For each number of modes, the points along an axis of the grid that is fitted, and of ever finer ones.
-_POINTS = {1: (129, 257, 513, 1025), 2: (49, 65, 129, 257), 3: (25, 33, 49, 65)}
+# For each number of modes, the points along an axis of ever finer grids.
+_POINTS = {1: (257, 513, 1025), 2: (65, 129, 257), 3: (25, 33, 49, 65)}
 MAX_MODES = max(_POINTS)
-_FIRST_REACH, _MOST_FITS, _RARE = 7.0, 8, 1e-8
+_SPREADS_REACHED, _SHOCKS_REACHED, _MOST_FITS, _RARE = 2, 6, 8, 1e-8
 _STEEPER, _STEEPEST = 10, 1e4
 _DAMPING, _MOST_SWEEPS, _MOST_POINTS_SWEPT = 0.8, 4000, 5e7
 _ROUGHLY, _FINE_ENOUGH, _CLOSELY = 1e-2, 2e-3, 1e-4
@@ -67,7 +67,7 @@ def solve(system: System) -> Table:
     """The error of a grid falls as the square of its spacing, so two grids extrapolate it away."""
     box, solution, fits = _fitted_box(system)
     cost, error = solution.cost, np.inf
-    for number, count in enumerate(_POINTS[len(system.growth)][1:]):
+    for number, count in enumerate(each for each in _POINTS[len(system.growth)] if each >= len(solution.values)):
         if number > 1 and solution.sweeps * count ** len(system.growth) > _MOST_POINTS_SWEPT:
             break
         grid, coarse = _Grid(system, box, count), solution
@@ -88,16 +88,21 @@ def _fitted_box(system: System) -> tuple[_Box, _Solution, bool]:
     size, shocks = len(system.growth), system.growth.T @ system.noise @ system.growth
     # What the spread of w would be under the gentlest linear control.
     spread = linalg.solve_discrete_lyapunov(np.linalg.inv(system.growth).T, shocks)
-    axes = linalg.eigh(shocks, (spread + spread.T) / 2)[1]
-    box = _Box(axes, np.full(size, -_FIRST_REACH), np.full(size, _FIRST_REACH))
+    variances, axes = linalg.eigh(shocks, (spread + spread.T) / 2)
+    reach = _SPREADS_REACHED + _SHOCKS_REACHED * np.sqrt(np.maximum(variances, 0))
+    box = _Box(axes, -reach, reach)
     for _ in range(_MOST_FITS):
-        grid = _Grid(system, used := box, _POINTS[size][0])
+        # A coarser grid would add noise of its own, which widens the modes' spread and so the box, without end.
+        needed = np.sqrt(_SPREAD_OF_A_SPLINE / np.mean(variances / (box.high - box.low) ** 2))
+        *counts, last_count, _ = _POINTS[size]
+        grid = _Grid(system, used := box, next((count for count in counts if count > needed), last_count))
         solution = grid.solve(np.zeros(grid.shape), _ROUGHLY)
         first, last = grid.occupied(solution)
         width, end = box.high - box.low, grid.shape[0] - 1
         low = box.low + width * np.where(first > 0, (first - 2) / end, -1 / 3)
         high = box.high + width * np.where(last < end, (last + 2 - end) / end, 1 / 3)
-        if (fits := bool((first > 0).all() and (last < end).all())) and (high - low > 0.8 * width).all():
+        fits = bool((first > 0).all() and (last < end).all())
+        if (high - low > 0.8 * width).all() if fits else needed > 2 * last_count:
             break
         box = _Box(axes, low, high)
     return used, solution, fits

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import linalg, optimize
 
 from rbjax.deviations import pushing
-from rbjax.deviations.model import long_run_stage, moves_of
+from rbjax.deviations.model import DEGENERATE, NONE, UNSTABLE, long_run_stage, moves_of
 from rbjax.problems.model import Problem
+from rbjax.relaxation import fluid
 from rbjax.relaxation.local_control import misses
 
-NONE, UNSTABLE, DEGENERATE = "none", "unstable", "degenerate"
 _NEUTRAL = 1 + 1e-6  # A mode that does not grow can be left to wander so far that it costs nothing.
 _NO_EFFECT, _LEAST_NOISE = 1e-9, 1e-14
 
@@ -58,11 +58,19 @@ class Steering:
         return sizes[sizes > _NEUTRAL]
 
     @cached_property
-    def kind(self) -> str:
+    def case(self) -> str:
         """Which of the three cases holds."""
         if misses(self.response[self.stage.is_visited] @ self.stage.costs.T, self.stage.costs).any():
             return DEGENERATE
         return UNSTABLE if len(self.growth) else NONE
+
+    @property
+    def can_lose_arms(self) -> bool:
+        """Whether a budget can force on an arm an action that leads to a worse closed class."""
+        problem, is_allowed = self.stage.problem, np.isfinite(self.stage.losses)
+        is_barred = fluid.possible(problem).reshape(is_allowed.shape) & ~is_allowed & is_allowed.any(axis=1)[:, None]
+        can_bind = (problem.c.max(axis=(1, 2, 3)) > problem.budgets_per_arm).any()
+        return bool(can_bind and is_barred[:, : 1 + problem.spends_exactly].any())
 
     def settling(self) -> np.ndarray:
         """[C, C]: the projection that drops a deviation's unstable modes."""
@@ -72,7 +80,7 @@ class Steering:
     @cached_property
     def holding(self) -> Holding | None:
         """By pushes that are always at hand. None if no mode is unstable, or too many are."""
-        if self.kind != UNSTABLE or len(self.growth) > pushing.MAX_MODES:
+        if self.case != UNSTABLE or len(self.growth) > pushing.MAX_MODES:
             return None
         pushes = self._pushes()
         return self._held(_modes(self.dynamics, _NEUTRAL), _chosen(pushes, ~pushes.is_limited))

@@ -14,7 +14,7 @@ import numpy as np
 from jax.scipy import ndimage
 
 from rbjax.deviations import model
-from rbjax.deviations.steering import DEGENERATE, Steering
+from rbjax.deviations.steering import Steering
 from rbjax.policies.counting import rounding, service
 from rbjax.policies.counting.allocation import two_actions
 from rbjax.policies.counting.count_rule import Context
@@ -26,13 +26,14 @@ from rbjax.relaxation import fluid
 from rbjax.relaxation.solution import relax
 
 _CLEARLY_NEARER = 0.95
+_URGENT = 1e3  # Times the ordinary rewards.
 _STEPS_FORESEEN = 256
 _WORK_OF_AN_ACTION, _PRODUCTS_IN_AN_ARM_STEP = 20, 8
 
 
 @dataclass(frozen=True)
 class Diffusion(Policy):
-    """Has the least √N·gap that any policy can have, if the problem is not degenerate.
+    """Has the least √N·gap that any policy can have, on problems for which `slack` gives one number and no range.
 
     It takes identical arms or a few types, with any actions and budgets, in the long run.
 
@@ -46,17 +47,19 @@ class Diffusion(Policy):
         require_long_run(problem, "diffusion")
         model.require_few_classes(problem, "diffusion", "Use id, lp_index or lp_update.")
         steering = Steering.of(problem)
-        local = None if steering.kind == DEGENERATE else _local(problem, steering)
+        local = None if steering.case == model.DEGENERATE else _local(problem, steering)
         return DiffusionRule(_returning(problem, steering.stage), local, problem.unit_cost, terms=Terms.of(problem))
 
 
 class _Returning(NamedTuple):
     """Up to their share `mu` [M, S] of their kind, arms follow the `policy` [C, A].
 
-    The others have the `wishes` [C, A], which are served in the `order`.
+    So do all in a class that `is_urgent` [C], where refusal means a prohibitive penalty or a trap. The others have
+    the `wishes` [C, A], which are served in the `order`.
     """
 
     mu: Any
+    is_urgent: Any
     policy: Any
     wishes: Any
     order: Any
@@ -97,10 +100,12 @@ def _returning(problem: Problem, stage: model.Stage) -> _Returning:
     policy = wishes = solution.single_arm_policy.reshape(stage.y.shape)
     if problem.unit_cost:
         wishes = np.where(stage.is_visited[:, None], np.eye(2)[(needs[:, 1] > 0).astype(int)], policy)
-    # Arms that have strayed go first, and the nearest of them before the others, so that none waits for ever.
+    is_urgent = (needs * policy).sum(axis=1) > _URGENT * problem.reward_size
+    # Next come arms that have strayed, and the nearest of them before the others, so that none waits for ever.
     way_back = model.steps_from(stage.is_visited, model.chain_of(problem, policy).T.tocsr())
-    order = np.lexsort((-needs.ravel(), np.repeat(np.where(stage.is_visited, np.inf, way_back), problem.actions)))
-    return _Returning(solution.y.sum(axis=-1).reshape(problem.P.shape[:2]), policy, wishes, order.astype(np.int32))
+    turn = np.where(is_urgent, -1, np.where(stage.is_visited, np.inf, way_back))
+    order = np.lexsort((-needs.ravel(), np.repeat(turn, problem.actions))).astype(np.int32)
+    return _Returning(solution.y.sum(axis=-1).reshape(problem.P.shape[:2]), is_urgent, policy, wishes, order)
 
 
 def _local(problem: Problem, steering: Steering) -> _Local:
@@ -171,7 +176,7 @@ class DiffusionRule(LaneRule):
         return (plan[..., None] * self.terms.costs).sum(axis=(0, 1))
 
     def _returning_plan(self, groups: jax.Array, targets: jax.Array, limits: jax.Array) -> jax.Array:
-        kept = jnp.minimum(groups, targets)
+        kept = jnp.where(self.returning.is_urgent, groups, jnp.minimum(groups, targets))
         following, wishes = kept[:, None] * self.returning.policy, (groups - kept)[:, None] * self.returning.wishes
         return following + self._served(wishes, jnp.maximum(limits - self._spent(following), 0), whole=False)
 

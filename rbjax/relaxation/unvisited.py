@@ -32,6 +32,11 @@ def policy_from(problem: Problem, y: np.ndarray, prices: np.ndarray, rule: str) 
     return policy
 
 
+def lowers_gain(problem: Problem, gains: np.ndarray) -> np.ndarray:
+    """[M, S, A]: whether the action can lead to a closed class with less than the state's best `gains` [M, S]."""
+    return expected(problem.P, gains) < (gains - _EQUAL_GAINS * (np.abs(gains) + problem.reward_size))[..., None]
+
+
 def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
     """[M, S, A]: actions that risk an outsized penalty or, given a start, a worse closed class. One always stays."""
     penalised = problem.r < -problem.reward_size
@@ -41,8 +46,7 @@ def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
     worse = np.zeros_like(risky)
     if problem.start_distribution is not None:
         solver = PolicyIteration(problem.P, np.zeros(problem.P.shape[:2], int))
-        gains = solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0]
-        worse = expected(problem.P, gains) < (gains - _EQUAL_GAINS * (np.abs(gains) + problem.reward_size))[..., None]
+        worse = lowers_gain(problem, solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0])
     harm = 8 * ~available(problem) + 4 * worse + 2 * penalised + risky
     return harm > harm.min(axis=-1, keepdims=True)
 

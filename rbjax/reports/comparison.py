@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rbjax.errors import choose
+from rbjax.errors import InputError, choose
 from rbjax.estimation.rows import Row, gathered, instance_of, key_of
 from rbjax.reports import tables
 
@@ -111,6 +111,8 @@ class Comparison:
 
     def __init__(self, rows: Sequence[Row], quantity: str = "gap", transpose: bool = False) -> None:
         self._quantity = QUANTITIES[choose("quantity", quantity, QUANTITIES)]
+        if self._quantity is QUANTITIES["true_gap"] and not any("optimum" in row for row in rows):
+            raise InputError("No row has its exact optimum. Study a smaller N, or give true_gap=True (--true-gap).")
         self._instances, self._transpose = list(dict.fromkeys(map(instance_of, rows))), transpose
         policies, sizes = list(dict.fromkeys(row["policy"] for row in rows)), sorted({row["arms"] for row in rows})
         self._lines, self._columns = (sizes, policies) if transpose else (policies, sizes)
@@ -121,7 +123,7 @@ class Comparison:
             with_power = _needs_powers(column, self._quantity)
             for row in column:
                 entry = _entry(row, self._quantity, with_power)
-                self._entries[key_of(row)] = entry._replace(is_best=key_of(row) in best)
+                self._entries[key_of(row)] = entry._replace(is_best=key_of(row) in best and entry.value != "n/a")
 
     def _grid(self, plain: Callable[[str], str], shown: Callable[[_Entry], str]) -> tables.Grid:
         """With a first column of instances if there are several."""

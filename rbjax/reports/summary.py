@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbjax.estimation import laws
 from rbjax.estimation.rows import Row, curves, gathered, instance_of
 from rbjax.reports import tables
 from rbjax.reports.comparison import Comparison
@@ -68,10 +69,15 @@ def _true_gaps(fits: Sequence[Row]) -> list[Section]:
     shown = []
     for own in gathered((fit for fit in fits if fit["slack_low"] >= 0), instance_of).values():
         shown += [fit for fit in own if fit["true_constant_low"] >= 0] or [{**own[0], "policy": ""}]
-    if shown and not any(fit["slack_high"] for fit in shown) and len(set(map(instance_of, fits))) == 1:
+    if any(fit["slack_high"] for fit in shown) or (len(set(map(instance_of, fits))) > 1 and shown):
+        return [Section.of("True gaps as N grows (± is a standard error)", tables.true_constants(shown))]
+    if shown:
         text = "The bound has no slack of order 1/√N, so to that order these are the true gaps."
-        return [Section(text, tables.as_html([[text]]))]
-    return [Section.of("True gaps as N grows (± is a standard error)", tables.true_constants(shown))] if shown else []
+    elif any(fit["law"] == laws.INVERSE_SQRT for fit in fits):
+        text = "These gaps include any slack of the bound itself. true_gap=True (--true-gap) looks for it."
+    else:
+        return []
+    return [Section(text, tables.as_html([[text]]))]
 
 
 def _laws(fits: Sequence[Row]) -> Section:

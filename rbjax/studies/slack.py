@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from rbjax.deviations.steering import UNSTABLE
+from rbjax.deviations.model import UNSTABLE
 from rbjax.errors import Impossible, real_number, seed_number
 from rbjax.estimation.estimates import Estimate, as_range
 from rbjax.estimation.laws import FARTHEST
@@ -20,8 +20,8 @@ from rbjax.theory import slack_bounds
 from rbjax.theory.slack_bounds import CASES, Bounds, Effort
 
 REL_ERROR, MAX_WORK = 0.01, 1e11
-_WORK_OF_COMPILING = 2e9
 _TO_CHOOSE = 0.05  # The relative error at which policies are compared.
+_STILL_GROWING = 1.5
 _CLEARLY = 6  # Standard errors.
 
 
@@ -80,7 +80,7 @@ def slack(
         problem: Identical arms or a few types, with any actions and budgets.
         rel_error: Works on until the 95% interval of each end that is simulated is within this share of the top.
         seed: Decides every random draw.
-        max_work: The cap on the work for each end, in the unit of `simulate`.
+        max_work: The cap on the work of foresight, and of each policy that is tried, in the unit of `simulate`.
         progress: As in `simulate`.
 
     Returns:
@@ -105,20 +105,23 @@ def slack_of(
     effort = Effort(seed, rel_error, max_work, usable_cores())
     found = slack_bounds.bounds(problem, effort)
     if found.high is not None:
-        return _in_order(problem, found, "diffusion" if found.kind == UNSTABLE else None)
-    constants: dict[str, Estimate] = {}
+        return _in_order(problem, found, "diffusion" if found.case == UNSTABLE and found.high.mean < math.inf else None)
+    rough, constants = effort._replace(rel_error=max(rel_error, _TO_CHOOSE)), dict[str, Estimate]()
     for tried, name in enumerate(_promising_policies(problem)):
-        is_near = any(each.mean <= near_enough * found.low.ci[1] for each in constants.values())
-        if is_near or (constants and tried * _WORK_OF_COMPILING > max_work):
+        is_near = any(each.mean <= near_enough * found.low.ci[1] or each.ci[0] <= 0 for each in constants.values())
+        if is_near or (constants and tried * slack_bounds.WORK_OF_COMPILING > max_work):
             break
-        if constant := _constant_of(name, problem, runner, effort._replace(rel_error=max(rel_error, _TO_CHOOSE))):
+        if constant := _constant_of(name, problem, runner, rough):
             constants[name] = constant
     if not constants:
-        notes = [*found.notes, "No policy that was tried settled within max_work, so there is no top."]
-        return Slack(problem.name, found.kind, found.low.mean, found.low.se, math.inf, 0.0, None, notes)
+        notes = [*found.notes, "No policy that was tried had a gap that shrinks as 1/√N, so there is no top."]
+        return Slack(problem.name, found.case, found.low.mean, found.low.se, math.inf, 0.0, None, notes)
     best = min(constants, key=lambda name: constants[name].ci[1])
-    high = _constant_of(best, problem, runner, effort) or constants[best]
-    return _in_order(problem, slack_bounds.sharpened(found._replace(high=high), rel_error * high.mean), best)
+    high = _scaled_gap(best, problem, FARTHEST, runner, effort) or constants[best]
+    found = slack_bounds.sharpened(found._replace(high=high), rel_error * high.mean)
+    if high.differs_from_zero() and max(found.low.half_width, high.half_width) > 1.01 * rel_error * high.mean:
+        found = found._replace(notes=[*found.notes, "max_work ran out before rel_error was reached."])
+    return _in_order(problem, found, best)
 
 
 def _promising_policies(problem: Problem) -> list[str]:
@@ -129,20 +132,27 @@ def _promising_policies(problem: Problem) -> list[str]:
 
 
 def _constant_of(name: str, problem: Problem, runner: Runner, effort: Effort) -> Estimate | None:
-    """√N·gap at the largest N. None if the policy fails, does not settle, or would take too long.
+    """√N·gap at the largest N, unless it is clearly still growing there."""
+    last = _scaled_gap(name, problem, FARTHEST, runner, effort)
+    earlier = last and _scaled_gap(name, problem, FARTHEST // 100, runner, effort)
+    return last if last and earlier and last.ci[0] <= _STILL_GROWING * earlier.ci[1] else None
+
+
+def _scaled_gap(name: str, problem: Problem, arms: int, runner: Runner, effort: Effort) -> Estimate | None:
+    """√N·gap. None if the policy fails, does not settle, or would take too long.
 
     It starts from μ if it may. A policy that is good only from there could be brought there by another.
     """
     start, work = None if problem.start is not None else "stationary", effort.max_work / 4
     settings = Settings(seed=effort.seed, start=start, engine="counts", rel_error=effort.rel_error, max_work=work)
-    cell = Cell(Instance(problem.name, problem, {}), *one_policy(name), FARTHEST)
+    cell = Cell(Instance(problem.name, problem, {}), *one_policy(name), arms)
     ready = measuring.prepare([cell], settings)
     if sum(job.work for job in measuring.first_jobs(ready).values()) > effort.max_work:
         return None
     outcome = measuring.measure(ready, runner)[cell]
     if not isinstance(outcome, measuring.Measured) or outcome.result.convergence == "failed":
         return None
-    gap, root = outcome.result.gap, math.sqrt(FARTHEST)
+    gap, root = outcome.result.gap, math.sqrt(arms)
     return Estimate(root * max(gap.mean, 0.0), root * gap.se, gap.dof)
 
 
@@ -159,4 +169,4 @@ def _in_order(problem: Problem, found: Bounds, policy: str | None) -> Slack:
         share = high.se**2 / (low.se**2 + high.se**2)
         mean = share * low.mean + (1 - share) * high.mean
         low, high = Estimate(mean, low.se, low.dof), Estimate(mean, high.se, high.dof)
-    return Slack(problem.name, found.kind, low.mean, low.se, high.mean, high.se, policy, found.notes)
+    return Slack(problem.name, found.case, low.mean, low.se, high.mean, high.se, policy, found.notes)

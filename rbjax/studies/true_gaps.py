@@ -72,7 +72,7 @@ def _slack_columns(
     problem: Problem, settings: Settings, runner: Runner, work: float, *, is_rough: bool
 ) -> dict[str, Any]:
     problem = slack_bounds.in_the_limit(problem.replace(start=settings.start))
-    if is_rough and (slack_bounds.work_to_tell_the_kind(problem) > work or slack_bounds.least_work(problem) > work):
+    if is_rough and (slack_bounds.work_to_tell_the_case(problem) > work or slack_bounds.least_work(problem) > work):
         return {}
     rel_error, near_enough = (_ROUGH_ERROR, _ROUGH_TOP) if is_rough else (slack.REL_ERROR, 1.0)
     found = slack.slack_of(problem, runner, settings.seed, rel_error, work, near_enough=near_enough)

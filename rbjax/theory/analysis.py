@@ -145,10 +145,10 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
     solution = relax(problem, unvisited=unvisited)
     with contextlib.suppress(InputError):
         if (
-            slack_bounds.work_to_tell_the_kind(limiting := slack_bounds.in_the_limit(problem))
+            slack_bounds.work_to_tell_the_case(limiting := slack_bounds.in_the_limit(problem))
             <= _MOST_WORK_ON_THE_SLACK
         ):
-            found["slack_kind"] = slack_bounds.kind_of(limiting)
+            found["slack_kind"] = slack_bounds.case_of(limiting)
     if problem.is_timed:
         policies = ["id", *["lp_index"] * problem.unit_cost, "lp_update"]
         guarantees = dict.fromkeys(policies, "gap O(1/√N) over a fixed horizon")

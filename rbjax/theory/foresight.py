@@ -3,20 +3,21 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from rbjax.deviations.equations import Equations
 from rbjax.deviations.model import Stage, chain_of, first_chances, moves_of
-from rbjax.errors import Failure
 from rbjax.estimation.estimates import Estimate, estimate
 from rbjax.policies.counting.count_rule import merging
 from rbjax.problems.model import Problem
 
 FEWEST_DRAWS = 32
 _DEAREST = 1e4  # Times the usual loss. A solver cannot weigh more, and charging less keeps the bound true.
-_TOLERANCE, _ROUNDING = 3e-4, 1e-5
+_TOLERANCE, _ROUNDING, _FEASIBLE = 3e-4, 1e-5, 1e-9
+_FURTHEST, _CLOSE_ENOUGH, _MOST_ITERATIONS = 100, 0.02, 40
 _DAMPINGS = np.array([0.9, 0.5, 0.97, 0.99])
 _WORK_OF_A_DRAW = 1e6
 _WORK_OF_A_VARIABLE, _WORK_OF_A_CHANCE, _WORK_OF_A_CUBED_CLASS = 2000, 100, 4
@@ -84,25 +85,33 @@ class _Program:
         return np.r_[cost, self._controls.of(noise) if self._controls else []]
 
     def _least_cost(self, targets: np.ndarray) -> float:
-        """The dual's value, so that stopping early keeps the bound true."""
+        """At most the least cost with deviations of up to `_FURTHEST`, by weak duality at the solver's dual point.
+
+        Foresight could let an unstable mode grow without end, as no good policy does.
+        """
         import clarabel
 
         rows, columns = self._equations.matrix.shape
         cones = [clarabel.ZeroConeT(rows), clarabel.NonnegativeConeT(len(targets) - rows)]
+        program, bounds = (sparse.csc_matrix((columns, columns)), self._losses, self._matrix, targets, cones), []
         for careful in (False, True):
-            settings = clarabel.DefaultSettings()
-            settings.verbose, settings.iterative_refinement_enable, settings.direct_solve_method = (
-                False,
-                careful,
-                "qdldl",
-            )
-            settings.tol_gap_rel, settings.tol_gap_abs, settings.tol_feas = _TOLERANCE, _ROUNDING, 1e-6
-            linear = sparse.csc_matrix((columns, columns))
-            found = clarabel.DefaultSolver(linear, self._losses, self._matrix, targets, cones, settings).solve()
-            if str(found.status) == "Solved" or (careful and str(found.status) == "AlmostSolved"):
-                return found.obj_val_dual
-        # Leaving out such draws would bias the mean.
-        raise Failure(f"Clarabel could not solve an LP with foresight (its status was '{found.status}')")
+            found = clarabel.DefaultSolver(*program, _settings(careful)).solve()
+            value, duals = found.obj_val_dual, np.array(found.z)
+            bounds.append(float(-targets @ duals - _FURTHEST * np.abs(self._losses + duals @ self._matrix).sum()))
+            if bounds[-1] >= value - _CLOSE_ENOUGH * abs(value) - _ROUNDING:
+                break
+        # Whatever the solver's status, its point gives a bound. So does zero, and no draw need be left out.
+        return float(np.nanmax([0, *bounds]))
+
+
+def _settings(careful: bool) -> Any:
+    import clarabel
+
+    settings = clarabel.DefaultSettings()
+    settings.verbose, settings.iterative_refinement_enable, settings.direct_solve_method = False, careful, "qdldl"
+    settings.tol_gap_rel, settings.tol_gap_abs, settings.tol_feas = _TOLERANCE, _ROUNDING, _FEASIBLE
+    settings.max_iter = _MOST_ITERATIONS
+    return settings
 
 
 class _Noise:

@@ -107,7 +107,7 @@ def _exact(problem, policy, sizes, options, folder):
 
 def _slack(problem, policy, sizes, options, folder):
     found = slack_bounds.bounds(slack_bounds.in_the_limit(problem), slack_bounds.Effort(options["seed"], 0.1, 1e8, 1))
-    return [found.kind, found.low.mean, found.notes]
+    return [found.case, found.low.mean, found.notes]
 
 
 def _relax(problem, policy, sizes, options, folder):

@@ -9,7 +9,7 @@ import pytest
 import rbjax
 from rbjax.sampling.enumeration import compositions
 from tests.support import NO_LOSS_SEEN, SIGMAS, long, mixed_bandit, tolerating
-from tests.theory.problems import UNSTABLE_FIVE, side_by_side, with_modes
+from tests.theory.problems import UNSTABLE_FIVE, side_by_side, with_a_trap, with_modes
 
 THREE_STATE = rbjax.load("three-state")
 CONVEYOR = rbjax.load("conveyor-belt").replace(budget_fraction=0.45)  # Stable, but priorities stall far from μ.
@@ -75,3 +75,12 @@ def test_it_keeps_the_budgets_wherever_a_few_arms_are(problem, arms):
 def test_it_refuses_individuals():
     with pytest.raises(rbjax.InputError, match="lists individuals"):
         rbjax.simulate(mixed_bandit("individuals"), "diffusion")
+
+
+def test_it_takes_no_penalty_and_enters_no_trap_that_it_can_avoid():
+    rewards, states = np.array(THREE_STATE.rewards), np.repeat(range(3), [38, 35, 27])
+    rewards[0, 0] = -1e20
+    penalised = THREE_STATE.replace(rewards=rewards, constraint="at_most")
+    assert rbjax.Agent(penalised, "diffusion", 100).act(states)[states == 0].all()
+    states = np.repeat(range(3), [10, 20, 70])
+    assert not rbjax.Agent(with_a_trap(2, 1), "diffusion", 100).act(states)[states == 2].any()

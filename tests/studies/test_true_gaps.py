@@ -71,6 +71,8 @@ def test_by_default_only_what_is_cheap_is_found():
     assert "optimum" not in columns(70) and "slack_low" not in columns(10)
     assert {"optimum", "slack_low"} < set(columns(70, true_gap=True))
     assert not {"optimum", "slack_low"} & set(columns([10, 20], true_gap=False))
+    with pytest.raises(rbjax.InputError, match="No row has its exact optimum"):
+        rbjax.Comparison([columns(70)], "true_gap")
     with pytest.raises(rbjax.InputError, match="true_gap must be"):
         columns(10, true_gap="yes")
 

@@ -33,7 +33,7 @@ def with_modes(count):
     """Those that have so many unstable modes, and whose budget binds."""
     for problem in map(nearly_sparse, itertools.count()):
         steering = Steering.of(problem)
-        if steering.kind != "degenerate" and len(steering.growth) == count and steering.stage.tight.all():
+        if steering.case != "degenerate" and len(steering.growth) == count and steering.stage.tight.all():
             yield problem
 
 
@@ -46,7 +46,7 @@ def degenerate():
         budget = np.linalg.matrix_power(chain, 2**20)[0] @ active
         if active.any() and (active != (chances > 0)).any():
             changed = problem.replace(budget_fraction=budget)
-            if Steering.of(changed).kind == "degenerate":
+            if Steering.of(changed).case == "degenerate":
                 yield changed
 
 
@@ -63,3 +63,11 @@ def side_by_side(bandits, units=None):
     arrays = ([getattr(each, name) for each in bandits] for name in ("transitions", "rewards"))
     budgets = units * [each.budget_fraction / count for each in bandits]
     return rbjax.WeaklyCoupledMDP(*arrays, costs, budgets, population="types", axes="sas")
+
+
+def with_a_trap(state, action):
+    """`three-state` under `at_most`, in which that action leads to a state that earns nothing for ever."""
+    plain = rbjax.load("three-state")
+    transitions = np.pad(plain.transitions, [(0, 1), (0, 0), (0, 1)])
+    transitions[3] = transitions[state, action] = np.eye(4)[3]
+    return rbjax.RestlessBandit(transitions, np.pad(plain.rewards, [(0, 1), (0, 0)]), 0.4)

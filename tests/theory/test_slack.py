@@ -14,7 +14,7 @@ from rbjax.estimation.estimates import Estimate
 from rbjax.studies.slack import _in_order
 from rbjax.theory import slack_bounds
 from tests.support import SIGMAS, long
-from tests.theory.problems import UNSTABLE_FIVE, no_memory, side_by_side, with_modes
+from tests.theory.problems import UNSTABLE_FIVE, no_memory, side_by_side, with_a_trap, with_modes
 
 THREE_STATE = rbjax.load("three-state")
 # The budget is just the share of the first two states. It is missed by N(0, ¼)·√N arms, and each costs 2 − ½.
@@ -68,8 +68,8 @@ def test_arms_with_no_memory_match_their_closed_form(constraint):
 def test_over_time_each_step_with_noise_adds_the_same(options, steps):
     problem = no_memory(SHARES, GAINS, 0.5, start=SHARES, **options)
     found = slack_bounds.sharpened(bottom(problem), 0.05 * steps * ONE_STEP)
-    assert found.kind == "degenerate" and abs(found.low.mean - steps * ONE_STEP) <= SIGMAS * found.low.se
-    assert bottom(problem.replace(budget_fraction=0.45)).kind == "none"
+    assert found.case == "degenerate" and abs(found.low.mean - steps * ONE_STEP) <= SIGMAS * found.low.se
+    assert bottom(problem.replace(budget_fraction=0.45)).case == "none"
 
 
 def test_two_budgets_with_no_memory_add_up():
@@ -95,9 +95,35 @@ def test_a_problem_that_can_be_steered_for_nothing_has_none(name):
     assert (found.kind, found.low, found.high) == ("none", 0, 0)
 
 
-def test_a_discount_must_outrun_an_unstable_mode():
-    kinds = [bottom(THREE_STATE.replace(discount=each, start="stationary")).kind for each in (0.5, 0.93)]
-    assert kinds == ["none", "unstable"]
+@pytest.mark.parametrize(("discount", "case"), [(0.005, "none"), (0.85, "none"), (0.9, "unstable")])
+def test_a_discount_must_outrun_an_unstable_mode(discount, case):
+    found = bottom(THREE_STATE.replace(discount=discount, start="stationary"))  # It grows by 1/0.882.
+    assert (found.case, found.low.mean) == (case, 0)
+
+
+def test_a_solvers_traces_on_losing_actions_are_no_splits():
+    """So long a horizon goes to the interior-point method."""
+    found = bottom(no_memory(SHARES, [3, 2, 1.999], 0.5, start=SHARES, horizon=400))
+    assert found.case == "degenerate"
+    assert abs(found.low.mean - 399 * ONE_STEP * 0.001 / 1.5) <= SIGMAS * found.low.se
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_periodic", [False, True])
+def test_a_start_that_keeps_the_arms_from_the_bound_leaves_no_top(is_periodic):
+    if is_periodic:
+        moves, rewards, budget = np.eye(2)[[[1, 1], [0, 0]]], [[0, 1], [0, 0]], 0.6
+    else:  # Only arms that are active at the first step ever earn.
+        moves, rewards, budget = np.eye(3)[[[1, 2], [1, 1], [2, 2]]], [[0, 0], [0, 0], [1, 1]], 0.5
+    problem = rbjax.RestlessBandit(moves, rewards, budget, axes="sas")
+    assert rbjax.slack(problem).high == 0
+    found = rbjax.slack(problem.replace(start=0), max_work=1e9)
+    assert found.high == math.inf and "start may keep" in found.notes[0]
+
+
+def test_only_a_trap_that_the_budget_can_force_leaves_no_top():
+    avoidable, forced = (rbjax.slack(with_a_trap(*place)) for place in [(2, 1), (0, 0)])
+    assert 0 < avoidable.low == avoidable.high < math.inf == forced.high and "lost for good" in repr(forced)
 
 
 def test_the_slack_is_the_same_however_the_problem_is_written():
@@ -137,7 +163,7 @@ def test_an_lp_with_other_optima_has_only_zero_as_its_bottom():
     )
     rewards, costs = [[0, 1, -1], [0, 1, -1], [0, -1, 0]], np.broadcast_to([0, 1, 0], (1, 3, 3))
     found = bottom(rbjax.WeaklyCoupledMDP(transitions, rewards, costs, [0.5], axes="sas"))
-    assert (found.kind, found.low.mean) == ("degenerate", 0) and "other optima" in found.notes[0]
+    assert (found.case, found.low.mean) == ("degenerate", 0) and "other optima" in found.notes[0]
     transitions[2, 2] = transitions[2, 0]
     assert bottom(rbjax.WeaklyCoupledMDP(transitions, rewards, costs, [0.5], axes="sas")).low.mean > 0.1
 
@@ -147,7 +173,7 @@ def test_foresight_is_just_below_the_exact_slack_of_many_arms():
     transitions = [[[0.7, 0.3], [0.5, 0.5]], [[0.6, 0.4], [0.3, 0.7]]]
     problem = rbjax.RestlessBandit(transitions, [[0, 0], [0.5, 1]], 0.5, "exactly", axes="sas")
     exact, found = 20 * (rbjax.relax(problem).upper_bound - rbjax.exact_optimum(problem, 400)), bottom(problem)
-    assert found.kind == "degenerate" and 0.95 * exact < found.low.mean < exact + SIGMAS * found.low.se
+    assert found.case == "degenerate" and 0.95 * exact < found.low.mean < exact + SIGMAS * found.low.se
 
 
 def test_ends_that_cross_are_joined_unless_they_clearly_do():

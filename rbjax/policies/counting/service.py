@@ -10,11 +10,16 @@ from rbjax.policies.counting import rounding
 from rbjax.problems.model import Problem
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.solution import values_at_prices
+from rbjax.relaxation.unvisited import lowers_gain
+
+_FOR_EVER = 1e9  # What a worse closed class counts for, against all that passes.
 
 
 def worth(problem: Problem) -> np.ndarray:
     """[M, S, A]: what each action earns in the long run, if the budgets' prices are paid only at later steps."""
-    return problem.r + expected(problem.P, values_at_prices(problem).values)
+    gains, values = values_at_prices(problem)
+    for_ever = _FOR_EVER * (problem.reward_size + np.ptp(values)) * lowers_gain(problem, gains)
+    return problem.r + expected(problem.P, values) - for_ever
 
 
 def needs(problem: Problem) -> np.ndarray:
