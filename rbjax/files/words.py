@@ -16,6 +16,6 @@ def plain(name: object) -> str:
 
 def resembled(word: str, known: Iterable[str]) -> str | None:
     """The one of `known` that `word` is, or could be a slip for."""
-    # A slip seldom changes the first letter, and `actions` is no slip for `fractions`.
-    candidates = [each for each in known if each[:1] == word[:1]]
+    # `actions` is no slip for `fractions`. So the first letter may differ only in a long word that is otherwise right.
+    candidates = [each for each in known if each[:1] == word[:1] or (len(each) > 6 and each[1:] in (word, word[1:]))]
     return next(iter(difflib.get_close_matches(word, candidates, n=1, cutoff=_ALIKE)), None)

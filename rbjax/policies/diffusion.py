@@ -157,7 +157,7 @@ class DiffusionRule(LaneRule):
         targets = (groups.reshape(mu.shape).sum(axis=1, keepdims=True) * mu).ravel()
         plan = self._returning_plan(groups, targets, context.limits)
         if (local := self.local) is not None:
-            wanted, least = self._steering(local, groups, targets, context), jnp.inf
+            wanted, least = self._steering(local, groups, targets, context), jnp.array(jnp.inf)
             # Where there are too few arms to steer as wanted, neither way of making do is always the better.
             for steered in (self._mixed(local, wanted, plan, context.limits), self._cut(wanted, context.limits)):
                 loss = _loss(local, steered, targets, context.arms)

@@ -171,6 +171,7 @@ def test_a_remark_among_the_keys_is_ignored_with_a_warning(key, load):
         ("discountFactor", "discount"),
         ("T", "horizon"),
         ("_discount", "discount"),
+        ("onstraint", "constraint"),
     ],
 )
 def test_a_key_that_looks_like_another_is_refused(key, meant, load):

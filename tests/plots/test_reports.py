@@ -109,7 +109,8 @@ def test_the_summary_says_how_far_a_law_holds_or_what_would_settle_it():
     sizes = [100, 300, 1000, 3000, 10_000]
     curves = {"plain": lambda n: n**-0.5, "bent": lambda n: 0.01 + n**-0.5}
     study = study_of([row(name, n, gap(n), gap(n) / 250) for name, gap in curves.items() for n in sizes])
-    plain, bent = study.summary().splitlines()[-2:]
+    plain, bent, _, hint = study.summary().splitlines()[-4:]
+    assert "true_gap=True" in hint
     assert plain.endswith("up to N = 10,000")
     assert bent.endswith(f"N = {study.fit().settling_arms[1]:,.0f} would settle it")
 

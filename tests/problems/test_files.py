@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import rbjax
 from rbjax import files, instances, storage
+from tests.support import tolerating
 
 CLEAN = {
     "transitions": [[[1, 0], [0, 1]], [[0.5, 0.5], [1, 0]]],
@@ -110,6 +111,7 @@ def test_any_value_gives_a_sound_problem_or_an_input_error(data, problem, value)
         assert np.allclose(loaded.P.sum(axis=-1), 1) and np.isfinite(loaded.r).all() and (loaded.c >= 0).all()
 
 
+@tolerating("is ignored")  # Damage can turn a key into a remark.
 @settings(max_examples=400)
 @given(st.sampled_from([".json", ".npz"]), st.floats(0, 1), st.binary(min_size=1, max_size=4), st.booleans())
 def test_damaged_bytes_give_a_problem_or_an_input_error(tmp_path_factory, ending, place, damage, cut):
