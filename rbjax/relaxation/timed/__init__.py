@@ -23,6 +23,7 @@ from rbjax.relaxation.timed.pricing import solve_by_prices
 # grows as the square of the steps.
 _SIMPLEX_ENTRIES, _SIMPLEX_STEPS, _GUIDED_ENTRIES = 10**5, 300, 2 * 10**6
 _INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
+_FEWEST_FOR_PRICES = 30
 _TIE = 1e-12
 
 
@@ -36,9 +37,13 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     suits_interior = entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or is_long)
     is_small = entries <= _SIMPLEX_ENTRIES and not is_long
     suits_simplex = is_small or (suits_interior and entries <= _GUIDED_ENTRIES)
+    # Prices end a little short of the optimum, which would show only with far more arms than a list of them has.
+    prices_first = problem.has_individuals and not is_small and problem.types >= _FEWEST_FOR_PRICES
     prices = np.zeros((problem.steps, len(problem.c)))
     for relaxed in [mildest, *harsher[-1:]] * is_small:
         yield from _while_improving(passes, by_simplex(relaxed, WAYS[0]))
+    if prices_first:
+        yield from _while_improving(passes, solve_by_prices(mildest))
     if suits_interior:
         for attempt in islice(_while_improving(passes, by_interior_point(mildest)), 1 if suits_simplex else None):
             prices = attempt.prices
@@ -48,7 +53,7 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     for relaxed in harsher * suits_interior:
         yield from _while_improving(passes, by_interior_point(relaxed))
     # Over many steps this takes minutes, and it is less accurate than what has just failed.
-    for relaxed in [] if is_long and suits_simplex else [mildest, *harsher]:
+    for relaxed in [] if is_long and suits_simplex else [mildest, *harsher][prices_first:]:
         yield from _while_improving(passes, solve_by_prices(relaxed))
 
 

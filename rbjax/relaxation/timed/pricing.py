@@ -10,19 +10,21 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
+from rbjax.relaxation.certificate import least_answer
+from rbjax.relaxation.timed.curvature import NEVER, hessian_band
 from rbjax.relaxation.timed.passes import Passes
 
-_HOTTEST, _COLDEST, _COOLING = 0.3, 1e-10, 0.2  # Temperatures are in ordinary rewards.
+_HOTTEST, _COLD, _COLDEST, _COOLING = 0.3, 1e-6, 1e-10, 0.35  # Temperatures are in ordinary rewards.
 _SAMPLED_FROM, _SAMPLE_TEMPERATURE = 5000, 3e-3
-_NEARLY_DONE = 5e-5  # Below this temperature, solutions are polished and offered.
-_ROUGH, _POLISHED = 1e-3, 1e-9  # How far the budgets may be missed.
-_MOST_NEWTON_STEPS, _MOST_TRIALS = 60, 12
-_MOST_SWITCHES, _SWITCH_WORK = 8000, 1e8
-_NEVER = 1e-13  # A chance that is taken for zero.
+# A solution is polished and offered once it is cold, or its mixing loses only this share.
+# More arms have smaller gaps to measure.
+_LEAST_LOSS, _MOST_LOSS, _FEW_KINDS = 2.5e-9, 2.5e-7, 500
+_ROUGH, _POLISHED = 2e-3, 1e-9  # How far the budgets may be missed.
+_MOST_NEWTON_STEPS, _MOST_TRIALS = 100, 12
 
 
 class _Point(NamedTuple):
@@ -40,10 +42,11 @@ class _Point(NamedTuple):
 
 def solve_by_prices(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Ever better solutions, each as a policy [T, A, M·S] and prices [T, K]."""
+    allowed = np.clip(_MOST_LOSS * _FEW_KINDS / problem.types, _LEAST_LOSS, _MOST_LOSS)
     for dual, point in _cooling(problem):
-        if dual.temperature < _NEARLY_DONE * dual.reward_size:
+        if dual.temperature < _COLD * dual.reward_size or dual.loss(point) <= allowed * dual.size(point):
             point = dual.minimised(point, _POLISHED)
-            policy = np.where(point.policy > _NEVER, point.policy, 0)
+            policy = np.where(point.policy > NEVER, point.policy, 0)
             is_free = point.slack > _POLISHED * dual.sizes
             yield policy, np.where(is_free, 0, point.prices)
 
@@ -108,18 +111,42 @@ class _SmoothDual:
         slack = self.budgets * unspent
         return _Point(prices, policy, shares, slack, self.budgets - use - slack)
 
+    def loss(self, point: _Point) -> float:
+        """What the arms lose by not always taking their best action, and the budgets by their slack."""
+        total = (self.weights * point.prices * point.slack).sum()
+        for weight, chances, shares in zip(self.weights[:, 0], point.policy, point.shares, strict=True):
+            total += weight * self.temperature * (np.log(chances.max(axis=0) / chances) * chances).sum(axis=0) @ shares
+        return float(total)
+
+    def size(self, point: _Point) -> float:
+        """Of the answer, as its certificate reckons it."""
+        earned = np.einsum("tac,ac,tc->t", point.policy, np.abs(self.passes.rewards), point.shares)
+        return float(self.weights[:, 0] @ (earned + np.abs(point.prices) @ self.budgets)) + least_answer(
+            self.passes.problem
+        )
+
     def minimised(self, point: _Point, tolerance: float) -> _Point:
-        """Newton's method, damped so that no price moves much further than a radius that adapts."""
-        radius = 4 * self.temperature
+        """Newton's method, damped so that no price moves much further than a radius of its own.
+
+        Where the dual is flat, one price may have far to go while another is at a corner. So each radius grows with
+        its price's moves, and shrinks when that overshoots.
+        """
+        unit = self.temperature / self.cost_sizes
+        radii = np.full(point.prices.shape, 4.0) * unit
         for _ in range(_MOST_NEWTON_STEPS):
-            if (miss := np.abs(np.sqrt(self.weights) * point.excess / self.sizes).max()) <= tolerance:
+            misses = np.abs(point.excess)
+            if (np.sqrt(self.weights) * misses / self.sizes).max() <= tolerance:
                 break
-            direction = self.allowed(point.prices + self._newton_step(point, miss / radius)) - point.prices
+            step = self._newton_step(point, (misses + 1e-3 * tolerance * self.sizes) / radii)
+            direction = self.allowed(point.prices + step) - point.prices
             if self._slope(point, direction) >= 0:
-                radius /= 4
+                radii /= 4
                 continue
             point, share = self._line_search(point, direction)
-            radius *= 3 if share == 1 else max(share, 0.1)
+            moved = np.abs(share * direction)
+            overshot = (point.excess * direction > 0) & (np.abs(point.excess) > misses / 2)
+            shrunk = np.minimum(radii, np.maximum(moved, unit) / 2)
+            radii = np.where(overshot, shrunk, np.maximum(radii, 3 * moved)) if share else radii / 10
         return point
 
     def _slope(self, point: _Point, direction: np.ndarray) -> float:
@@ -138,48 +165,12 @@ class _SmoothDual:
             share *= np.clip(falling / (falling - slope), 0.1, 0.6)
         return first, 0.0
 
-    def _newton_step(self, point: _Point, damping: float) -> np.ndarray:
+    def _newton_step(self, point: _Point, damping: np.ndarray) -> np.ndarray:
         """The equations are scaled by the roots of the steps' weights, which keeps them symmetric and of one size."""
         roots = np.sqrt(self.weights)
-        own = point.slack * self.cost_sizes / self.temperature + damping * self.sizes * self.cost_sizes / roots
-        effects = self._switch_effects(point)
-        hessian = effects.T @ effects / self.temperature
-        hessian[np.diag_indices_from(hessian)] += own.ravel() + 1e-12 * hessian.diagonal()
-        step = linalg.cho_solve(linalg.cho_factor(hessian, overwrite_a=True), -(roots * point.excess).ravel())
+        own = point.slack * self.cost_sizes / self.temperature + damping
+        band = hessian_band(self.passes, point.policy, point.shares) / self.temperature
+        band[0] += own.ravel() + 1e-12 * band[0]
+        factor = linalg.cholesky_banded(band, overwrite_ab=True, lower=True)
+        step = linalg.cho_solve_banded((factor, True), -(roots * point.excess).ravel())
         return step.reshape(point.prices.shape) / roots
-
-    def _switch_effects(self, point: _Point) -> np.ndarray:
-        """[switches, T·K]: what each of a sample of *switches* does to the spending at every later step.
-
-        A switch gives one action to the arms of one kind and state at one step, instead of their mixture.
-        """
-        passes, (steps, actions, kind_states) = self.passes, point.policy.shape
-        when, action, kind_state, weights = self._switches(point)
-        changes = (np.eye(actions)[action] - point.policy[when, :, kind_state]) * np.sqrt(weights)[:, None]
-        costs, effects = passes.costs.reshape(len(self.budgets), -1).T, np.zeros((len(when), steps, len(self.budgets)))
-        moved = sparse.csr_array((0, kind_states))
-        for step in range(when.min(initial=steps), steps):
-            new = slice(moved.shape[0], np.searchsorted(when, step, "right"))
-            spread = moved.data[:, None] * point.policy[step][:, moved.indices].T
-            entries, at = np.concatenate([spread, changes[new]]), np.concatenate([moved.indices, kind_state[new]])
-            ends = np.r_[moved.indptr, moved.indptr[-1] + np.arange(1, new.stop - new.start + 1)]
-            columns = at[:, None] + kind_states * np.arange(actions)
-            y = sparse.csr_array((entries.ravel(), columns.ravel(), actions * ends), (new.stop, passes.rewards.size))
-            effects[: new.stop, step] = y @ costs
-            moved = y @ passes.moves * np.sqrt(passes.discount)
-        return effects.reshape(len(when), steps * len(self.budgets))
-
-    def _switches(self, point: _Point) -> tuple[np.ndarray, ...]:
-        """The step, action, kind and state, and weight of each, sampled at even intervals of their importance."""
-        problem, policy = self.passes.problem, point.policy
-        mixed = np.flatnonzero((policy > _NEVER) & (policy < 1 - _NEVER))
-        when, action, kind_state = np.unravel_index(mixed, policy.shape)
-        weights = point.shares[when, kind_state] * (chances := policy.ravel()[mixed])
-        importance = weights * (1 - chances) ** 2
-        # Each step needs its own, however little it mixes.
-        importance /= np.bincount(when, importance)[when] + 1e-300
-        affordable = _SWITCH_WORK * problem.types / (problem.steps * self.passes.moves.nnz)
-        count = max(min(affordable, _MOST_SWITCHES), 16 * point.prices.size)
-        odds = np.minimum(importance * count / problem.steps, 1)
-        taken = np.diff(np.floor(np.cumsum(odds) + 0.5), prepend=0) > 0
-        return when[taken], action[taken], kind_state[taken], weights[taken] / odds[taken]

@@ -1,0 +1,122 @@
+"""How the arms' spending at each step answers to the prices at all the others.
+
+A *switch* moves the arms of one kind and state at one step from one action that they mix to another. Its *effects* are
+what that does to the spending at its own step and at later ones. The Hessian of the smoothed dual is the sum of the
+squares of all switches' effects, over the temperature. Arms forget, so effects die out, and a band of it is enough.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from rbjax.relaxation.chains import block_diagonal
+from rbjax.relaxation.timed.passes import Passes
+
+NEVER = 1e-13  # A chance that is taken for zero.
+_SWITCHES_A_PRICE, _FEWEST_SWITCHES = 20, 2000
+_FORGOTTEN, _FEWEST_LAGS = 1e-6, 8
+_STEPS_AT_ONCE, _MOST_RAISES = 32, 10
+_SPARSE = 0.02
+
+
+class _Switches(NamedTuple):
+    """The step, two actions, kind and state of each, in the order of their steps, and what each `weighs`."""
+
+    when: np.ndarray
+    actions: np.ndarray
+    kind: np.ndarray
+    state: np.ndarray
+    weighs: np.ndarray
+
+
+def hessian_band(passes: Passes, policy: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[diagonals, T·K]: its lower band, times the temperature, for `policy` [T, A, M·S] and all arms' `shares`.
+
+    Each price is scaled by the root of its step's weight.
+    """
+    switches, steps, budgets = _sample(passes, policy, shares), len(policy), len(passes.costs)
+    effects = _effects(passes, policy, switches) if len(switches.when) else np.zeros((0, budgets))
+    width, columns = effects.shape[1], np.arange(effects.shape[1])
+    band = np.zeros((width, (steps + _STEPS_AT_ONCE) * budgets + width))
+    for first in range(0, steps, _STEPS_AT_ONCE):
+        own = slice(*np.searchsorted(switches.when, [first, first + _STEPS_AT_ONCE]))
+        laid = np.zeros((own.stop - own.start, size := _STEPS_AT_ONCE * budgets + width))
+        np.put_along_axis(laid, budgets * (switches.when[own, None] - first) + columns, effects[own], axis=1)
+        block, places = np.pad(laid.T @ laid, [(0, width), (0, 0)]), np.arange(size)
+        band[:, first * budgets :][:, :size] += block[columns[:, None] + places, places]
+    return band[:, : steps * budgets]
+
+
+def _sample(passes: Passes, policy: np.ndarray, shares: np.ndarray) -> _Switches:
+    """All if they are few, as they are near the end. Otherwise at even intervals of their importance."""
+    pairs, is_mixed = np.transpose(np.triu_indices(policy.shape[1], 1)), policy.max(axis=1) < 1 - NEVER
+    when, kind_state = np.nonzero(is_mixed & (shares > 0))
+    chances = policy[when, :, kind_state][:, pairs].prod(axis=-1)
+    mixed, pair = np.nonzero(chances > NEVER)
+    when, kind_state, weights = when[mixed], kind_state[mixed], chances[mixed, pair] * shares[when, kind_state][mixed]
+    # Each step needs its own, however little it mixes.
+    importance = weights / (np.bincount(when, weights)[when] + 1e-300)
+    odds = _odds(importance, max(_SWITCHES_A_PRICE * len(passes.costs) * len(policy), _FEWEST_SWITCHES))
+    taken = np.diff(np.floor(np.cumsum(odds) + 0.5), prepend=0) > 0
+    kind, state = np.divmod(kind_state[taken], passes.problem.states)
+    return _Switches(when[taken], pairs[pair[taken]], kind, state, weights[taken] / odds[taken])
+
+
+def _odds(importance: np.ndarray, count: int) -> np.ndarray:
+    """Chances in proportion to the `importance` but for being at most 1, which add up to nearly `count` if they can."""
+    if len(importance) <= count:
+        return np.ones(len(importance))
+    scale = count / importance.sum()
+    for _ in range(_MOST_RAISES):
+        if (odds := np.minimum(scale * importance, 1)).sum() > count / 2:
+            break
+        scale *= 10
+    return odds
+
+
+def _effects(passes: Passes, policy: np.ndarray, switches: _Switches) -> np.ndarray:
+    """[switches, lags·K], for as many lags as it takes them to die out.
+
+    The switches of one kind are laid in *packs*, so that each pack moves by one matrix product.
+    """
+    problem, steps = passes.problem, len(policy)
+    pack, seat, kinds = _packed(switches.kind)
+    when = np.zeros((len(kinds), seat.max() + 1), int)
+    y, when[pack, seat] = np.zeros((*when.shape, problem.actions, problem.states)), switches.when
+    for action, sign in zip(switches.actions.T, (1, -1), strict=True):
+        y[pack, seat, action, switches.state] = sign * np.sqrt(switches.weighs)
+    by_kind, move = policy.reshape(steps, problem.actions, problem.types, -1), _mover(passes, kinds)
+    costs = problem.c[:, kinds].transpose(1, 3, 2, 0).reshape(len(kinds), -1, len(problem.c))
+    effects, energies = list[np.ndarray](), list[float]()
+    for lag in range(steps - switches.when[0]):
+        flat = y.reshape(*when.shape, -1)
+        effects.append((flat @ costs)[pack, seat] * (switches.when + lag < steps)[:, None])
+        energies.append(float(np.sum(effects[-1] ** 2)))
+        if lag >= _FEWEST_LAGS and sum(energies[lag * 2 // 3 :]) <= _FORGOTTEN * sum(energies):
+            break
+        y = by_kind[np.minimum(when + lag + 1, steps - 1), :, kinds[:, None]]
+        y *= move(flat)[:, :, None]
+    return np.hstack(effects)
+
+
+def _packed(kind: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each switch's pack and its seat in it, and each pack's kind. At most about a quarter of the seats are empty."""
+    order, (kinds, counts) = np.argsort(kind, kind="stable"), np.unique(kind, return_counts=True)
+    size = len(kind) if len(kinds) == 1 else max(len(kind) // (2 * len(kinds)), 1)
+    packs, (pack, seat) = -(-counts // size), np.empty((2, len(kind)), int)
+    pack[order], seat[order] = np.divmod(np.arange(len(kind)) - np.repeat(np.cumsum(counts) - counts, counts), size)
+    pack[order] += np.repeat(np.cumsum(packs) - packs, counts)
+    return pack, seat, np.repeat(kinds, packs)
+
+
+def _mover(passes: Passes, kinds: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Takes packs of these `kinds` from [packs, seats, A·S] to [packs, seats, S], with the root of the discount."""
+    problem = passes.problem
+    moves = np.sqrt(passes.discount) * problem.P[kinds].swapaxes(1, 2).reshape(len(kinds), -1, problem.states)
+    if passes.moves.nnz > _SPARSE * problem.P.size:
+        return lambda y: y @ moves
+    arrivals = block_diagonal(moves).T.tocsr()
+    return lambda y: (
+        (arrivals @ y.swapaxes(1, 2).reshape(-1, y.shape[1])).reshape(len(y), -1, y.shape[1]).swapaxes(1, 2)
+    )
