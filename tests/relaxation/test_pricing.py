@@ -47,6 +47,18 @@ def test_prices_alone_give_the_bound(seed, monkeypatch):
     assert rbjax.relax(problem).upper_bound == pytest.approx(best, rel=1e-6)
 
 
+@pytest.mark.parametrize("penalty", [3e4, 1e5, 5e5])
+def test_a_mild_penalty_does_not_end_the_cooling(penalty):
+    """With budgets to spare, each arm does what is best for it alone."""
+    problem = individuals(1, 120, horizon=10)
+    rewards = np.array(problem.r)
+    rewards[0, 1, 1], values = -penalty, np.zeros((120, 3))
+    for _ in range(10):
+        values = (rewards + np.einsum("msat,mt->msa", problem.P, values)).max(axis=-1)
+    found = rbjax.relax(problem.replace(rewards=rewards, budgets_per_arm=[3, 3]))
+    assert found.upper_bound == pytest.approx(values[:, 0].mean(), rel=1e-6)
+
+
 @pytest.mark.long
 def test_arms_that_are_seen_only_when_active_are_solved_by_their_prices():
     """They forget slowly and tie often, so Newton's method needs every switch near the end."""

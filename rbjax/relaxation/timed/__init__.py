@@ -24,6 +24,7 @@ from rbjax.relaxation.timed.pricing import solve_by_prices
 _SIMPLEX_ENTRIES, _SIMPLEX_STEPS, _GUIDED_ENTRIES = 10**5, 300, 2 * 10**6
 _INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
 _FEWEST_FOR_PRICES = 30
+_PATIENCE = 3  # A mild penalty can make the first temperatures far too hot for the other rewards.
 _TIE = 1e-12
 
 
@@ -43,7 +44,7 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     for relaxed in [mildest, *harsher[-1:]] * is_small:
         yield from _while_improving(passes, by_simplex(relaxed, WAYS[0]))
     if prices_first:
-        yield from _while_improving(passes, solve_by_prices(mildest))
+        yield from _while_improving(passes, solve_by_prices(mildest), _PATIENCE)
     if suits_interior:
         for attempt in islice(_while_improving(passes, by_interior_point(mildest)), 1 if suits_simplex else None):
             prices = attempt.prices
@@ -54,16 +55,19 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
         yield from _while_improving(passes, by_interior_point(relaxed))
     # Over many steps this takes minutes, and it is less accurate than what has just failed.
     for relaxed in [] if is_long and suits_simplex else [mildest, *harsher][prices_first:]:
-        yield from _while_improving(passes, solve_by_prices(relaxed))
+        yield from _while_improving(passes, solve_by_prices(relaxed), _PATIENCE)
 
 
-def _while_improving(passes: Passes, solutions: Iterator[tuple[np.ndarray, np.ndarray]]) -> Iterator[Certified]:
-    least_error = np.inf
+def _while_improving(
+    passes: Passes, solutions: Iterator[tuple[np.ndarray, np.ndarray]], patience: int = 0
+) -> Iterator[Certified]:
+    """Until more than `patience` solutions in a row have failed to halve the error."""
+    least_error, failures = np.inf, 0
     for policy, prices in solutions:
         yield (attempt := _certified(passes, policy, prices))
-        if attempt.error > least_error / 2:
+        least_error, failures = (attempt.error, 0) if attempt.error <= least_error / 2 else (least_error, failures + 1)
+        if failures > patience:
             return
-        least_error = attempt.error
 
 
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:

@@ -14,15 +14,12 @@ from scipy import linalg
 
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
-from rbjax.relaxation.certificate import least_answer
 from rbjax.relaxation.timed.curvature import NEVER, hessian_band
 from rbjax.relaxation.timed.passes import Passes
 
-_HOTTEST, _COLD, _COLDEST, _COOLING = 0.3, 1e-6, 1e-10, 0.35  # Temperatures are in ordinary rewards.
+_HOTTEST, _COLDEST, _COOLING = 0.3, 1e-10, 0.28  # Temperatures are in ordinary rewards.
 _SAMPLED_FROM, _SAMPLE_TEMPERATURE = 5000, 3e-3
-# A solution is polished and offered once it is cold, or its mixing loses only this share.
-# More arms have smaller gaps to measure.
-_LEAST_LOSS, _MOST_LOSS, _FEW_KINDS = 2.5e-9, 2.5e-7, 500
+_NEARLY_DONE = 5e-5  # Below this temperature, solutions are polished and offered.
 _ROUGH, _POLISHED = 2e-3, 1e-9  # How far the budgets may be missed.
 _MOST_NEWTON_STEPS, _MOST_TRIALS = 100, 12
 
@@ -42,9 +39,8 @@ class _Point(NamedTuple):
 
 def solve_by_prices(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Ever better solutions, each as a policy [T, A, M·S] and prices [T, K]."""
-    allowed = np.clip(_MOST_LOSS * _FEW_KINDS / problem.types, _LEAST_LOSS, _MOST_LOSS)
     for dual, point in _cooling(problem):
-        if dual.temperature < _COLD * dual.reward_size or dual.loss(point) <= allowed * dual.size(point):
+        if dual.temperature < _NEARLY_DONE * dual.reward_size:
             point = dual.minimised(point, _POLISHED)
             policy = np.where(point.policy > NEVER, point.policy, 0)
             is_free = point.slack > _POLISHED * dual.sizes
@@ -110,20 +106,6 @@ class _SmoothDual:
         unspent = 0 * prices if self.spends_exactly else np.exp(-prices * self.cost_sizes / self.temperature)
         slack = self.budgets * unspent
         return _Point(prices, policy, shares, slack, self.budgets - use - slack)
-
-    def loss(self, point: _Point) -> float:
-        """What the arms lose by not always taking their best action, and the budgets by their slack."""
-        total = (self.weights * point.prices * point.slack).sum()
-        for weight, chances, shares in zip(self.weights[:, 0], point.policy, point.shares, strict=True):
-            total += weight * self.temperature * (np.log(chances.max(axis=0) / chances) * chances).sum(axis=0) @ shares
-        return float(total)
-
-    def size(self, point: _Point) -> float:
-        """Of the answer, as its certificate reckons it."""
-        earned = np.einsum("tac,ac,tc->t", point.policy, np.abs(self.passes.rewards), point.shares)
-        return float(self.weights[:, 0] @ (earned + np.abs(point.prices) @ self.budgets)) + least_answer(
-            self.passes.problem
-        )
 
     def minimised(self, point: _Point, tolerance: float) -> _Point:
         """Newton's method, damped so that no price moves much further than a radius of its own.
