@@ -9,6 +9,7 @@ from rbjax.relaxation.solution import started
 from rbjax.relaxation.timed import curvature, pricing
 from rbjax.relaxation.timed.passes import Passes
 from tests.relaxation.hard_problems import best_value, transitions
+from tests.support import long
 
 
 def individuals(seed, count, states=3, **objective):
@@ -47,16 +48,34 @@ def test_prices_alone_give_the_bound(seed, monkeypatch):
     assert rbjax.relax(problem).upper_bound == pytest.approx(best, rel=1e-6)
 
 
-@pytest.mark.parametrize("penalty", [3e4, 1e5, 5e5])
-def test_a_mild_penalty_does_not_end_the_cooling(penalty):
-    """With budgets to spare, each arm does what is best for it alone."""
-    problem = individuals(1, 120, horizon=10)
-    rewards = np.array(problem.r)
-    rewards[0, 1, 1], values = -penalty, np.zeros((120, 3))
-    for _ in range(10):
-        values = (rewards + np.einsum("msat,mt->msa", problem.P, values)).max(axis=-1)
-    found = rbjax.relax(problem.replace(rewards=rewards, budgets_per_arm=[3, 3]))
-    assert found.upper_bound == pytest.approx(values[:, 0].mean(), rel=1e-6)
+def awkward(seed):
+    """Many individuals, with ties, penalties, unavailable actions, odd units and extreme budgets."""
+    random = np.random.default_rng([7, seed])
+    is_bandit = random.random() < 0.7
+    exactly = bool(is_bandit and random.random() < 0.4)
+    shape = (int(random.choice([40, 110, 160])), int(random.integers(2, 6)), 2 if is_bandit else 3)
+    moves, rewards = transitions(random, shape), random.random(shape)
+    if random.random() < 0.3:
+        rewards = np.round(2 * rewards)
+    if random.random() < 0.25:
+        rewards[tuple(random.integers(shape))] = -(10.0 ** random.integers(3, 12))
+    if not exactly and random.random() < 0.3:
+        rewards[..., 1:][random.random(rewards[..., 1:].shape) < 0.3] = -np.inf
+    rewards, chances = rewards * 10.0 ** random.choice([-6, 0, 0, 6]), np.count_nonzero(moves)
+    keys = {"population": "individuals", "axes": "sas", "start": [0, "uniform"][seed % 2]}
+    keys |= {"discount": 0.8} if random.random() < 0.3 else {"horizon": min(int(2e5 // chances) + 5, 140)}
+    if is_bandit:
+        share = random.choice([0, 0.02, 0.2, 0.5, 0.9, 1], p=[0.05, 0.2, 0.3, 0.2, 0.2, 0.05])
+        return rbjax.RestlessBandit(moves, rewards, share, ["at_most", "exactly"][exactly], **keys)
+    costs = random.random((2, *shape)) * (np.arange(3) > 0)
+    return rbjax.WeaklyCoupledMDP(moves, rewards, costs, random.choice([0.02, 0.1, 0.25, 3], 2), **keys)
+
+
+@pytest.mark.parametrize("seed", [4, 24, 30, long(3)])
+def test_awkward_problems_are_solved_to_six_digits(seed):
+    """The last of the quick ones has a penalty that makes the first temperatures far too hot."""
+    solution = rbjax.relax(awkward(seed))
+    assert solution.duality_gap <= 1e-6 * abs(solution.upper_bound)
 
 
 @pytest.mark.long
