@@ -43,11 +43,10 @@ def _spreads_and_misses(problem: Problem, stages: list[model.Stage]) -> list[tup
         here = stage.is_visited
         response, covariance = stage.balanced(stage.following()[here].toarray()), covariance[np.ix_(here, here)]
         missed, dynamics = response @ stage.costs.T / (stage.costs.max(initial=0) or 1), response @ moves
-        # A miss is measured against the deviation once that is large, since its rounding error grows with it.
-        size = max(np.trace(covariance), 1)
-        found.append(
-            (scale * abs(np.trace(covariance)) ** 0.5, abs(np.sum(missed * (covariance @ missed)) / size) ** 0.5)
-        )
+        # The covariance is kept in units of `scale`, so that neither it nor its rounding error can grow without end.
+        variance, variance_missed = abs(np.trace(covariance)), abs(np.sum(missed * (covariance @ missed)))
+        size = max(variance, 1)
+        found.append((scale * variance**0.5, (variance_missed / size) ** 0.5))
         covariance = dynamics.T @ (covariance / size) @ dynamics + stage.noise(moves) / (scale**2 * size)
         scale = min(scale * size**0.5, _WIDEST_SPREAD)
     return found

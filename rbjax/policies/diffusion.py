@@ -112,16 +112,11 @@ def _local(problem: Problem, steering: Steering) -> _Local:
     stage, spending, pushing = steering.stage, np.zeros((len(problem.c), problem.r.size)), None
     spending[stage.tight] = stage.shifts.spending / fluid.cost_units(problem)[stage.tight, None]
     if holding := steering.holding:
-        table = holding.table
-        pushing = _Pushing(
-            holding.modes @ table.to_points, table.origin, table.amounts, table.values, holding.pushes.changes
-        )
+        table, changes = holding.table, holding.pushes.changes
+        pushing = _Pushing(holding.modes @ table.to_points, table.origin, table.amounts, table.values, changes)
     tests = _tests(problem, steering) if holding or not len(steering.growth) else None
-    moves = problem.P.reshape(problem.types, -1, problem.states)
-    losses = -service.worth(problem).reshape(stage.y.shape)
-    return _Local(
-        stage.policy, spending, ~stage.tight, losses - losses.min(axis=1, keepdims=True), moves, pushing, tests
-    )
+    moves, worth = problem.P.reshape(problem.types, -1, problem.states), service.worth(problem).reshape(stage.y.shape)
+    return _Local(stage.policy, spending, ~stage.tight, worth.max(axis=1, keepdims=True) - worth, moves, pushing, tests)
 
 
 def _tests(problem: Problem, steering: Steering) -> np.ndarray:

@@ -117,7 +117,7 @@ def slack_of(
         notes = [*found.notes, "No policy that was tried had a gap that shrinks as 1/√N, so there is no top."]
         return Slack(problem.name, found.case, found.low.mean, found.low.se, math.inf, 0.0, None, notes)
     best = min(constants, key=lambda name: constants[name].ci[1])
-    high = _scaled_gap(best, problem, FARTHEST, runner, effort) or constants[best]
+    high = _sharpened(best, problem, runner, effort) or constants[best]
     found = slack_bounds.sharpened(found._replace(high=high), rel_error * high.mean)
     if high.differs_from_zero() and max(found.low.half_width, high.half_width) > 1.01 * rel_error * high.mean:
         found = found._replace(notes=[*found.notes, "max_work ran out before rel_error was reached."])
@@ -136,6 +136,14 @@ def _constant_of(name: str, problem: Problem, runner: Runner, effort: Effort) ->
     last = _scaled_gap(name, problem, FARTHEST, runner, effort)
     earlier = last and _scaled_gap(name, problem, FARTHEST // 100, runner, effort)
     return last if last and earlier and last.ci[0] <= _STILL_GROWING * earlier.ci[1] else None
+
+
+def _sharpened(name: str, problem: Problem, runner: Runner, effort: Effort) -> Estimate | None:
+    """To `rel_error`, and to half of that if a tenth of the work will do, since the ends may lie close."""
+    cheaply = effort._replace(rel_error=effort.rel_error / 2, max_work=effort.max_work / 10)
+    found = _scaled_gap(name, problem, FARTHEST, runner, cheaply)
+    is_enough = found and found.half_width <= effort.rel_error * found.mean
+    return found if is_enough else _scaled_gap(name, problem, FARTHEST, runner, effort)
 
 
 def _scaled_gap(name: str, problem: Problem, arms: int, runner: Runner, effort: Effort) -> Estimate | None:
