@@ -132,7 +132,7 @@ class _Grid:
         self._growing = _spline(np.clip(grown, 0, count - 1), count)
         self._blurs = [_blur(variance - _SPREAD_OF_A_SPLINE, count) for variance in variances]
         # Pushes end on points, which adds noise that comes and goes as the grid is refined. This is its share.
-        self.roughness = len(variances) / (12 * np.trace(self.to_points.T @ system.noise @ self.to_points))
+        self.roughness = len(variances) / (24 * np.trace(self.to_points.T @ system.noise @ self.to_points))
         outside = _mean_excess(-grown, variances) + _mean_excess(grown - (count - 1), variances)
         self._charges = (outside * spacing).sum(axis=1) * _steep_rate(system, box)
         self._jumps = [
