@@ -70,9 +70,8 @@ def cases():
         # With no waits at all, it does not matter how many turns a loop of unknown length would really take.
         yield Case(f"lp_index, {name}", problem, "lp_index", "counts", "advance", most_waits=0)
         yield Case(f"the bulk, {name}", problem, "id", "hybrid", "advance_bulk", most_waits=0)
-    yield Case(
-        "set_expansion, three-state", rbjax.load("three-state"), "set_expansion", "counts", "advance", most_waits=0
-    )
+    for policy in ("set_expansion", "diffusion"):
+        yield Case(f"{policy}, three-state", rbjax.load("three-state"), policy, "counts", "advance", most_waits=0)
 
 
 class Captured(Exception):

@@ -20,7 +20,6 @@ from rbjax.policies.counting.allocation import two_actions
 from rbjax.policies.counting.count_rule import Context
 from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import FROM_THE_PROBLEM, Controller, Policy
-from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem, require_long_run
 from rbjax.relaxation import fluid
 from rbjax.relaxation.solution import relax
@@ -28,7 +27,7 @@ from rbjax.relaxation.solution import relax
 _CLEARLY_NEARER = 0.95
 _URGENT = 1e3  # Times the ordinary rewards.
 _STEPS_FORESEEN = 256
-_WORK_OF_AN_ACTION, _PRODUCTS_IN_AN_ARM_STEP = 20, 8
+_DRAWS_FOR_AN_ACTION, _PRODUCTS_IN_A_DRAW = 3, 64
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,10 @@ class DiffusionRule(LaneRule):
     local: _Local | None = field(metadata=FROM_THE_PROBLEM)
     unit_cost: bool = field(metadata={"static": True})
 
-    @property
-    def engine_traits(self) -> Traits:
+    def draws(self, branches: int) -> int:
+        """Its own arithmetic counts too, as the draws that would take as long."""
         products = sum(np.size(table) for table in (self.local.moves, self.local.tests)) if self.local else 0
-        work = _WORK_OF_AN_ACTION * self.returning.policy.size + products // _PRODUCTS_IN_AN_ARM_STEP
-        return super().engine_traits._replace(work_of_a_step=work)
+        return branches + _DRAWS_FOR_AN_ACTION * self.returning.policy.size + products // _PRODUCTS_IN_A_DRAW
 
     def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
         mu = self.returning.mu
