@@ -78,19 +78,13 @@ def covariance(shares: np.ndarray, chances: sparse.csr_array) -> np.ndarray:
     return np.diag(weighted.sum(axis=0)) - (chances.T @ weighted).toarray()
 
 
-def obstacle(problem: Problem) -> str | None:
-    """Why the problem's deviations cannot be followed, if they cannot."""
-    if problem.has_individuals:
-        return f"needs identical arms or a few types, and {problem.name} lists individuals."
-    if (classes := problem.types * problem.states) > MAX_CLASSES:
-        return f"takes up to {MAX_CLASSES:,} states over all kinds of arm, and {problem.name} has {classes:,}."
-    return None
-
-
 def require_few_classes(problem: Problem, user: str, remedy: str) -> None:
-    """Refuses a problem with an `obstacle`, in a message that names the `user` of this function."""
-    if reason := obstacle(problem):
-        raise InputError(f"{user} {reason} {remedy}")
+    """Refuses a problem whose deviations cannot be followed, in a message that names the `user` of this function."""
+    if problem.has_individuals:
+        raise InputError(f"{user} needs identical arms or a few types, and {problem.name} lists individuals. {remedy}")
+    if (classes := problem.types * problem.states) > MAX_CLASSES:
+        limit = f"takes up to {MAX_CLASSES:,} states over all kinds of arm"
+        raise InputError(f"{user} {limit}, and {problem.name} has {classes:,}. {remedy}")
 
 
 def moves_of(problem: Problem) -> sparse.csr_array:

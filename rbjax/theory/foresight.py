@@ -140,11 +140,10 @@ class _Controls:
         chain, loads = chain_of(problem, stage.policy), [stage.following() @ stage.costs.T]
         while len(loads) < steps - 1:
             loads.append(chain @ loads[-1])
-        self._loads = np.array(loads)
-        self._dampings = _DAMPINGS[:, None, None] ** np.arange(steps - 1)[:, None]
-        variances = np.maximum((self._loads * (stage.noise(moves_of(problem)) @ self._loads)).sum(axis=1), 0)
-        self._means = np.sqrt(2 / np.pi * np.cumsum(self._dampings**2 * variances, axis=1)).mean(axis=1)
-        self._spectra = np.fft.rfft(self._dampings[..., None] * self._loads, 2 * steps, axis=1)
+        by_lag, dampings = np.array(loads), _DAMPINGS[:, None, None] ** np.arange(steps - 1)[:, None]
+        variances = np.maximum((by_lag * (stage.noise(moves_of(problem)) @ by_lag)).sum(axis=1), 0)
+        self._means = np.sqrt(2 / np.pi * np.cumsum(dampings**2 * variances, axis=1)).mean(axis=1)
+        self._spectra = np.fft.rfft(dampings[..., None] * by_lag, 2 * steps, axis=1)
 
     def of(self, noise: np.ndarray) -> np.ndarray:
         """Those of one draw."""

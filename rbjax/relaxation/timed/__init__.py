@@ -73,6 +73,7 @@ def _while_improving(
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
+    # Where a budget leaves no room at all, not even a solver's rounding may ask for any.
     policy *= (allowed := by_action(possible(problem)))
     if not problem.spends_exactly:
         _spare_the_last_step(passes, policy[-1])

@@ -81,10 +81,8 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_iter, settings.equilibrate_enable = False, _MOST_ITERATIONS, False
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = _INTERIOR_TOLERANCE
-        settings.iterative_refinement_enable, settings.direct_solve_method = (
-            careful,
-            "qdldl",
-        )  # Four times faer's speed.
+        settings.iterative_refinement_enable = careful
+        settings.direct_solve_method = "qdldl"  # On dense transitions the default, faer, takes four times as long.
         no_curvature = sparse.csc_matrix((columns, columns))
         found = _interruptible(clarabel.DefaultSolver(no_curvature, costs, matrix, targets, cones, settings).solve)
         # Whatever its status, the certificate judges any point that is made of numbers.
