@@ -2,17 +2,52 @@
 
 They follow the definitions in the manual, and share no code with the package. A *rule* takes the time and the arms'
 states, and yields each list of actions with its chance. Arms are listed kind by kind, and `kinds` gives each one's.
-`starts` gives the chance of each tuple of the arms' first states.
+`starts` gives the chance of each tuple of the arms' first states. A problem whose data change is a `Model`.
 """
 
 import functools
 import itertools
 import math
 from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import cvxpy
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Model:
+    """A problem's raw numbers in ordinary units, with the attributes that the oracles read.
+
+    `by_step` holds any of `P`, `r` and `budgets_per_arm` with a first axis of steps, and `terminal` is [M, S].
+    """
+
+    P: np.ndarray = field(repr=False)
+    r: np.ndarray = field(repr=False)
+    c: np.ndarray = field(repr=False)
+    budgets_per_arm: np.ndarray
+    constraint: str
+    population: str | None
+    horizon: int
+    discount: float | None
+    draw_start: bool
+    by_step: dict = field(default_factory=dict, repr=False)
+    terminal: np.ndarray | None = field(default=None, repr=False)
+
+    types = property(lambda self: self.P.shape[0])
+    states = property(lambda self: self.P.shape[1])
+    actions = property(lambda self: self.P.shape[2])
+
+
+def at(problem, time):
+    changes = getattr(problem, "by_step", {})
+    return replace(problem, **{name: table[time] for name, table in changes.items()}) if changes else problem
+
+
+def terminal(problem):
+    found = getattr(problem, "terminal", None)
+    return np.zeros((problem.types, problem.states)) if found is None else found
 
 
 def starts_from(problem, kinds, distribution):
@@ -41,7 +76,7 @@ def _dealt(law, size):
 
 
 def rewards_by_step(problem, kinds, starts, rule):
-    """Per arm."""
+    """Per arm. The last includes the terminal reward."""
     law, rewards = starts, np.zeros(problem.horizon)
     for time in range(problem.horizon):
         following = defaultdict(float)
@@ -50,10 +85,12 @@ def rewards_by_step(problem, kinds, starts, rule):
             for chance, actions in rule(time, states):
                 choices[tuple(actions)] += chance
             for actions, chance in choices.items():
-                rewards[time] += weight * chance * problem.r[kinds, states, actions].mean()
-                for targets, moving in _products(problem.P[kinds, states, actions]):
+                rewards[time] += weight * chance * at(problem, time).r[kinds, states, actions].mean()
+                for targets, moving in _products(at(problem, time).P[kinds, states, actions]):
                     following[targets] += weight * chance * moving
         law = following
+    ending = sum(chance * terminal(problem)[kinds, states].mean() for states, chance in law.items())
+    rewards[-1] += (problem.discount or 1) * ending
     return rewards
 
 
@@ -61,14 +98,15 @@ def optimum(problem, kinds, starts):
     @functools.cache
     def value(time, states):
         if time == problem.horizon:
-            return 0
+            return terminal(problem)[kinds, states].mean()
+        now = at(problem, time)
         return max(
-            problem.r[kinds, states, actions].mean()
+            now.r[kinds, states, actions].mean()
             + (problem.discount or 1)
-            * sum(p * value(time + 1, to) for to, p in _products(problem.P[kinds, states, actions]))
+            * sum(p * value(time + 1, to) for to, p in _products(now.P[kinds, states, actions]))
             for actions in itertools.product(range(problem.actions), repeat=len(kinds))
-            if _fits(problem, kinds, states, actions)
-            and (problem.constraint == "at_most" or sum(actions) == budget(problem, kinds))
+            if _fits(now, kinds, states, actions)
+            and (problem.constraint == "at_most" or sum(actions) == budget(now, kinds))
         )
 
     return sum(chance * value(0, states) for states, chance in starts.items())
@@ -87,26 +125,34 @@ def _fits(problem, kinds, states, actions):
     return (problem.c[:, kinds, states, actions].sum(axis=1) <= problem.budgets_per_arm * len(kinds) + 1e-9).all()
 
 
-def fluid_program(problem, shares, steps, budgets):
-    """The value, y [steps, M, S, A] and the prices [steps, K] of the LP from `shares` [M, S] of all the arms."""
+def fluid_program(problem, shares, steps, budgets, first=0):
+    """The value, y [steps, M, S, A] and the prices [steps, K] of the LP from `shares` [M, S] of all the arms.
+
+    It begins at step `first`, and `budgets` is [K] or [steps, K].
+    """
     y, discount = cvxpy.Variable((steps, problem.r.size), nonneg=True), problem.discount or 1
-    leaving = np.repeat(np.eye(shares.size), problem.actions, axis=0)
-    arriving = np.einsum("msat,mn->msant", problem.P, np.eye(problem.types)).reshape(problem.r.size, -1)
-    use, limits = y @ problem.c.reshape(len(budgets), -1).T, np.tile(budgets, (steps, 1))
+    leaving, each = (
+        np.repeat(np.eye(shares.size), problem.actions, axis=0),
+        [at(problem, first + t) for t in range(steps)],
+    )
+    arriving = [np.einsum("msat,mn->msant", now.P, np.eye(now.types)).reshape(now.r.size, -1) for now in each]
+    use, limits = y @ problem.c.reshape(len(problem.c), -1).T, np.broadcast_to(budgets, (steps, len(problem.c)))
     spending = use == limits if problem.constraint == "exactly" else use <= limits
-    flow = [y[0] @ leaving == shares.ravel(), *(y[t + 1] @ leaving == y[t] @ arriving for t in range(steps - 1))]
+    flow = [y[0] @ leaving == shares.ravel(), *(y[t + 1] @ leaving == y[t] @ arriving[t] for t in range(steps - 1))]
     weights = discount ** np.arange(steps)
-    program = cvxpy.Problem(cvxpy.Maximize(weights @ y @ problem.r.ravel()), [spending, *flow])
+    total = sum(weight * y[t] @ each[t].r.ravel() for t, weight in enumerate(weights))
+    total += discount**steps * y[-1] @ (arriving[-1] @ terminal(problem).ravel())
+    program = cvxpy.Problem(cvxpy.Maximize(total), [spending, *flow])
     program.solve(solver=cvxpy.HIGHS)
     return program.value, y.value.reshape(steps, *problem.r.shape), spending.dual_value / weights[:, None]
 
 
 def action_values(problem, prices):
     """Q [T, M, S, A], with the prices paid."""
-    values, by_step = np.zeros(problem.P.shape[:2]), []
-    for price in prices[::-1]:
-        ahead = (problem.discount or 1) * np.einsum("msat,mt->msa", problem.P, values)
-        by_step.insert(0, problem.r - np.tensordot(price, problem.c, 1) + ahead)
+    values, by_step = terminal(problem), []
+    for time, price in reversed(list(enumerate(prices))):
+        ahead = (problem.discount or 1) * np.einsum("msat,mt->msa", at(problem, time).P, values)
+        by_step.insert(0, at(problem, time).r - np.tensordot(price, problem.c, 1) + ahead)
         values = by_step[0].max(axis=-1)
     return np.array(by_step)
 
@@ -120,14 +166,15 @@ def in_order(problem, kinds, policy, orders):
     """The ID policy under one order, or random tie-breaking under all."""
 
     def rule(time, states):
+        now = at(problem, time)
         for (ideal, chance), order in itertools.product(_products(policy[time, kinds, states]), orders):
             actions = [0] * len(kinds)
             for place, arm in enumerate(order):
                 actions[arm] = ideal[arm]
-                if not _fits(problem, kinds, states, actions):
+                if not _fits(now, kinds, states, actions):
                     actions[arm] = 0
                     break
-                if problem.constraint == "exactly" and sum(actions) + len(kinds) - place - 1 < budget(problem, kinds):
+                if problem.constraint == "exactly" and sum(actions) + len(kinds) - place - 1 < budget(now, kinds):
                     actions = [1 if each in order[place:] else actions[each] for each in range(len(kinds))]
                     break
             yield chance / len(orders), actions
@@ -144,9 +191,9 @@ def by_scores(problem, kinds, scores):
     orders = list(itertools.permutations(range(len(kinds))))
 
     def rule(time, states):
-        own = scores[kinds, states]
+        own, now = (scores[time] if scores.ndim == 3 else scores)[kinds, states], at(problem, time)
         for order in orders:
-            yield 1 / len(orders), _first(problem, kinds, sorted(order, key=lambda arm: -own[arm]), (own >= 0).sum())
+            yield 1 / len(orders), _first(now, kinds, sorted(order, key=lambda arm: -own[arm]), (own >= 0).sum())
 
     return rule
 
@@ -164,7 +211,7 @@ def lp_index(problem, kinds, y, prices):
             range(len(kinds)),
             key=lambda arm: (-surplus[arm], not in_quota[arm], passive[arm] > 1e-9, active[arm] <= 1e-9, places[arm]),
         )
-        yield 1, _first(problem, kinds, queue, ((surplus + prices[time] > 1e-9) | in_quota).sum())
+        yield 1, _first(at(problem, time), kinds, queue, ((surplus + prices[time] > 1e-9) | in_quota).sum())
 
     return rule
 
@@ -174,7 +221,8 @@ def lp_update(problem, kinds):
     def plan(time, places):
         shares = np.zeros(problem.P.shape[:2])
         np.add.at(shares, tuple(np.transpose(places)), 1 / len(kinds))
-        y = fluid_program(problem, shares, problem.horizon - time, [budget(problem, kinds) / len(kinds)])[1]
+        budgets = [[budget(at(problem, later), kinds) / len(kinds)] for later in range(time, problem.horizon)]
+        y = fluid_program(problem, shares, len(budgets), budgets, time)[1]
         wanted = (y[0, ..., 1] * len(kinds)).round(6).ravel()
         counts = np.floor(wanted)
         counts[np.argsort(counts - wanted, kind="stable")[: math.floor(wanted.sum() + 0.5001 - counts.sum())]] += 1
@@ -190,7 +238,8 @@ def lp_update(problem, kinds):
 
 def round_robin(problem, kinds):
     def rule(time, states):
-        served = (time * budget(problem, kinds) + np.arange(budget(problem, kinds))) % len(kinds)
+        *before, now = (budget(at(problem, each), kinds) for each in range(time + 1))
+        served = (sum(before) + np.arange(now)) % len(kinds)
         yield 1, [int(arm in served) for arm in range(len(kinds))]
 
     return rule

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +21,10 @@ from rbjax.policies.step import Step
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
 from rbjax.relaxation.solution import started
-from rbjax.sampling.alias import alias_table
 from rbjax.sampling.dealing import Deal, Deck
+from rbjax.sampling.fusion import of_step
+
+_LAST_CLOCK = 2**32 - 1
 
 
 class State(NamedTuple):
@@ -40,6 +43,9 @@ class _Tables:
     start_table: Any
     deck: Deck | None
     rewards: Any
+    # With the last step's discount, by kind and state.
+    terminal_rewards: Any
+    horizon: Any
     blank: Step
     # With all 64 bits, in halves. Those of `blank` are rounded far more coarsely if JAX has only 32-bit types.
     costs: Any
@@ -51,6 +57,8 @@ class _Tables:
 @jax.tree_util.register_pytree_node_class
 class Environment:
     """N arms that you drive yourself: a pytree with pure `reset` and `step`, which work under `jit`, `vmap` and `scan`.
+
+    It ends at the problem's horizon, if that has one: see `done`.
 
     Args:
         problem: The arms and their budgets.
@@ -70,12 +78,16 @@ class Environment:
         arms = whole_number("arms", arms, 1, dynamics.MAX_ARMS)
         problem, parsed = started(require_problem(problem), arms, start)
         bits = 64 if jax.config.read("jax_enable_x64") else 32
-        blank = dynamics.blank_step(problem, arms, arms, bits)
+        terminal, whole = problem.timetable.terminal, problem.with_every_step()
+        blank = dynamics.blank_step(whole, arms, arms, bits)
         deck = Deck.of(Deal.of(problem, parsed, arms)) if parsed.is_dealt else None
         starts = (dynamics.Starts.of(parsed, arms), dynamics.start_table(parsed), deck)
-        costs, most = (halves(each).astype(np.uint32) for each in (cost_table(problem, arms), limits(problem, arms)))
-        for_actors = (Terms.of(problem), Outline.of(problem))
-        tables = _Tables(alias_table(problem.P), *starts, problem.rewards.ravel(), blank, costs, most, *for_actors)
+        rewards = problem.barred(problem.timetable.r).reshape(-1, problem.rows)
+        terminal = None if terminal is None else (problem.discount or 1) * terminal.ravel()
+        horizon = problem.horizon and np.uint32(min(problem.horizon, _LAST_CLOCK))
+        costs, most = (halves(each).astype(np.uint32) for each in (cost_table(whole, arms), limits(whole, arms)))
+        moves, for_actors = dynamics.move_table(whole.P_by_step), (Terms.of(whole), Outline.of(problem))
+        tables = _Tables(moves, *starts, rewards, terminal, horizon, blank, costs, most, *for_actors)
         self._tables = jax.tree.map(jnp.asarray, tables)
 
     def reset(self, key: jax.Array) -> State:
@@ -92,18 +104,31 @@ class Environment:
         """The next state, and each arm's reward. Budgets are not enforced: see `feasible`.
 
         An arm given an action that does not exist earns NaN. One that is unavailable earns −∞, and acts as action 0.
+        The last step's reward includes any terminal one, discounted by one step. A step after that is an error. Under
+        `jit` it cannot be, so the arms stand still and earn NaN.
         """
+        tables, step, is_over = self._tables, self.context(state), self.done(state)
+        if not isinstance(is_over, jax.core.Tracer) and is_over:
+            raise InputError(f"All {int(tables.horizon):,} steps of the horizon are over. Call reset to start again.")
         rows, exists = self._rows(state, actions)
-        moved = dynamics.draw(self._tables.moves, rows, self.context(state))
-        return State(moved, state.keys, state.clock + 1), jnp.where(exists, self._tables.rewards[rows], jnp.nan)
+        moved = State(dynamics.move(tables.moves, rows, step), state.keys, state.clock + 1)
+        rewards = of_step(tables.rewards, state.clock)[rows]
+        if tables.terminal_rewards is not None:
+            rewards += jnp.where(self.done(moved), tables.terminal_rewards[step.flat(moved.states)], 0)
+        moved = jax.tree.map(partial(jnp.where, is_over), state, moved)
+        return moved, jnp.where(exists & ~is_over, rewards, jnp.nan)
+
+    def done(self, state: State) -> jax.Array:
+        """Whether all the steps of the horizon have been taken. With no horizon, that is never so."""
+        return jnp.zeros_like(state.clock, bool) if self._tables.horizon is None else state.clock > self._tables.horizon
 
     def feasible(self, state: State, actions: jax.Array) -> jax.Array:
-        """Whether the actions exist, are available and keep to every budget."""
+        """Whether the actions exist, are available and keep to all of that step's budgets."""
         rows, exists = self._rows(state, actions)
         high, low = lax.reduce(
             tuple(jnp.moveaxis(self._tables.costs[rows], -1, 0)), (jnp.uint32(0),) * 2, _add_with_carry, (0,)
         )
-        most_high, most_low = self._tables.limits.T
+        most_high, most_low = of_step(self._tables.limits, state.clock).T
         fits = (high < most_high) | ((high == most_high) & (low <= most_low))
         return fits.all() & (self._tables.blank.costs[rows] >= 0).all() & exists.all()
 

@@ -74,7 +74,7 @@ class ResumableAgent(Agent):
         self._begin(states)
         controller = self._controller
         plans_by_step = self.problem.is_timed and is_built_in(controller) and Premise.STEPS in controller.premises()
-        if plans_by_step or jax.tree.leaves(self._memory):
+        if plans_by_step or len(self.problem.b_by_step) > 1 or jax.tree.leaves(self._memory):
             return None
         try:
             usual, contrary = (self._without_clock(states, np.bool_(flag)) for flag in (False, True))

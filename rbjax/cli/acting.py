@@ -56,9 +56,11 @@ def alone(request: Request) -> Rows:
     step = None if isinstance(request.policy, UniformRandom) else agent.act_alone(request.states)
     if step is None:
         agent.act(request.states)  # A policy that fails in any case says why here.
+        reason = f"The policy {request.label} remembers earlier steps, draws at random or plans over time"
+        if len(request.problem.b_by_step) > 1:
+            reason = f"The policy {request.label} has a budget that changes by step"
         raise InputError(
-            f"The policy {request.label} remembers earlier steps, draws at random or plans over time, so it must know "
-            "which step this is. Add --memory FILE, with the same file at every step."
+            f"{reason}, so it must know which step this is. Add --memory FILE, with the same file at every step."
         )
     if step.has_tie:
         _warn("Some arms tie, and the tie is broken in the same way at every call. To draw afresh, add --memory FILE.")
@@ -94,7 +96,8 @@ def _settings(request: Request) -> dict[str, Any]:
     """What must stay the same in a series. The budget, and a list of individuals, need not."""
     problem, policy = request.problem, request.policy
     chosen = {name: value for name, value in options_of(policy).items() if value is not None}
-    arrays = (problem.P, problem.r, problem.c, problem.fractions)
+    P, r, _, _, terminal = problem.timetable
+    arrays = (P, r, problem.c, problem.fractions, *([] if terminal is None else [terminal]))
     settings = {
         "policy": label_of(policy) if type(policy) in BUILT_IN.values() else request.label,
         "options": chosen,

@@ -75,7 +75,10 @@ def _problems(options: Namespace, source: str) -> list[Problem]:
 def _problem(options: Namespace) -> Problem:
     problem, *others = _problems(options, options.problem)
     if others:
-        raise InputError(f"A list in --set makes several problems, and {options.command} takes one. Use study.")
+        raise InputError(
+            f"A list in --set makes several problems, and {options.command} takes one. Use study. For a budget at each "
+            "step, give budget_by_step or budget_fraction_by_step."
+        )
     return problem.replace(**_given(options, "budget_fraction", "budget", "constraint"), start=_start(options))
 
 

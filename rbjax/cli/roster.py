@@ -39,11 +39,12 @@ def has_ids(problem: Problem) -> bool:
 def listed(problem: Problem, states: np.ndarray) -> list[Member]:
     """The table's arms, as if they all joined now."""
     ids = problem.type_names if has_ids(problem) else None
+    P, r = problem.timetable.P, problem.timetable.r
     return [
         Member(
             name_of(ids, arm),
             name_of(problem.state_names, state),
-            mark_of(problem.P[arm, :, 0], problem.r[arm, :, 0]) if problem.has_individuals else "",
+            mark_of(P[:, arm, :, 0], r[:, arm, :, 0]) if problem.has_individuals else "",
         )
         for arm, state in enumerate(states)
     ]

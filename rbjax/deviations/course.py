@@ -37,9 +37,9 @@ class Course:
 
 def _spreads_and_misses(problem: Problem, stages: list[model.Stage]) -> list[tuple[float, float]]:
     """At each step, the standard deviations of the deviation, and of by how much it leaves the budgets missed."""
-    moves, found, scale = model.moves_of(problem), [], 1.0
+    found, scale = [], 1.0
     covariance = model.covariance(problem.fractions * problem.draw_start, model.first_chances(problem, stages[0]))
-    for stage in stages:
+    for stage, moves in zip(stages, model.moves_by_step(problem, len(stages)), strict=True):
         here = stage.is_visited
         response, covariance = stage.balanced(stage.following()[here].toarray()), covariance[np.ix_(here, here)]
         missed, dynamics = response @ stage.costs.T / (stage.costs.max(initial=0) or 1), response @ moves

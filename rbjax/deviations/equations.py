@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse
 
-from rbjax.deviations.model import Stage, moves_of
+from rbjax.deviations.model import Stage, moves_by_step, moves_of
 from rbjax.problems.model import Problem
 from rbjax.relaxation.fluid import scaled_costs
 
@@ -30,22 +30,27 @@ class Equations(NamedTuple):
     def of(cls, problem: Problem, stages: Sequence[Stage], *, is_stationary: bool = False) -> "Equations":
         """In the long run the first deviation is free, unless there is one stage that `is_stationary`."""
         classes, budgets, steps = problem.types * problem.states, len(problem.c), len(stages)
-        leaving = sparse.kron(sparse.eye_array(classes), np.ones((1, problem.actions)))
-        own = sparse.block_array(
-            [[leaving, None], [sparse.csr_array(scaled_costs(problem)), sparse.eye_array(budgets)]]
-        )
-        arriving = sparse.block_diag([moves_of(problem).T, sparse.csr_array((budgets, budgets))])
-        before = sparse.eye_array(steps, k=0 if is_stationary else -1)
-        full = sparse.csr_array(sparse.kron(sparse.eye_array(steps), own) - sparse.kron(before, arriving))
+        blocks = {like: _blocks(like) for like in {stage.problem for stage in stages}}
+        own, arriving = (sparse.block_diag([blocks[stage.problem][side] for stage in stages]) for side in (0, 1))
+        later = sparse.eye_array(own.shape[0], k=0 if is_stationary else -(classes + budgets))
+        full = sparse.csr_array(own - later @ arriving)
         rows = np.array([np.r_[np.isfinite(stage.losses).any(axis=1), stage.tight] for stage in stages])
         rows[0, :classes] &= problem.is_timed or is_stationary
-        kinds = 0 if problem.is_timed else problem.types
-        sums = sparse.kron(sparse.eye_array(kinds, problem.types * steps), np.ones((1, problem.r[0].size)), "csr")
+        kinds, per_kind = 0 if problem.is_timed else problem.types, problem.states * problem.actions
+        sums = sparse.kron(sparse.eye_array(kinds, problem.types * steps), np.ones((1, per_kind)), "csr")
         sums.resize(kinds, full.shape[1])
         losses = np.array([np.r_[stage.losses.ravel(), stage.prices] for stage in stages])
         columns, is_free = np.isfinite(losses), np.array([np.pad(s.is_free.ravel(), (0, budgets)) for s in stages])
         matrix = sparse.vstack([full[rows.ravel()], sums], "csr")[:, columns.ravel()]
         return cls(matrix, rows, columns, losses[columns], is_free[columns])
+
+
+def _blocks(problem: Problem) -> tuple[sparse.coo_array, sparse.coo_array]:
+    """What one step's variables add to its own rows, and what they take from the next step's."""
+    budgets = len(problem.c)
+    leaving = sparse.kron(sparse.eye_array(problem.types * problem.states), np.ones((1, problem.actions)))
+    own = sparse.block_array([[leaving, None], [sparse.csr_array(scaled_costs(problem)), sparse.eye_array(budgets)]])
+    return own, sparse.block_diag([moves_of(problem).T, sparse.csr_array((budgets, budgets))])
 
 
 def steps_of_one_noise(problem: Problem, stages: Sequence[Stage], modes: np.ndarray | None = None) -> int:
@@ -55,10 +60,12 @@ def steps_of_one_noise(problem: Problem, stages: Sequence[Stage], modes: np.ndar
     arbitrary function of the next state is. A long-run problem has one stage.
     """
     equations = Equations.of(problem, stages, is_stationary=not problem.is_timed)
-    moves, is_tied = moves_of(problem), equations.losses == 0
-    modes = np.eye(moves.shape[1]) if modes is None else modes
+    is_tied, modes = equations.losses == 0, np.eye(problem.types * problem.states) if modes is None else modes
     probes = modes @ np.random.default_rng(0).standard_normal((modes.shape[1], len(stages)))
-    variances = np.pad((moves @ probes**2 - (moves @ probes) ** 2).T, [(0, 0), (0, len(problem.c))])
+    pairs = zip(moves_by_step(problem, len(stages)), probes.T, strict=True)
+    variances = np.pad(
+        [moves @ probe**2 - (moves @ probe) ** 2 for moves, probe in pairs], [(0, 0), (0, len(problem.c))]
+    )
     changes, step = variances[equations.columns][is_tied], np.nonzero(equations.columns)[0][is_tied]
     matrix, bounds = equations.matrix[:, is_tied], [(-1.0 * free, 1.0) for free in equations.is_free[is_tied]]
     count = len(stages)

@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 
 from rbjax.errors import InputError
 from rbjax.problems.model import Problem
+from rbjax.problems.timetable import at
 from rbjax.relaxation import fluid
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.chains import block_diagonal
@@ -25,7 +26,7 @@ _TIE, _TIE_OVER_TIME = 1e-9, 1e-6  # The LP over time is solved less accurately.
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The LP's optimum at one step, or in the long run. Its arrays are [C, A].
+    """The LP's optimum at one step, or in the long run, with that step's `problem`. Its arrays are [C, A].
 
     `y` is in shares of all arms. The `policy` loses nothing, and is π wherever there are arms. The `losses` are
     infinite for actions that cannot be taken. Leaving one of the `cost_units` of a budget unspent loses its price in
@@ -92,6 +93,12 @@ def moves_of(problem: Problem) -> sparse.csr_array:
     return block_diagonal(problem.P.reshape(problem.types, -1, problem.states)).tocsr()
 
 
+def moves_by_step(problem: Problem, steps: int) -> list[sparse.csr_array]:
+    """Those of the first so many."""
+    table = [moves_of(problem.at_step(step)) for step in range(min(steps, len(problem.P_by_step)))]
+    return [at(table, step) for step in range(steps)]
+
+
 def first_chances(problem: Problem, first: Stage) -> sparse.csr_array:
     """[M, C]: each kind's distribution at that stage."""
     shares = first.y.sum(axis=1).reshape(problem.types, 1, -1)
@@ -103,7 +110,8 @@ def long_run_stage(problem: Problem) -> Stage:
     solution, (gains, values) = relax(problem), values_at_prices(problem)
     worse = lowers_gain(problem, gains)
     shares = (solution.y.sum(axis=-1) * problem.fractions[:, None]).ravel()
-    stage = _stage(problem, shares, solution.single_arm_policy, solution.prices, solution.budget_use, values, worse)
+    parts = (solution.single_arm_policy, solution.prices, solution.budget_use, values)
+    stage = _stage(problem, fluid.fine_reward(problem), shares, *parts, worse)
     stage.losses[np.isinf(steps_from(stage.is_visited, chain_of(problem, np.isfinite(stage.losses))))] = np.inf
     return stage
 
@@ -120,13 +128,13 @@ def steps_from(classes: np.ndarray, chain: sparse.csr_array) -> np.ndarray:
 
 def timed_stages(problem: Problem, steps: int) -> list[Stage]:
     """Of the first so many steps, leaving out states that no arm can have reached."""
-    solution, moves = relax(problem), moves_of(problem)
+    solution, unit = relax(problem), fluid.fine_reward(problem)
     values, stages = (problem.discount or 1) * values_by_step(problem, solution.prices), list[Stage]()
     parts = (solution.single_arm_policy, solution.prices, solution.budget_use, values[1:])
     shares = (solution.y[0].sum(axis=-1) * problem.fractions[:, None]).ravel()
     is_reached = shares > 0
-    for step in range(steps):
-        stages.append(stage := _stage(problem, shares, *(part[step] for part in parts)))
+    for step, moves in enumerate(moves_by_step(problem, steps)):
+        stages.append(stage := _stage(problem.at_step(step), unit, shares, *(part[step] for part in parts)))
         stage.losses[~is_reached] = np.inf
         shares, is_reached = stage.y.ravel() @ moves, np.isfinite(stage.losses).ravel() @ moves > 0
     return stages
@@ -134,6 +142,7 @@ def timed_stages(problem: Problem, steps: int) -> list[Stage]:
 
 def _stage(
     problem: Problem,
+    unit: float,
     shares: np.ndarray,
     policy: np.ndarray,
     prices: np.ndarray,
@@ -145,7 +154,7 @@ def _stage(
 
     At an optimum one of each such pair is zero, so the smaller is taken to be.
     """
-    unit, units = fluid.fine_reward(problem), fluid.cost_units(problem)
+    units = fluid.cost_units(problem)
     tie, policy = unit * (_TIE_OVER_TIME if problem.is_timed else _TIE), policy.reshape(len(shares), -1)
     losses = _losses(problem, prices, next_values, barred, tie)
     best = np.eye(problem.actions)[np.where(losses == 0, policy, -1).argmax(axis=1)]

@@ -39,8 +39,8 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
 
 def family_of(run: Run, schedule: Schedule) -> Hashable:
     """Equal for runs that can share a batch."""
-    observed = (run.setup, run.arms) if any(each.output.reads_states for each in run.wanted) else None
-    return run.engine, run.engine.batch_key(run, schedule), run.burn_in, run.windows, run.weights, run.wanted, observed
+    alone = (run.setup, run.arms) if run.shares_limits or any(each.output.reads_states for each in run.wanted) else None
+    return run.engine, run.engine.batch_key(run, schedule), run.burn_in, run.windows, run.weights, run.wanted, alone
 
 
 def families(jobs: Sequence[Job], schedule: Schedule) -> list[list[Job]]:

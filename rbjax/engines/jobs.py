@@ -85,6 +85,11 @@ class Run:
         return self.setup.table_steps == len(self.weights) == 1
 
     @property
+    def shares_limits(self) -> bool:
+        """Whether its budgets change by step. All the lanes of a batch then have one table of them, and so one N."""
+        return len(self.setup.problem.b_by_step) > 1
+
+    @property
     def is_stepwise(self) -> bool:
         """Whether each step needs a slot of its own in the tallies."""
         return not self.has_like_steps or any(each.output.is_stepwise for each in self.wanted)

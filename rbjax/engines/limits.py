@@ -15,10 +15,10 @@ _SLACK = 1e-15
 
 
 def limits(problem: Problem, arms: int, width: int | None = None, bits: int = 64) -> np.ndarray:
-    """What N arms may spend. For a restless bandit: the most active arms, and the most passive ones."""
+    """[T or 1, L]: what N arms may spend. For a restless bandit: the most active arms, and the most passive ones."""
     if problem.unit_cost:
         return real_limits(problem, arms).astype(f"int{bits}")
-    total = problem.budgets(arms) * _scale(problem, width or arms, bits) * (1 + _SLACK)
+    total = problem.total_budgets(arms) * _scale(problem, width or arms, bits) * (1 + _SLACK)
     return np.minimum(np.floor(total), 2.0 ** (bits - 2)).astype(f"int{bits}")
 
 
@@ -28,7 +28,7 @@ def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
     The sum over `width` arms cannot overflow.
     """
     if problem.unit_cost:
-        table = np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.r.size // 2, 1))
+        table = np.tile(np.array([[0, 1], [1, 0]], f"int{bits}"), (problem.rows // 2, 1))
     else:
         costs = np.minimum(problem.c.reshape(len(problem.c), -1).T, _largest_costs(problem, width))
         table = np.ascontiguousarray(np.ceil(costs * _scale(problem, width, bits) * (1 - _SLACK)), f"int{bits}")
@@ -39,7 +39,7 @@ def cost_table(problem: Problem, width: int, bits: int = 64) -> np.ndarray:
 
 def _largest_costs(problem: Problem, width: int) -> np.ndarray:
     """[K]. A prohibitive cost is cut down to one that still never fits, or its unit would swallow all the others."""
-    never_fits = np.maximum(2 * width * problem.budgets_per_arm, ordinary_size(problem.c, (1, 2, 3)))
+    never_fits = np.maximum(2 * width * problem.b_by_step.max(axis=0), ordinary_size(problem.c, (1, 2, 3)))
     return np.minimum(problem.c.max(axis=(1, 2, 3)), never_fits)
 
 

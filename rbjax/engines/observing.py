@@ -25,7 +25,7 @@ from rbjax.policies.interface import checked_memory
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.programs import Unkeyed
-from rbjax.sampling.fusion import lookup
+from rbjax.sampling.fusion import lookup, of_step
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import schedule_in_use
 
@@ -42,10 +42,14 @@ def wanted_by_the_user(setup: Setup) -> tuple[Wanted, ...]:
 
 
 class _Scene(NamedTuple):
-    """What is the same in every replication: a `blank` step that lacks only its keys, and the `rewards` [M·S·A]."""
+    """What is the same in every replication: a `blank` step that lacks only its keys, and the `rewards` by step."""
 
     blank: Step
     rewards: Any
+
+    @classmethod
+    def of(cls, problem: Problem, arms: int) -> "_Scene":
+        return cls(dynamics.blank_step(problem, arms, arms), problem.r_by_step.reshape(-1, problem.rows))
 
     def step(self, keys: jax.Array, clock: jax.Array | int) -> Step:
         return dynamics.at(replace(self.blank, keys=keys), clock)
@@ -92,7 +96,7 @@ class Observing(Output):
 
 
 def _scene(setup: Setup, arms: int) -> _Scene:
-    return _Scene(dynamics.blank_step(setup.problem, arms, arms), setup.problem.r.ravel())
+    return _Scene.of(setup.problem, arms)
 
 
 def _first_memories(scene: _Scene, keys: jax.Array, states: jax.Array, clock: jax.Array, *, observer: Unkeyed) -> Any:
@@ -121,7 +125,8 @@ def _results(scene: _Scene, memories: Any, *, observer: Unkeyed) -> Any:
 def _move(scene: _Scene, step: Step, now: jax.Array, following: jax.Array, weight: jax.Array) -> Move:
     states, next_states = (each.astype(jnp.int32) // step.actions % step.states for each in (now, following))
     actions = now.astype(jnp.int32) % step.actions
-    return Move(states, actions, lookup(scene.rewards, step.rows(states, actions)), next_states, weight)
+    rewards = lookup(of_step(scene.rewards, step.clock), step.rows(states, actions))
+    return Move(states, actions, rewards, next_states, weight)
 
 
 def _init(observer: Observer, states: jax.Array, step: Step) -> Any:
@@ -154,7 +159,7 @@ def _traced(observer: Observer, problem: Problem, arms: int) -> Traced:
         return _result(observer, updated), updated, first
 
     keys, rows = dynamics.stream_keys(np.zeros(2, np.uint32)), jax.ShapeDtypeStruct((3, arms), np.int32)
-    scene = _Scene(dynamics.blank_step(problem, arms, arms), problem.r.ravel())
+    scene = _Scene.of(problem, arms)
     return traced(one_step, scene, keys, rows, np.int32(1), np.float64(1))
 
 

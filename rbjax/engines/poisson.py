@@ -30,7 +30,7 @@ class PoissonSolution(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, policy: np.ndarray) -> "PoissonSolution":
-        payoffs, payoff_of = payoffs_by_tier(problem)
+        [payoffs], payoff_of = payoffs_by_tier(problem)
         ordinary = 1 + len(problem.c)
         factored, means = Factored.of(under(policy, problem.P)), under(policy, payoffs)
         values = factored.solve(means[..., :ordinary])[1]
@@ -52,7 +52,8 @@ class PoissonSolution(NamedTuple):
         count = len(self.payoff_of)
         payoffs, drift, values = (each.reshape(-1, count) for each in (self.payoffs, self.drift, self.values))
         unit = unit_for(np.vstack([drift, values]))
-        return PayoffTables.of(payoffs, self.payoff_of, counted(drift, unit)[None], unit[None], counted(values, unit))
+        drifts = counted(drift[None], unit)
+        return PayoffTables.of(payoffs[None], self.payoff_of, drifts, unit[None], counted(values, unit))
 
     def folded(self) -> "PoissonSolution":
         """The same with one tier for each payoff."""
@@ -61,8 +62,8 @@ class PoissonSolution(NamedTuple):
 
 
 def payoffs_by_tier(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The `payoffs` and `payoff_of` of a `PoissonSolution`."""
-    split = [tiers(payoff) for payoff in (problem.r, *problem.c)]
+    """The `payoffs` of a `PoissonSolution` as a table by step, and its `payoff_of`."""
+    split = [tiers(payoff) for payoff in (problem.r_by_step, *problem.c)]
     outsized = [(number, tier) for number, parts in enumerate(split) for tier in parts[1:]]
-    payoffs = np.stack([parts[0] for parts in split] + [tier for _, tier in outsized], axis=-1)
+    payoffs = np.stack(np.broadcast_arrays(*(parts[0] for parts in split), *(tier for _, tier in outsized)), axis=-1)
     return payoffs, np.array([*range(len(split)), *(number for number, _ in outsized)])

@@ -89,12 +89,12 @@ class Setup:
     @property
     def table_steps(self) -> int:
         """T, the length of the tables' first axis. The last step's hold from then on, so in the long run it is 1."""
-        return self.relaxation.y.size // self.problem.r.size
+        return self.relaxation.y.size // self.problem.rows
 
     @property
     def policy_by_step(self) -> np.ndarray:
         """[T, M, S, A]: the controller's single-arm policy, or else the LP's."""
-        shape, followed = (self.table_steps, *self.problem.r.shape), self.controller.followed()
+        shape, followed = (self.table_steps, *self.problem.shape), self.controller.followed()
         policy = self.relaxation.single_arm_policy.reshape(shape) if followed is None else followed
         return np.broadcast_to(policy, shape)
 

@@ -54,9 +54,9 @@ class PayoffTables(NamedTuple):
     def of(
         cls, payoffs: np.ndarray, payoff_of: np.ndarray, drifts: np.ndarray, drift_unit: np.ndarray, ends: np.ndarray
     ) -> "PayoffTables":
-        """From the real `payoffs` [M·S·A, B], and the `drifts` [T, M·S·A + 1, B] and `ends` as they are `counted`."""
-        unit = unit_for(payoffs)
-        sides = [counted(payoffs, unit)[None], drifts]
+        """From the real `payoffs` [T or 1, M·S·A, B], and the `drifts` [T, M·S·A + 1, B] and `ends` as `counted`."""
+        unit = unit_for(payoffs.reshape(-1, len(payoff_of)))
+        sides = [counted(payoffs, unit), drifts]
         if len(drifts) == 1 or drifts.size <= _ENTRIES_WORTH_REPEATING:
             sides = [side_by_side(sides)]
         parts = [side[..., first : first + _VECTOR] for side in sides for first in range(0, side.shape[-1], _VECTOR)]
@@ -123,8 +123,8 @@ def unit_for(real: np.ndarray) -> np.ndarray:
 
 def counted(real: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """The columns of `real` in their `unit`, above a row of zeros."""
-    table = np.zeros((len(real) + 1, len(unit)), np.int64)
-    table[:-1] = np.rint(real / unit)
+    table = np.zeros((*real.shape[:-2], real.shape[-2] + 1, len(unit)), np.int64)
+    table[..., :-1, :] = np.rint(real / unit)
     return table
 
 

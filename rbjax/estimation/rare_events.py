@@ -65,7 +65,12 @@ def _weighted_steps(problem: Problem, most: int) -> dict[int, float]:
     if not problem.is_timed:
         return {0: 1.0}
     steps = np.arange(problem.steps) if problem.steps <= most else np.geomspace(1, problem.steps, most).round() - 1
-    return {int(step): weight for step, weight in zip(steps, problem.weights[steps.astype(int)], strict=True)}
+    weights = problem.weights
+    if len(problem.r_by_step) > 1:
+        # Where most is at stake, and the move that leads there.
+        dearest = int((weights * np.ptp(problem.r_by_step, axis=(1, 2, 3))).argmax())
+        steps = np.r_[steps, dearest, max(dearest - 1, 0)]
+    return {int(step): weights[int(step)] for step in steps}
 
 
 def _chooses_whom_to_overrule(setup: Setup) -> bool:
@@ -78,15 +83,15 @@ def _crossings(setup: Setup, arms: int) -> _Crossings:
     """The chance is known only for a policy that keeps to a timed problem's LP, and so lies at known depths."""
     problem, solution = setup.problem, setup.relaxation
     keeps_to_the_lp = problem.is_timed and setup.traits.keeps_to_the_lp
-    y, prices = solution.y.reshape(-1, *problem.r.shape), solution.prices.reshape(-1, len(problem.c))
-    weights = _weighted_steps(problem, np.clip(_ENTRIES_LOOKED_AT // problem.r.size, _STEPS_LOOKED_AT, _MOST_STEPS))
+    y, prices = solution.y.reshape(-1, *problem.shape), solution.prices.reshape(-1, len(problem.c))
+    weights = _weighted_steps(problem, np.clip(_ENTRIES_LOOKED_AT // problem.rows, _STEPS_LOOKED_AT, _MOST_STEPS))
     found = [np.zeros((2, 0))]
     for step, worth in _worth_at_prices(setup, weights):
         shares = y[step] * problem.fractions[:, None, None]
         # The noise is taken as three times that of arms that each toss a coin at every step.
         noise = 1.5 * math.sqrt((step + 1) / arms) if keeps_to_the_lp else math.inf
-        for margin in margins(problem, shares, worth, prices[step]):
-            depths, losses = bends(margin, arms, _SEVERE * _usual_size(problem.r, shares))
+        for margin in margins(like := problem.at_step(step), shares, worth, prices[step]):
+            depths, losses = bends(margin, arms, _SEVERE * _usual_size(like.r, shares))
             found.append(np.stack([weights[step] * losses, special.ndtr(-depths / noise)]))
     return _Crossings(*np.hstack(found))
 
@@ -119,7 +124,7 @@ def _allowance_at(run: Run, step: int, unseen: float, weights: np.ndarray) -> fl
 
 @same_from_any_start
 def _hazards(setup: Setup, step: int) -> _Hazards:
-    problem, policy, by_tier = setup.problem, setup.policy_at(step), setup.derived(values).at(step)
+    problem, policy, by_tier = setup.problem.at_step(step), setup.policy_at(step), setup.derived(values).at(step)
     solution = by_tier.folded()
     frequencies = solution.stationary[..., None] * policy
     sizes = [_usual_size(payoff, frequencies) for payoff in np.moveaxis(solution.payoffs, -1, 0)]
@@ -159,7 +164,7 @@ def _shares_on_the_way(setup: Setup, arms: int, measured: range) -> np.ndarray:
 def _larger_jumps(run: Run, step: int, unseen: float) -> float:
     """The allowance for them."""
     problem = run.setup.problem
-    is_short = run.burn_in <= min(_LONGEST_WAY, _ENTRIES_ON_THE_WAY // problem.P.size)
+    is_short = run.burn_in <= min(_LONGEST_WAY, _ENTRIES_ON_THE_WAY // problem.mean_P.size)
     remembers_start = is_short and not (problem.is_timed or run.setup.start.is_stationary)
     way = (run.arms, range(run.burn_in, run.burn_in + min(run.steps, _MOST_STEPS))) if remembers_start else ()
     jumps, rates = run.setup.derived(_jumps, step, way)
@@ -168,7 +173,7 @@ def _larger_jumps(run: Run, step: int, unseen: float) -> float:
 
 def _jumps(setup: Setup, step: int, way: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Their sizes and rates. Transitions whose rates share a binary exponent count as one, with the largest jump."""
-    problem, solution = setup.problem, setup.derived(values).at(step).folded()
+    problem, solution = setup.problem.at_step(step), setup.derived(values).at(step).folded()
     shares = np.maximum(solution.stationary, _shares_on_the_way(setup, *way)) if way else solution.stationary
     frequencies = shares[..., None] * setup.policy_at(step)
     kind, state, action = np.nonzero(frequencies)
@@ -187,7 +192,7 @@ def _severe_overruling_chances(run: Run, step: int, severe: np.ndarray) -> np.nd
     It takes the arms to be independent. A policy that follows a single-arm policy overrules any arm, and others are
     taken to spare the arms with a `severe` loss for as long as they can.
     """
-    setup, problem, chances = run.setup, run.setup.problem, np.zeros_like(severe)
+    setup, problem, chances = run.setup, run.setup.problem.at_step(step), np.zeros_like(severe)
     if not severe.any():
         return chances
     shares = problem.fractions[:, None] * setup.derived(values).at(step).stationary

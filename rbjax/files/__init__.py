@@ -16,6 +16,7 @@ from rbjax.problems.constructors import RestlessBandit, WeaklyCoupledMDP
 from rbjax.problems.layout import AmbiguousAxes
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.names import is_labelled
+from rbjax.problems.timetable import BY_STEP
 
 SAVED_AS = (".json", ".npz")
 SUFFIXES = (*SAVED_AS, *sheets.SUFFIXES, ".mat", ".npy")
@@ -29,7 +30,8 @@ def load(source: Any, /, **parameters: object) -> Problem:
         source: A .json, .npz, .csv, .tsv, .txt, .mat or .npy file, a pandas frame in the layout of a CSV file, or a
             name that `rbjax instances` lists.
         parameters: Those of a built-in problem, or keys that are added to a file's own or take their place. Any problem
-            takes `budget`, `budget_fraction`, `constraint`, `horizon`, `discount`, `start` and `draw_start`.
+            takes `budget`, `budget_fraction`, `constraint`, `horizon`, `discount`, `start`, `draw_start`,
+            `terminal_rewards` and the keys that are by step.
 
     Returns:
         The problem.
@@ -109,7 +111,7 @@ def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tupl
     try:
         return from_dict(merged, path.stem), notes
     except AmbiguousAxes as ambiguity:
-        if merged["transitions"] is not data.get("transitions") or not saved.is_from_first_release(path, data):
+        if merged.get("transitions") is not data.get("transitions") or not saved.is_from_first_release(path, data):
             raise InputError(f"{ambiguity} In a file, axes is a key, and on the command line it is --axes.") from None
         if path.suffix.lower() == ".npz":
             # The first release called np.savez, and a user's own call can write the very same bytes.
@@ -140,9 +142,10 @@ def from_dict(data: Mapping[str, Any], name: str) -> Problem:
             "Give either budget or budget_fraction and constraint (a restless bandit), "
             "or costs and budgets_per_arm (a weakly coupled MDP), not keys of both."
         )
-    budget = keys.OF_COUPLED if coupled else ["budget" if "budget" in values else "budget_fraction"]
+    found = {key.removesuffix(BY_STEP) for key in values}
+    budget = ["costs", "budgets_per_arm"] if coupled else ["budget" if "budget" in found else "budget_fraction"]
     for key in ("transitions", "rewards", *budget):
-        if key not in values:
+        if key not in found:
             other = ", or give budget, a whole number of arms" * (key == "budget_fraction")
             raise InputError(
                 f"The key {key!r} is missing. Add it, as with --set {key}=... or load(..., {key}=...){other}."

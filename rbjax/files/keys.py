@@ -11,13 +11,23 @@ from typing import Any
 from rbjax import storage
 from rbjax.errors import InputError, choose, spelling
 from rbjax.files import matrices, sheets
+from rbjax.problems.timetable import BUDGET_KEYS, BY_STEP, overridden
 from rbjax.problems.validation import flag
 
-OF_BANDIT = ("budget_fraction", "budget", "constraint")
-OF_COUPLED = ("costs", "budgets_per_arm")
+OF_BANDIT = (*BUDGET_KEYS, "constraint")
+OF_COUPLED = ("costs", "budgets_per_arm", "budgets_per_arm_by_step")
 _NAMES = ("state_names", "action_names", "type_names")
-_ARRAYS = ("transitions", "rewards", "fractions", "available", "has_state", "start", *_NAMES, *OF_COUPLED)
+_OF_ARMS = ("transitions", "rewards", "transitions_by_step", "rewards_by_step", "terminal_rewards")
+_ARRAYS = (*_OF_ARMS, "fractions", "available", "has_state", "start", *_NAMES, *OF_COUPLED)
 ALL = (*_ARRAYS, "axes", "population", "horizon", "discount", "draw_start", *OF_BANDIT)
+# Of these, a file with one comma in each line could hold one column or two.
+_OF_EITHER_SHAPE = (
+    "rewards",
+    "terminal_rewards",
+    "budgets_per_arm",
+    "budgets_per_arm_by_step",
+    "budget_fraction_by_step",
+)
 _SHORT = {"p": "transitions", "r": "rewards"}
 _ARRAY_FILES = (".npy", *sheets.SUFFIXES)
 
@@ -32,17 +42,15 @@ def _proper(key: str) -> str:
 
 
 def merged(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Both under the keys' proper names. One kind of budget takes the place of the other."""
+    """Both under the keys' proper names. An override also takes the place of its rivals."""
     own, new = ({choose("key", _proper(key), ALL): each[key] for key in each} for each in (data, overrides))
     if len(own) < len(data):
         raise InputError(f"One key is spelled in two ways among: {', '.join(data)}. Keep one of them.")
-    if "budget" in new or "budget_fraction" in new:
-        own = {key: value for key, value in own.items() if key not in ("budget", "budget_fraction")}
-    return own | new
+    return overridden(own, new)
 
 
 def _holds_array(key: str) -> bool:
-    return _proper(key) in (*_ARRAYS, matrices.ACTIVE)
+    return _proper(key) in (*_ARRAYS, matrices.ACTIVE) or _proper(key).endswith(BY_STEP)
 
 
 def from_text(key: str, value: Any) -> Any:
@@ -52,7 +60,7 @@ def from_text(key: str, value: Any) -> Any:
     if not isinstance(value, str) or not _holds_array(key):
         return value
     if (text := value.strip()).lower().endswith(_ARRAY_FILES):
-        return matrices.read(Path(text).expanduser(), has_either_shape=_proper(key) in ("rewards", "budgets_per_arm"))
+        return matrices.read(Path(text).expanduser(), has_either_shape=_proper(key) in _OF_EITHER_SHAPE)
     if text.startswith("["):
         try:
             return json.loads(text)

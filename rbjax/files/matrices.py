@@ -11,6 +11,7 @@ from rbjax import storage
 from rbjax.errors import InputError
 from rbjax.files.sheets import Sheet
 from rbjax.problems import layout, validation
+from rbjax.problems.timetable import overridden
 
 ACTIVE = "active"  # Given beside a file that holds only the passive matrix.
 _ROW = re.compile(r"^[ \t]*[^#\s].*", re.MULTILINE)
@@ -77,8 +78,8 @@ def completed(array: np.ndarray, given: Mapping[str, Any]) -> dict[str, Any]:
         if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
             raise InputError(f"It has shape {list(array.shape)}, but beside active it must be a square matrix.")
         return others | {"transitions": np.stack([array, active], axis=-2), "axes": "sas"}
-    if array.ndim != 2 or "transitions" in given:
-        return {"transitions": array} | others
+    if array.ndim != 2 or "transitions" in given or "transitions_by_step" in given:
+        return overridden({"transitions": array}, others)
     return others | _unfolded(array, given)
 
 

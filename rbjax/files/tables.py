@@ -1,5 +1,6 @@
 """The two layouts of a table: a row for each two-state arm, or a row for each transition."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from rbjax.errors import InputError, spelling
 from rbjax.files import unread
 from rbjax.files.sheets import Sheet
 from rbjax.problems import validation
+from rbjax.problems.timetable import BY_STEP
 
 _TWO_STATE = ("bad_passive", "bad_active", "good_passive", "good_active")
 _LONG = ("state", "action", "next_state", "probability", "reward")
 HEADERS = (_TWO_STATE, _LONG)
-_OPTIONAL = {_TWO_STATE: ("id", "start", "available"), _LONG: ("arm", "type", "cost")}
+_OPTIONAL = {_TWO_STATE: ("id", "start", "available"), _LONG: ("arm", "type", "step", "cost")}
 _RESTING = (
     "passive",
     "none",
@@ -30,6 +32,7 @@ _RESTING = (
     "false",
 )
 _ACTING = ("active", "act", "yes", "call", "treat", "pull", "play", "repair", "on", "true")
+_SAME_AT_EACH_STEP = ("available", "has_state")
 _SUMMARIES = ("total", "sum", "average", "mean", "median")
 _NOT_CHANCES = {
     "count": f"If these are counts, {validation.FROM_COUNTS}",
@@ -173,20 +176,35 @@ def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> di
     if not actions.are_numbers and given.get("action_names") is None:
         actions = _with_rest_first(actions, costs)
     kinds = _Labels.of([sheet.texts(by[0]) if by else np.full(len(states.codes[0]), "0")]).as_given(given, "type_names")
-    shape = (len(kinds.names), len(states.names), len(actions.names), len(states.names))
+    steps = _steps(sheet) if "step" in sheet.columns else np.zeros(len(chances), int)
+    shape = (int(steps.max()) + 1, len(kinds.names), len(states.names), len(actions.names), len(states.names))
     if len(actions.names) != 2 and not costs and "costs" not in given:
         raise InputError(
             f"The table has the actions {', '.join(actions.names[:12])}. Unless there are two, it needs a column "
             "cost and the key budgets_per_arm."
         )
     validation.require_size("The table's array of transitions", int(np.prod(shape, dtype=float)))
-    moves = np.ravel_multi_index((kinds.codes[0], states.codes[0], actions.codes[0], states.codes[1]), shape)
+    moves = np.ravel_multi_index((steps, kinds.codes[0], states.codes[0], actions.codes[0], states.codes[1]), shape)
     data = _arrays(sheet, moves, shape, _chances(sheet, "probability", chances), rewards, costs)
     if not by:
-        data = {key: array[:, 0] if key == "costs" else array[0] for key, array in data.items()}
+        data = {key: array[0] if key in _SAME_AT_EACH_STEP else array[:, 0] for key, array in data.items()}
     else:
         data |= {"population": "individuals" if by == ["arm"] else "types", "type_names": kinds.worth_keeping}
+    if "step" not in sheet.columns:
+        data |= {key: data.pop(key + BY_STEP)[0] for key in ("transitions", "rewards")}
     return data | {"axes": "sas", "state_names": states.worth_keeping, "action_names": actions.worth_keeping}
+
+
+def _steps(sheet: Sheet) -> np.ndarray:
+    """Counted from the lowest number, so that a table may begin at 0, at 1 or at a year."""
+    labels, remedy = _Labels.of([sheet.texts("step")]), "Number the steps with whole numbers, such as 0, 1, 2."
+    [codes] = labels.codes
+    sheet.reject("step", np.take([not re.fullmatch(r"-?\d{1,9}", name) for name in labels.names], codes), remedy)
+    numbers, steps = np.unique(np.take(list(map(int, labels.names)), codes), return_inverse=True)
+    if (skips := np.r_[False, np.diff(numbers) > 1]).any():
+        missing = numbers[skips.argmax() - 1] + 1
+        sheet.reject("step", steps == skips.argmax(), f"No line has step {missing}. Give every step its lines.")
+    return steps
 
 
 def _arrays(
@@ -197,17 +215,22 @@ def _arrays(
     rewards: np.ndarray,
     costs: list[np.ndarray],
 ) -> dict[str, Any]:
-    """From each row's place among the `moves`. A state and an action with no row are unavailable."""
+    """From each row's place among the `moves` [T, M, S, A, S]. A state and an action with no row are unavailable."""
     order, repeats = np.argsort(moves, kind="stable"), np.zeros(len(moves), bool)
     repeats[order[1:]] = np.diff(moves[order]) == 0
     sheet.reject(
-        "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm or type."
+        "next_state", repeats, "An earlier line has the same transition. Keep one, or add a column arm, type or step."
     )
     rows = moves // shape[-1]
-    transitions, listed = np.zeros(shape), np.zeros(shape[:3], bool)
+    transitions, listed = np.zeros(shape), np.zeros(shape[:-1], bool)
     transitions.flat[moves], listed.flat[rows] = chances, True
-    has_state = np.asarray(listed.any(axis=-1))
-    is_dead_end = (chances > 0) & ~has_state[rows // (shape[1] * shape[2]), moves % shape[-1]]
+    places = rows % listed[0].size
+    sheet.reject(
+        "action", ~listed.all(axis=0).flat[places], "Some step has no line for that state and action. Give every step "
+        "one. To bar an action at some steps, give it a large penalty there, or a budget of 0.",
+    )  # fmt: skip
+    has_state = np.asarray(listed[0].any(axis=-1))
+    is_dead_end = (chances > 0) & ~has_state[places // (shape[2] * shape[3]), moves % shape[-1]]
     sheet.reject("next_state", is_dead_end, "No line says what happens in that state. Add some, or correct its name.")
 
     def mean(values: np.ndarray) -> np.ndarray:
@@ -221,5 +244,9 @@ def _arrays(
             np.add.at(base, rows[differs], weights * (values[differs] - base[rows[differs]]))
         return base.reshape(listed.shape)
 
-    data = {"transitions": transitions, "rewards": mean(rewards), "available": listed, "has_state": has_state}
-    return data | ({"costs": np.array([mean(each) for each in costs])} if costs else {})
+    data = {"transitions_by_step": transitions, "rewards_by_step": mean(rewards)}
+    data |= {"available": listed[0], "has_state": has_state}
+    for cost in (by_step := list(map(mean, costs))):
+        if (changes := ~np.isclose(cost, cost[0], rtol=1e-12, atol=0).flat[rows]).any():
+            sheet.reject("step", changes, "Its cost differs from the first step's. Only the budget can change by step.")
+    return data | ({"costs": np.array([cost[0] for cost in by_step])} if costs else {})

@@ -15,11 +15,11 @@ _KEY_WORDS = (
 )  # fmt: skip
 _SYNONYMS = {
     "alpha": "budget_fraction", "b": "budget", "beta": "discount", "gamma": "discount", "t": "horizon", "h": "horizon",
-    "c": "costs", "s0": "start", "x0": "start", "init": "start", "initial": "start",
+    "c": "costs", "s0": "start", "x0": "start", "init": "start", "initial": "start", "terminal": "terminal_rewards",
 }  # fmt: skip
 _COLUMN_WORDS = (
     "state", "status", "action", "probability", "arm", "type", "id", "weight", "count", "share", "eligible",
-    "unavailable", *_KEY_WORDS, *(word for word in _SYNONYMS if len(word) > 1),
+    "unavailable", "step", *_KEY_WORDS, *(word for word in _SYNONYMS if len(word) > 1),
 )  # fmt: skip
 _OTHER_WAYS = {
     "reward": "use a row for each transition",
@@ -79,5 +79,7 @@ def _remedy(column: str, given: Collection[str]) -> str | None:
     key = next((key for key in (column, column + "s") if key in keys.ALL and key != "population"), None)
     if key in given:
         return None
+    if column == "step":
+        return "use a row for each transition"
     other_way = next((way for stem, way in _OTHER_WAYS.items() if column.startswith(stem)), None)
     return other_way or (key and f"give --set {key}=... or load(..., {key}=...)")

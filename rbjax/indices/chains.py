@@ -12,6 +12,7 @@ from rbjax.problems import layout, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_bandit, require_problem
+from rbjax.problems.timetable import Listed
 from rbjax.relaxation.bellman import expected
 from rbjax.relaxation.chains import generator, recurrent_classes
 from rbjax.relaxation.solution import relax, values_at_prices
@@ -69,7 +70,8 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     rewards = validation.numeric("rewards", rewards, may_be_missing=True)
     if batch and rewards.shape[: len(batch)] == batch:
         rewards = rewards.reshape(-1, *rewards.shape[len(batch) :])
-    P, r, _, available, *_ = arms_of(Given(arms, rewards, axes=axes), typed=bool(batch), budgets=None)
+    given = Given(Listed.of(transitions=arms), Listed.of(rewards=rewards), axes=axes)
+    [P], [r], _, _, available, *_ = arms_of(given, typed=bool(batch), budgets=None)
     can_act = np.ones(r.shape[:2], bool) if available is None else available[..., 1]
     # Indices do not change when a constant is added to all rewards, and they scale with them.
     r = r.reshape(len(P), -1)

@@ -36,7 +36,7 @@ def require_possible(samples: Samples, bound: float) -> None:
 
 def _broken_budget(samples: Samples) -> str | None:
     problem, arms = samples.run.setup.problem, samples.run.arms
-    budgets = problem.budgets(arms) / arms
+    budgets = problem.on_average(problem.total_budgets(arms)) / arms
     spent, rounding = (each[..., 1:] / samples.total_weight for each in samples.payoffs)
     excess = np.abs(spent - budgets) if problem.spends_exactly else spent - budgets
     is_kept = excess <= rounding + _BUDGET_ROUNDING * budgets

@@ -81,7 +81,7 @@ class Passive(Policy):
     """
 
     def build(self, problem: Problem) -> Controller:
-        if problem.spends_exactly and problem.budgets_per_arm[0] > 0:
+        if problem.spends_exactly and problem.has_budget:
             raise InputError(
                 f"passive spends nothing, but {problem.name} must spend its budget. Use constraint at_most."
             )

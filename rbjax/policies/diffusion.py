@@ -104,11 +104,11 @@ def _returning(problem: Problem, stage: model.Stage) -> _Returning:
     way_back = model.steps_from(stage.is_visited, model.chain_of(problem, policy).T.tocsr())
     turn = np.where(is_urgent, -1, np.where(stage.is_visited, np.inf, way_back))
     order = np.lexsort((-needs.ravel(), np.repeat(turn, problem.actions))).astype(np.int32)
-    return _Returning(solution.y.sum(axis=-1).reshape(problem.P.shape[:2]), is_urgent, policy, wishes, order)
+    return _Returning(solution.y.sum(axis=-1).reshape(problem.shape[:2]), is_urgent, policy, wishes, order)
 
 
 def _local(problem: Problem, steering: Steering) -> _Local:
-    stage, spending, pushing = steering.stage, np.zeros((len(problem.c), problem.r.size)), None
+    stage, spending, pushing = steering.stage, np.zeros((len(problem.c), problem.rows)), None
     spending[stage.tight] = stage.shifts.spending / fluid.cost_units(problem)[stage.tight, None]
     if holding := steering.holding:
         table, changes = holding.table, holding.pushes.changes
@@ -174,7 +174,7 @@ class DiffusionRule(LaneRule):
         return following + self._served(wishes, jnp.maximum(limits - self._spent(following), 0), whole=False)
 
     def _unspent(self, plan: jax.Array, limits: jax.Array) -> jax.Array:
-        return (limits - self._spent(plan))[: len(self.terms.budgets_per_arm)]
+        return (limits - self._spent(plan))[: self.terms.budgets]
 
     def _steering(self, local: _Local, groups: jax.Array, targets: jax.Array, context: Context) -> jax.Array:
         """It may ask for fewer than no arms, or overspend a loose budget."""

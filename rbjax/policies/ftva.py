@@ -106,7 +106,7 @@ class TwinRule(RankedRule):
 
     def moves(self, problem: Problem) -> list[sparse.csr_array]:
         """Sorts pairs into those apart and those together, moves the real arms, and then the twins."""
-        size, move = self.tags, problem.P.reshape(-1, problem.states)
+        size, move = self.tags, problem.mean_P.reshape(-1, problem.states)
         twin, state, ideal, action = np.indices((size, size, 2, 2))
         twin_row = np.where(_together(state, twin, action, ideal), 2 * size, 2 * twin + ideal)
         sort = merging(twin_row * 2 * size + 2 * state + action, (2 * size + 1) * 2 * size)

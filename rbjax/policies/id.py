@@ -185,7 +185,7 @@ class RandomOrderRule(_PrefixRule, CountRule):
 
     def count_tables(self, problem: Problem) -> np.ndarray:
         """The costs of each group's wish."""
-        return real_costs(problem).reshape(problem.r.size, -1)
+        return real_costs(problem).reshape(problem.rows, -1)
 
     def allocate_groups(self, tables: Any, memory: Any, groups: Any, context: Context) -> tuple[Allocation, Any]:
         return RandomOrder(groups, tables, context.limits, self.policy.shape[-1]), memory

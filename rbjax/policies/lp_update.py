@@ -21,6 +21,7 @@ from rbjax.policies.counting.lane_rule import LaneRule, Terms
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
+from rbjax.problems.timetable import at
 from rbjax.relaxation.fluid import fine_reward
 from rbjax.relaxation.lookahead import FEASIBLE, Lookahead, ingredients, work_of_a_plan
 from rbjax.relaxation.solution import relax, values_at_prices
@@ -67,7 +68,7 @@ class _Planner(ByContent):
     """Tries the common bases in compiled code, since a call to the host costs far more than they do."""
 
     def __init__(self, problem: Problem, lookahead: int, with_bias: bool) -> None:
-        terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.P.shape[:2])
+        terminal = values_at_prices(problem).values if with_bias else np.zeros(problem.shape[:2])
         shares = np.maximum(relax(problem).y.sum(axis=-1), 0).ravel()
         super().__init__(*ingredients(problem), lookahead, terminal, problem.budgets_per_arm, shares)
         self._program = Lookahead(problem, lookahead, terminal)
@@ -76,7 +77,7 @@ class _Planner(ByContent):
 
     def plan(self, parameters: jax.Array, clock: Any) -> jax.Array:
         """The best first step, for one lane."""
-        like, first_steps = jnp.zeros(self._program.problem.r.size), self._program.first_steps
+        like, first_steps = jnp.zeros(self._program.problem.rows), self._program.first_steps
         if (common := self._common) is None:
             return call_host(first_steps, like, parameters)
         fits = (common.tests @ parameters).min(axis=1) >= -FEASIBLE
@@ -94,33 +95,42 @@ class _TimedPlanner(ByContent):
         unit, least = 1e-9 * fine_reward(problem), np.abs(values).argmin(axis=-1, keepdims=True)
         values = np.round((values - np.take_along_axis(values, least, -1)) / unit) * unit + 0.0
         ends = np.minimum(np.arange(problem.steps) + lookahead, problem.steps)
-        self._keys = [(int(end - step), values[end].tobytes()) for step, end in enumerate(ends)]
-        entries = sum(steps * np.count_nonzero(problem.P) + _ENTRIES_OF_A_SOLVER for steps, _ in set(self._keys))
+        firsts = _earliest_alike(problem, ends)
+        self._keys = [(firsts[step], int(end - step), values[end].tobytes()) for step, end in enumerate(ends)]
+        nonzeros = int(np.count_nonzero(problem.mean_P))
+        entries = sum(steps * nonzeros + _ENTRIES_OF_A_SOLVER for _, steps, _ in set(self._keys))
         if entries > _MOST_ENTRIES_OVER_TIME:
             raise InputError(
                 f"lp_update would keep LPs of {entries:,} entries in all for the {problem.steps:,} steps of "
                 f"{problem.name}, and the limit is {_MOST_ENTRIES_OVER_TIME:,}. Use a shorter lookahead, or lp_index."
             )
         super().__init__(*ingredients(problem), ends, values[ends])
-        self.work = round(np.mean([work_of_a_plan(problem, steps) for steps, _ in self._keys]))
+        self.work = round(np.mean([work_of_a_plan(problem, steps) for _, steps, _ in self._keys]))
         self._problem, self._programs = problem, Memo()
         self._program(0)
 
     def _program(self, step: int) -> Lookahead:
-        steps, terminal = key = self._keys[min(max(step, 0), len(self._keys) - 1)]
-        shape = self._problem.P.shape[:2]
-        return self._programs.get(key, lambda: Lookahead(self._problem, steps, np.frombuffer(terminal).reshape(shape)))
+        first, steps, terminal = key = at(self._keys, max(step, 0))
+        values = np.frombuffer(terminal).reshape(self._problem.shape[:2])
+        return self._programs.get(key, lambda: Lookahead(self._problem.during(first, first + steps), steps, values))
 
     def plan(self, parameters: jax.Array, clock: Any) -> jax.Array:
         """The best first step at that clock, for one lane."""
 
         def on_host(lanes: np.ndarray, clocks: np.ndarray) -> np.ndarray:
-            steps = np.empty((len(lanes), self._problem.r.size))
+            steps = np.empty((len(lanes), self._problem.rows))
             for each in np.unique(clocks):
                 steps[clocks == each] = self._program(int(each) - 1).first_steps(lanes[clocks == each])
             return steps
 
-        return call_host(on_host, jnp.zeros(self._problem.r.size), parameters, clock)
+        return call_host(on_host, jnp.zeros(self._problem.rows), parameters, clock)
+
+
+def _earliest_alike(problem: Problem, ends: np.ndarray) -> list[int]:
+    """For the stretch from each step to its end: itself or, if nothing changes in it, where such data began."""
+    began = dict[Problem, int]()
+    steps = [began.setdefault(problem.at_step(step), step) for step in range(len(ends))]
+    return [steps[step] if steps[step] == steps[end - 1] else step for step, end in enumerate(ends)]
 
 
 class PlanningRule(LaneRule):
@@ -136,7 +146,7 @@ class PlanningRule(LaneRule):
         return super().engine_traits._replace(keeps_to_the_lp=True, calls_host=True, work_of_a_step=self.planner.work)
 
     def rows_for(self, memory: Any, groups: jax.Array, context: Context) -> tuple[jax.Array, Any]:
-        budgets = context.limits[: len(self.terms.budgets_per_arm)]
+        budgets = context.limits[: self.terms.budgets]
         # Where there are no arms yet, there is no budget either.
         parameters = jnp.concatenate([groups, budgets * groups.any()]) / jnp.maximum(context.arms, 1)
         plan = context.arms * self.planner.plan(parameters, context.clock).reshape(len(groups), -1)

@@ -60,7 +60,7 @@ class PlannedPriority(LaneRule):
         return Traits(count_rule=self, keeps_to_the_lp=True, priorities=None if has_quotas else self._priorities)
 
     def _priorities(self) -> Priorities:
-        return Priorities(self.rankings.order, self.rankings.wanted, np.zeros(self.rankings.order.shape[1] - 1, bool))
+        return Priorities(self.rankings.order, self.rankings.wanted, np.zeros_like(self.rankings.order[:1, 1:], bool))
 
     def premises(self) -> Premise:
         return Premise.ALL & ~Premise.SLACK
@@ -101,7 +101,7 @@ def _served(requests: jax.Array, room: jax.Array) -> jax.Array:
 def _rankings(problem: Problem) -> StepRanking:
     """With a first axis of steps."""
     solution, steps = relax(problem), problem.steps
-    y = (solution.y.reshape(steps, *problem.r.shape) * problem.fractions[:, None, None]).reshape(steps, -1, 2)
+    y = (solution.y.reshape(steps, *problem.shape) * problem.fractions[:, None, None]).reshape(steps, -1, 2)
     gains, tolerance = advantages(problem, solution.prices).reshape(steps, -1), _TIE * problem.reward_size
     is_visited, chance = y.any(axis=-1), y[..., 1] / np.maximum(y.sum(axis=-1), 1e-300)
     # Where the solver's last digits disagree with the LP's own actions, the actions decide.

@@ -47,10 +47,10 @@ class Outline(NamedTuple):
     def of(cls, problem: Problem) -> "Outline":
         """That of this problem."""
         return cls(
-            (*problem.r.shape, len(problem.c)),
+            (*problem.shape, len(problem.c)),
             problem.steps if problem.is_timed else None,
             problem.unit_cost,
-            problem.spends_exactly and bool(problem.budget or problem.budgets_per_arm[0] > 0),
+            problem.spends_exactly and problem.has_budget,
             None if problem.available is None else (~problem.available).tobytes(),
         )
 

@@ -7,53 +7,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from rbjax import indices
 from rbjax.errors import InputError
-from rbjax.policies.counting.ranked import RankedRule
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.planned_priority import PlannedPriority
-from rbjax.policies.step import Step
-from rbjax.policies.traits import Priorities, Traits
+from rbjax.policies.priority_rules import rule_for
 from rbjax.problems import names, validation
-from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.model import Problem, require_bandit, require_like_arms
 from rbjax.problems.timing import checked_discount
-from rbjax.relaxation.bellman import expected
-from rbjax.sampling import alias
-from rbjax.sampling.fusion import lookup
 
 _ROUNDING = 1e-11
-
-
-class PriorityRule(RankedRule):
-    """A ranked rule whose wishes only say which states may be activated, so it follows no single-arm policy."""
-
-    @property
-    def engine_traits(self) -> Traits:
-        return Traits(count_rule=self, priorities=self._priorities)
-
-    def _priorities(self) -> Priorities:
-        order, wanted = np.argsort(-self.merit, kind="stable"), np.count_nonzero(self.policy[..., 1])
-        return Priorities(order[None], np.array([wanted]), np.diff(self.merit[order]) == 0)
-
-    def followed(self) -> None:
-        return None
-
-    def wishing(self, problem: Problem) -> sparse.csr_array:
-        """Each class has one wish, and so is one group."""
-        return sparse.eye_array(len(self.merit), format="csr")
-
-    def group_labels(self) -> np.ndarray:
-        return np.vstack([np.indices((1, len(self.merit))).reshape(2, -1), self.policy[..., 1].ravel() > 0])
-
-    def asks(self, askers: jax.Array, step: Step) -> jax.Array:
-        # Each wish is certain, so any word draws it.
-        return lookup(alias.draw(self.table[0], jnp.arange(len(self.merit)), jnp.uint32(0)) > 0, askers)
 
 
 class Scoring(Policy):
@@ -70,18 +36,21 @@ class Scoring(Policy):
 
     @abstractmethod
     def state_scores(self, problem: Problem) -> ArrayLike:
-        """[S], or [M, S] if the problem has a population."""
+        """[S], or [M, S] if the problem has a population. With a horizon or a discount, steps may be a first axis."""
 
     def build(self, problem: Problem) -> Controller:
         require_bandit(problem, type(self).__name__)
-        scores, shape = np.asarray(self.state_scores(problem), float), problem.rewards.shape[:-1]
-        if scores.shape != shape:
-            raise InputError(f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}.")
+        scores, shape = np.asarray(self.state_scores(problem), float), problem.given_shape[:-1]
+        if scores.shape != shape and not (problem.is_timed and scores.shape == (problem.steps, *shape)):
+            by_step = f" For each step's own, give {[problem.steps, *shape]}." if problem.is_timed else ""
+            raise InputError(
+                f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}.{by_step}"
+            )
         validation.reject("scores", scores, np.isnan(scores), "A score must be a number.")
+        scores = scores.reshape(-1, *problem.shape[:2])
         if problem.available is not None:
-            scores = np.where(problem.as_given(problem.available[..., 1]), scores, -np.inf)
-        wanted = scores.reshape(problem.r.shape[:2]) >= 0
-        return PriorityRule.of(np.stack([~wanted, wanted], axis=-1).astype(float), scores)
+            scores = np.where(problem.available[..., 1], scores, -np.inf)
+        return rule_for(scores)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -120,7 +89,7 @@ class Priority(Scoring):
         repeated = np.ones(len(order), bool)
         repeated[np.unique(order, return_index=True)[1]] = False
         validation.reject("order", order, repeated, "List each state once.")
-        scores = np.full(problem.rewards.shape[:-1], -1.0)
+        scores = np.full(problem.given_shape[:-1], -1.0)
         scores[..., order.astype(int)] = np.arange(len(order), 0, -1)
         return scores
 
@@ -148,7 +117,7 @@ class LPIndex(Scoring):
 
 @dataclass(frozen=True, kw_only=True)
 class Whittle(Scoring):
-    """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable.
+    """By the Whittle index (Whittle, 1988). Every kind of arm must be indexable, and the same at every step.
 
     Args:
         discount: Of the index, where 1 is the average reward. By default it is the problem's, or else 1.
@@ -165,6 +134,7 @@ class Whittle(Scoring):
         checked_discount(self.discount)
 
     def state_scores(self, problem: Problem) -> np.ndarray:
+        require_like_arms(problem, "The Whittle index")
         discount = self.discount or problem.discount or 1
         result = indices.whittle(problem.transitions, problem.rewards, discount, axes="sas")
         if not np.all(result.indexable):
@@ -179,7 +149,8 @@ class Whittle(Scoring):
 class Myopic(Scoring):
     """By the immediate gain r(s, 1) − r(s, 0).
 
-    Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward.
+    Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward,
+    which after the last step is any terminal one.
 
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Myopic(), arms=5)
@@ -188,10 +159,18 @@ class Myopic(Scoring):
     """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
+        P, r, terminal = problem.timetable.P, problem.timetable.r, problem.timetable.terminal
+        steps = problem.steps if max(len(P), len(r)) > 1 or terminal is not None else 1
+        P, now, following = P[:steps], r[:steps], r[..., 0].take(np.arange(steps) + 1, axis=0, mode="clip")
+        if terminal is not None and steps == problem.horizon:
+            following[-1] = terminal
         can_act = True if problem.available is None else problem.available[..., 1]
-        now = without_rounding((problem.r[..., 1] - problem.r[..., 0]) * can_act, problem)
-        next_step = expected(np.diff(problem.P, axis=2), problem.r[..., 0])[..., 0]
-        return problem.as_given(without_rounding(np.where(now.any(axis=1, keepdims=True), now, next_step), problem))
+        now = without_rounding((now[..., 1] - now[..., 0]) * can_act, problem)
+        later = ((P[..., 1, :] - P[..., 0, :]) @ following[..., None])[..., 0]
+        scores = problem.as_given_by_step(
+            without_rounding(np.where(now.any(axis=-1, keepdims=True), now, later), problem)
+        )
+        return scores if steps > 1 else scores[0]
 
 
 @dataclass(frozen=True)
@@ -204,14 +183,15 @@ class UniformRandom(Scoring):
     """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        return np.zeros(problem.rewards.shape[:-1])
+        return np.zeros(problem.given_shape[:-1])
 
 
 def without_rounding(scores: np.ndarray, problem: Problem) -> np.ndarray:
     """Makes scores equal, or zero, where only rounding sets them apart."""
     levels, places = np.unique(np.append(scores, 0.0), return_inverse=True)
     # The median of the ordinary rewards, because prohibitive penalties must not blur all the other scores.
-    paid = np.abs(problem.r[(problem.r != 0) & (np.abs(problem.r) <= problem.reward_size)])
+    sizes = np.abs(problem.r_by_step)
+    paid = sizes[(sizes > 0) & (sizes <= problem.reward_size)]
     scale = (np.median(paid) if len(paid) else 0) + np.minimum(np.abs(levels[1:]), np.abs(levels[:-1]))
     apart = np.r_[True, np.diff(levels) > _ROUNDING * scale]
     cluster = np.cumsum(apart) - 1

@@ -35,10 +35,10 @@ class Following(Policy):
 
     def probabilities(self, problem: Problem) -> np.ndarray:
         """[M, S, A], or [T, M, S, A] for a timed problem."""
-        full = (problem.steps, *problem.r.shape) if problem.is_timed else problem.r.shape
+        full = (problem.steps, *problem.shape) if problem.is_timed else problem.shape
         if self.single_arm_policy is None:
             return relax(problem, unvisited=self.unvisited).single_arm_policy.reshape(full)
-        name, shape = "single_arm_policy", problem.rewards.shape
+        name, shape = "single_arm_policy", problem.given_shape
         values = validation.numeric(name, self.single_arm_policy)
         validation.reject(name, values, np.abs(values - 0.5) > 0.5 + _SOLVER_NOISE, "A probability lies in [0, 1].")
         values = np.clip(values, 0, 1)

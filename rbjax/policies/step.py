@@ -8,7 +8,7 @@ from jax import lax
 
 from rbjax.errors import InputError
 from rbjax.sampling import bits, streams
-from rbjax.sampling.fusion import Table, lookup
+from rbjax.sampling.fusion import Table, lookup, of_step
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 
@@ -30,7 +30,7 @@ class Step:
     """
 
     arms: jax.Array
-    limits: jax.Array
+    limits_by_step: Table
     types: jax.Array | None
     keys: jax.Array
     costs: Table
@@ -46,8 +46,13 @@ class Step:
         return self.clock.astype(jnp.int32) - 1
 
     @property
+    def limits(self) -> jax.Array:
+        """This step's."""
+        return of_step(self.limits_by_step, self.clock)
+
+    @property
     def budget(self) -> jax.Array:
-        """B, in a restless bandit."""
+        """This step's B, in a restless bandit."""
         return self.limits[0]
 
     @property

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 class Priorities(NamedTuple):
     """The kinds and states in `order` [T or 1, M·S], the most urgent first, of which so many are `wanted` [T or 1].
 
-    `is_tied` [M·S − 1] marks those in the order that tie with the next.
+    `is_tied` [T or 1, M·S − 1] marks those in the order that tie with the next.
     """
 
     order: np.ndarray

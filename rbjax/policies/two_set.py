@@ -55,7 +55,7 @@ class TwoSet(Policy):
     def build(self, problem: Problem) -> Controller:
         require_long_run(problem, "TwoSet")
         solution = relax(problem, unvisited=self.unvisited)
-        control, policy = _stable_control(problem, solution), solution.single_arm_policy.reshape(problem.r.shape)
+        control, policy = _stable_control(problem, solution), solution.single_arm_policy.reshape(problem.shape)
         scaling, radius = reach(problem, solution, control)
         budgets, largest_costs = problem.budgets_per_arm, problem.c.max(axis=(1, 2, 3))
         served = (budgets / np.maximum(largest_costs, budgets + 1e-300)).min()

@@ -11,6 +11,7 @@ from rbjax.problems import names, validation
 from rbjax.problems.arms import Given
 from rbjax.problems.model import CONSTRAINTS, Problem
 from rbjax.problems.start import StartLike
+from rbjax.problems.timetable import BY_STEP, Listed, Timetable, horizon_of, keyed
 
 NamesLike = Iterable[object] | None
 
@@ -20,6 +21,9 @@ class Options(TypedDict, total=False):
 
     budget_fraction: float
     budget: int
+    budget_fraction_by_step: ArrayLike
+    budget_by_step: ArrayLike
+    terminal_rewards: Any
     constraint: str
     population: str | None
     fractions: ArrayLike | None
@@ -58,6 +62,11 @@ class RestlessBandit(Problem):
             here or as an option of the simulation.
         draw_start: With a horizon or a discount, whether each arm draws its start from the distribution independently.
             By default the arms are dealt out, as nearly in its proportions as whole arms can be.
+        transitions_by_step: In place of `transitions`, with a first axis of steps. Their number is the default horizon.
+        rewards_by_step: Likewise.
+        budget_fraction_by_step: Likewise.
+        budget_by_step: Likewise.
+        terminal_rewards: `terminal_rewards[s]` is earned in the state that is reached after the last step.
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
@@ -71,8 +80,8 @@ class RestlessBandit(Problem):
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
+        transitions: Any = None,
+        rewards: Any = None,
         budget_fraction: float | None = None,
         constraint: str = "at_most",
         *,
@@ -86,15 +95,25 @@ class RestlessBandit(Problem):
         discount: float | None = None,
         start: StartLike | None = None,
         draw_start: bool = False,
+        transitions_by_step: Any = None,
+        rewards_by_step: Any = None,
+        budget_fraction_by_step: ArrayLike | None = None,
+        budget_by_step: ArrayLike | None = None,
+        terminal_rewards: Any = None,
         state_names: NamesLike = None,
         action_names: NamesLike = None,
         type_names: NamesLike = None,
         name: str = "problem",
     ) -> None:
-        given = Given(transitions, rewards, None, available, has_state, axes, state_names, action_names, type_names)
+        moves = Listed.of(transitions=transitions, transitions_by_step=transitions_by_step)
+        earned = Listed.of(rewards=rewards, rewards_by_step=rewards_by_step)
+        budgets = _one_budget(budget, budget_fraction, budget_by_step, budget_fraction_by_step)
+        length, labels = horizon_of(horizon, moves, earned, budgets), (state_names, action_names, type_names)
+        given = Given(moves, earned, terminal_rewards, None, available, has_state, axes, *labels)
         self._set_arms(given, population, fractions, None, name)
-        self._set_objective(horizon, discount, start, draw_start)
-        self._set(**self._budget(budget_fraction, budget, constraint))
+        self._set(constraint=self._checked_constraint(constraint))
+        self._set_objective(length, discount, start, draw_start)
+        self._set(timetable=self._timetable_with(budgets))
 
     @classmethod
     def from_matrices(
@@ -160,39 +179,55 @@ class RestlessBandit(Problem):
     @property
     def budget_fraction(self) -> float:
         """α."""
-        return float(self.with_budget_per_arm().budgets_per_arm[0])
+        return float(self._only(self.with_budget_per_arm().timetable.b, "budget_fraction")[0])
+
+    @property
+    def budget_fraction_by_step(self) -> np.ndarray:
+        """α, with a first axis of steps."""
+        return self.with_budget_per_arm().budgets_per_arm_by_step[:, 0]
 
     def _with_budget(self, fraction: object, budget: object, constraint: object) -> Self:
-        if fraction is None and budget is None:
-            fraction, budget = (self.budget_fraction, None) if self.budget is None else (None, self.budget)
-        return self._with(**self._budget(fraction, budget, constraint or self.constraint))
+        is_kept = fraction is None and budget is None
+        table = self.timetable if is_kept else self._timetable_with(_one_budget(budget, fraction))
+        return self._with(timetable=table, constraint=self._checked_constraint(constraint or self.constraint))
 
-    def _budget(self, fraction: object, budget: object, constraint: object) -> dict[str, Any]:
-        if (fraction is None) == (budget is None):
-            raise InputError(
-                "Give one of budget, the number of arms that may be active, and budget_fraction, their share."
-            )
-        constraint = choose("constraint", constraint, CONSTRAINTS)
-        if constraint == "exactly" and self.available is not None:
+    def _checked_constraint(self, constraint: object) -> str:
+        if (chosen := choose("constraint", constraint, CONSTRAINTS)) == "exactly" and self.available is not None:
             raise InputError(
                 "constraint exactly cannot be kept if actions are unavailable, since too few arms may be able to act. "
                 "Use at_most."
             )
-        most = self.types if self.has_individuals else validation.MAX_ARMS
-        try:
-            if budget is None:
-                share = real_number("budget_fraction", fraction, 0, 1)
-            else:
-                budget = whole_number("budget", budget, 0, most)
-                share = budget / (self.listed_arms or np.nan)
-        except InputError as error:
-            other = "a number of arms, give budget" if budget is None else "a share of the arms, give budget_fraction"
-            raise InputError(f"{error} For {other} instead.") from None
-        return {"budget": budget, "budgets_per_arm": np.array([share]), "constraint": constraint}
+        return chosen
+
+    def _timetable_with(self, budgets: Listed) -> Timetable:
+        is_share, most = "fraction" in budgets.key, self.types if self.has_individuals else validation.MAX_ARMS
+        key, ending = budgets.key.removesuffix(BY_STEP), BY_STEP * budgets.is_by_step
+
+        def checked(value: object) -> float:
+            try:
+                return real_number(key, value, 0, 1) if is_share else whole_number(key, value, 0, most)
+            except InputError as error:
+                other = "a number of arms, give budget" if is_share else "a share of the arms, give budget_fraction"
+                other += ending
+                if not ending and (np.ndim(np.array(value, object)) or str(value).count(",") > 1):
+                    other = f"a budget at each step, give {key}{BY_STEP}"
+                raise InputError(f"{error} For {other} instead.") from None
+
+        table = budgets.mapped(checked).table()
+        if is_share:
+            return self.timetable._replace(b=table[:, None], whole=None)
+        return self.timetable._replace(b=table[:, None] / (self.listed_arms or np.nan), whole=table)
 
     def to_dict(self) -> dict[str, Any]:
-        budget = {"budget_fraction": self.budget_fraction} if self.budget is None else {"budget": self.budget}
+        b, whole = self.timetable.b[:, 0], self.timetable.whole
+        budget = keyed("budget_fraction", b.tolist()) if whole is None else keyed("budget", whole.tolist())
         return super().to_dict() | budget | {"constraint": self.constraint}
+
+
+def _one_budget(count: object, share: object, counts: object = None, shares: object = None) -> Listed:
+    if counts is None and shares is None and (count is None) == (share is None):
+        raise InputError("Give one of budget, the number of arms that may be active, and budget_fraction, their share.")
+    return Listed.of(budget=count, budget_fraction=share, budget_by_step=counts, budget_fraction_by_step=shares)
 
 
 class WeaklyCoupledMDP(Problem):
@@ -217,6 +252,10 @@ class WeaklyCoupledMDP(Problem):
             here or as an option of the simulation.
         draw_start: With a horizon or a discount, whether each arm draws its start from the distribution independently.
             By default the arms are dealt out, as nearly in its proportions as whole arms can be.
+        transitions_by_step: In place of `transitions`, with a first axis of steps. Their number is the default horizon.
+        rewards_by_step: Likewise.
+        budgets_per_arm_by_step: Likewise.
+        terminal_rewards: `terminal_rewards[s]` is earned in the state that is reached after the last step.
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
@@ -229,10 +268,10 @@ class WeaklyCoupledMDP(Problem):
 
     def __init__(
         self,
-        transitions: Any,
-        rewards: Any,
-        costs: Any,
-        budgets_per_arm: ArrayLike,
+        transitions: Any = None,
+        rewards: Any = None,
+        costs: Any = None,
+        budgets_per_arm: ArrayLike | None = None,
         *,
         population: str | None = None,
         fractions: ArrayLike | None = None,
@@ -243,22 +282,40 @@ class WeaklyCoupledMDP(Problem):
         discount: float | None = None,
         start: StartLike | None = None,
         draw_start: bool = False,
+        transitions_by_step: Any = None,
+        rewards_by_step: Any = None,
+        budgets_per_arm_by_step: ArrayLike | None = None,
+        terminal_rewards: Any = None,
         state_names: NamesLike = None,
         action_names: NamesLike = None,
         type_names: NamesLike = None,
         name: str = "problem",
     ) -> None:
-        budgets = np.atleast_1d(validation.numeric("budgets_per_arm", budgets_per_arm))
-        if budgets.ndim != 1 or budgets.size == 0:
-            raise InputError(f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget.")
-        validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
-        given = Given(transitions, rewards, costs, available, has_state, axes, state_names, action_names, type_names)
-        self._set_arms(given, population, fractions, len(budgets), name)
-        self._set(budgets_per_arm=budgets, constraint="at_most")
-        self._set_objective(horizon, discount, start, draw_start)
+        moves = Listed.of(transitions=transitions, transitions_by_step=transitions_by_step)
+        earned = Listed.of(rewards=rewards, rewards_by_step=rewards_by_step)
+        budgets = Listed.of(budgets_per_arm=budgets_per_arm, budgets_per_arm_by_step=budgets_per_arm_by_step)
+        if costs is None:
+            raise InputError("A weakly coupled MDP needs costs. Give them, or use RestlessBandit.")
+        length, labels = horizon_of(horizon, moves, earned, budgets), (state_names, action_names, type_names)
+        given = Given(moves, earned, terminal_rewards, costs, available, has_state, axes, *labels)
+        b = budgets.mapped(_budgets_per_arm).table()
+        self._set_arms(given, population, fractions, b.shape[1], name)
+        self._set(timetable=self.timetable._replace(b=b), constraint="at_most")
+        self._set_objective(length, discount, start, draw_start)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"costs": self.costs, "budgets_per_arm": self.budgets_per_arm}
+        return super().to_dict() | {"costs": self.costs} | keyed("budgets_per_arm", self.timetable.b)
+
+
+def _budgets_per_arm(values: object) -> np.ndarray:
+    budgets = np.atleast_1d(validation.numeric("budgets_per_arm", values))
+    if budgets.ndim != 1 or budgets.size == 0:
+        raise InputError(
+            f"budgets_per_arm has shape {list(budgets.shape)}. Give one number per budget. For a row of them at each "
+            "step, give budgets_per_arm_by_step."
+        )
+    validation.reject("budgets_per_arm", budgets, budgets < 0, "A budget cannot be negative.")
+    return budgets
 
 
 def _by_state(name: str, vector: object, states: Any, shape: tuple[int, ...]) -> np.ndarray:

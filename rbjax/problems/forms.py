@@ -36,10 +36,11 @@ def _one_reading(name: str, array: np.ndarray, forms: Sequence[str], sizes: Size
     if not fitting:
         full = tuple(sizes[axis] for axis in forms[0])
         hint = " It looks transposed." * (array.shape[::-1] == full)
-        raise InputError(
-            f"{name} has shape {list(array.shape)}, but this problem needs {_text(forms[0])} = {list(full)}, or one "
-            f"of {', '.join(map(_text, forms[1:]))}.{hint}"
-        )
+        if name == "rewards" and any(array.shape[1:] == tuple(sizes[axis] for axis in form) for form in forms):
+            hint += " If its first axis is of steps, give it as rewards_by_step."
+        others = f", or one of {', '.join(map(_text, forms[1:]))}" * (len(forms) > 1)
+        needed = f"{_text(forms[0])} = {list(full)}{others}"
+        raise InputError(f"{name} has shape {list(array.shape)}, but this problem needs {needed}.{hint}")
     readings = [read(form) for form in (fitting[:1] if fitting[0] == forms[0] else fitting)]
     for form, reading in zip(fitting[1:], readings[1:], strict=False):
         if (reading != readings[0]).any():

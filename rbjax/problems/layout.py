@@ -60,8 +60,12 @@ def transition_array(array: np.ndarray, axes: object, in_words: Callable[[tuple[
         array = by_state(array, axes)
     else:
         array = validation.distributions("transitions", by_state(array, axes), in_words)
-    array = np.ascontiguousarray(array.reshape(-1, *array.shape[-3:]))
-    return array.view(_Settled).copy().view(np.ndarray) if array.shape[1] == array.shape[2] else array
+    return np.ascontiguousarray(array.reshape(-1, *array.shape[-3:]))
+
+
+def settled(array: np.ndarray) -> np.ndarray:
+    """The same transitions [..., S, A, S], which `is_settled` will know."""
+    return array.view(_Settled).copy().view(np.ndarray) if array.shape[-2] == array.shape[-1] else array
 
 
 def is_settled(values: object) -> bool:
@@ -80,8 +84,9 @@ def require_shape(shape: tuple[int, ...], layout: str, typed: bool, actions: int
     mismatch = f"transitions has shape {list(shape)}, but the layout is {wanted}"
     if actions == 2 and len(shape) == 3 and shape[1:] == (2, 2) and (typed or shape[0] != 2):
         raise InputError(f"{mismatch}.{validation.TWO_STATE_HINT}")
-    if len(shape) == 4 and not typed:
-        raise InputError(f"{mismatch}. For M kinds of arm, set population to 'types' or 'individuals'.")
+    if len(shape) > 3 + typed:
+        kinds = " For M kinds of arm, set population to 'types' or 'individuals'." * (not typed)
+        raise InputError(f"{mismatch}.{kinds} If its first axis is of steps, give it as transitions_by_step.")
     fitting = []
     if len(shape) == 3 + typed and 0 not in shape:
         fitting = [name for name, (s, a, t) in AXES.items() if shape[s] == shape[t] and actions in (None, shape[a])]

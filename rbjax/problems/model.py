@@ -3,9 +3,6 @@
 A restless bandit is the case A = 2, K = 1, in which action 1 costs one unit.
 """
 
-import copy
-import hashlib
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +11,17 @@ from numpy.typing import ArrayLike
 from rbjax.arguments import given
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import names, timing, validation
+from rbjax.problems import names, timetable, timing, validation
 from rbjax.problems.arms import Given, arms_of
-from rbjax.problems.magnitudes import ordinary_size
+from rbjax.problems.data import ProblemData
 from rbjax.problems.rebuilding import rebuilt
 from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kinds
+from rbjax.problems.timetable import BUDGET_KEYS, Timetable, keyed
 
 CONSTRAINTS = ("at_most", "exactly")
-REPLACEABLE = ("budget_fraction", "budget", "constraint", "horizon", "discount", "start", "draw_start")
+OVER_TIME = ("transitions_by_step", "rewards_by_step", "budgets_per_arm_by_step", "terminal_rewards")
+_OBJECTIVE = ("horizon", "discount", "start", "draw_start")
+REPLACEABLE = (*BUDGET_KEYS, "constraint", *_OBJECTIVE, *OVER_TIME)
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
@@ -29,12 +29,13 @@ _SOLUTIONS_KEPT = 16
 _DEFAULT_ARMS = 1000
 
 
-class Problem:
+class Problem(ProblemData):
     """What `RestlessBandit` and `WeaklyCoupledMDP` share. Problems are immutable.
 
     `P` [M, S, A, S], `r` [M, S, A] and `c` [K, M, S, A] always have the M axis. `transitions`,
     `rewards` and `costs` have it only with a population. `available` [M, S, A] and `has_state` [M, S] are None if they
-    would be true everywhere.
+    would be true everywhere. Where the steps differ, read `transitions_by_step`, `rewards_by_step` and the like, or
+    those of `at_step(t)`.
 
     Example:
         >>> problem = rbjax.load("three-state")
@@ -42,16 +43,6 @@ class Problem:
         (True, 3, (1, 3, 2, 3))
     """
 
-    P: np.ndarray
-    r: np.ndarray
-    c: np.ndarray
-    budgets_per_arm: np.ndarray
-    fractions: np.ndarray
-    constraint: str
-    population: str | None
-    name: str
-    available: np.ndarray | None
-    has_state: np.ndarray | None
     state_names: np.ndarray | None
     action_names: np.ndarray | None
     type_names: np.ndarray | None
@@ -59,35 +50,18 @@ class Problem:
     has_rewards_by_move: bool
     # The single values that `load` was given, which become columns of a study.
     parameters: dict[str, Any]
-    # A whole number of active arms, whatever N is. `first` turns it into a share.
-    budget: int | None = None
-    horizon: int | None = None
-    discount: float | None = None
-    # The problem's own start, as the user gave it.
-    start: str | int | np.ndarray | None = None
-    # Whether a timed problem's arms draw their starts independently. Otherwise they are dealt out.
-    draw_start: bool = False
     # Set if the states record the past only for so many steps, which no horizon may then pass.
     longest_horizon: int | None = None
-    # Where the LP starts: [M, S]. In the long run it is set only if it decides which closed classes the arms can reach.
-    start_distribution: np.ndarray | None = None
     # Costly things that were worked out for this problem, or for one made from it. Their keys hold its fingerprint.
     solutions: Memo
-
-    def _set(self, **values: Any) -> None:
-        for value in values.values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
-        vars(self).update(values)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"Problems are immutable, so {name} cannot be set. Make a new problem.")
 
     def _set_arms(self, given: Given, population: object, fractions: object, budgets: int | None, name: str) -> None:
         typed = population is not None
         self._set(solutions=Memo(capacity=_SOLUTIONS_KEPT), name=name, parameters={})
         self._set(population=choose("population", population, POPULATIONS) if typed else None)
-        self._set(**arms_of(given, typed=typed, budgets=budgets)._asdict())
+        arms = arms_of(given, typed=typed, budgets=budgets)._asdict()
+        no_budgets = np.zeros((1, budgets or 1))
+        self._set(timetable=Timetable(arms.pop("P"), arms.pop("r"), no_budgets, None, arms.pop("terminal")), **arms)
         shares = np.full(self.types, 1 / self.types)
         if fractions is not None:
             if not self.has_shares:
@@ -104,102 +78,16 @@ class Problem:
                 f"{self.name} was built for a horizon of {self.longest_horizon}, and has no states for later steps. "
                 f'Build it for the horizon that you want: rbjax.load("{self.name}", horizon=...), or --set horizon=....'
             )
+        if self.timetable.steps > 1:
+            timetable.require_length(self.keys_over_time()[0], self.timetable.steps, self.horizon)
+        if self.timetable.terminal is not None and self.horizon is None:
+            raise InputError("terminal_rewards are earned after the last step, so they need a horizon. Give one.")
         if self.is_timed:
-            timing.require_within_limits(self.horizon, self.discount, self.r.size, int(np.count_nonzero(self.P)))
+            timing.require_within_limits(self.horizon, self.discount, self.rows, int(np.count_nonzero(self.mean_P)))
 
-    def _with(self, **values: Any) -> Self:
-        changed = copy.copy(self)
-        for derived in ("fingerprint", "reward_size"):
-            vars(changed).pop(derived, None)
-        changed._set(**values)
-        return changed
-
-    @property
-    def types(self) -> int:
-        """M, the number of kinds of arm."""
-        return self.P.shape[0]
-
-    @property
-    def states(self) -> int:
-        """S."""
-        return self.P.shape[1]
-
-    @property
-    def actions(self) -> int:
-        """A."""
-        return self.P.shape[2]
-
-    @property
-    def transitions(self) -> np.ndarray:
-        """[S, A, S], or [M, S, A, S] with a population."""
-        return self.as_given(self.P)
-
-    @property
-    def rewards(self) -> np.ndarray:
-        """[S, A], or [M, S, A] with a population. An unavailable action has −∞."""
-        return self.as_given(self.r if self.available is None else np.where(self.available, self.r, -np.inf))
-
-    @property
-    def costs(self) -> np.ndarray:
-        """[K, S, A], or [K, M, S, A] with a population."""
-        return self.c if self.population else self.c[:, 0]
-
-    @property
-    def spends_exactly(self) -> bool:
-        """Whether the whole budget must be used at every step."""
-        return self.constraint == "exactly"
-
-    @property
-    def has_individuals(self) -> bool:
-        """Whether the kinds are a list of single arms, of which N arms are the first N."""
-        return self.population == "individuals"
-
-    @property
-    def has_shares(self) -> bool:
-        """Whether the kinds come in the shares `fractions`."""
-        return self.population == "types"
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether it has a horizon or a discount. Otherwise the objective is the long-run average."""
-        return self.horizon is not None or self.discount is not None
-
-    @property
-    def steps(self) -> int:
-        """T, the number of steps that count in a timed problem."""
-        return timing.steps_that_count(self.horizon, self.discount)
-
-    @property
-    def weights(self) -> np.ndarray:
-        """[T]: how much each step of a timed problem counts."""
-        return (self.discount or 1.0) ** np.arange(self.steps)
-
-    @cached_property
-    def unit_cost(self) -> bool:
-        """Whether the one budget counts the arms that take action 1 of two."""
-        return self.actions == 2 and len(self.c) == 1 and bool((self.c == [0, 1]).all())
-
-    @cached_property
-    def reward_size(self) -> float:
-        """The size of the largest reward, leaving out prohibitive penalties and the like."""
-        return float(ordinary_size(self.r))
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two problems just when they are the same mathematically."""
-        digest = hashlib.sha256(repr((self.c.shape, self.constraint, self.population)).encode())
-        for array in (self.P, self.r, self.c, self.budgets_per_arm, self.fractions):
-            digest.update(np.ascontiguousarray(array).data)
-        for flags in (self.available, self.has_state):
-            digest.update(b"" if flags is None else repr(flags.shape).encode() + flags.tobytes())
-        digest.update(b"" if self.budget is None else f"budget {self.budget}".encode())
-        if self.is_timed or self.start is not None:
-            start = np.asarray(self.start if isinstance(self.start, np.ndarray) else str(self.start))
-            digest.update(repr((self.horizon, self.discount, start.dtype.kind)).encode() + start.tobytes())
-        digest.update(b"drawn" if self.draw_start and self.is_timed else b"")
-        if self.start_distribution is not None:
-            digest.update(np.ascontiguousarray(self.start_distribution).data)
-        return digest.hexdigest()
+    def keys_over_time(self) -> list[str]:
+        """Those of its keys that are by step."""
+        return [key for key in self.to_dict() if key.endswith(timetable.BY_STEP)] if self.timetable.steps > 1 else []
 
     def replace(
         self,
@@ -218,12 +106,19 @@ class Problem:
         discount: float | None = None,
         start: StartLike | None = None,
         draw_start: bool | None = None,
+        transitions_by_step: Any = None,
+        rewards_by_step: Any = None,
+        budgets_per_arm_by_step: ArrayLike | None = None,
+        budget_fraction_by_step: ArrayLike | None = None,
+        budget_by_step: ArrayLike | None = None,
+        terminal_rewards: Any = None,
     ) -> Self:
         """A copy with these keywords of its class changed, and checked as the class checks them. What is None stays.
 
         `horizon=math.inf` takes the horizon away, and `discount=1` the discount. `axes` is the layout of new
         `transitions`, and of new rewards by the next state. An unavailable action stays so unless `available` is given.
-        Rewards by the next state are kept only as their means, so new transitions need them again.
+        Rewards by the next state are kept only as their means, so new transitions need them again. A key that is by
+        step takes the place of the plain one, and the other way round.
 
         Example:
             >>> problem = rbjax.load("three-state")
@@ -232,20 +127,23 @@ class Problem:
         """
         arrays = given(transitions=transitions, rewards=rewards, costs=costs, available=available, axes=axes)
         arrays |= given(fractions=fractions, budgets_per_arm=budgets_per_arm)
+        arrays |= given(transitions_by_step=transitions_by_step, rewards_by_step=rewards_by_step)
+        arrays |= given(budget_by_step=budget_by_step, budget_fraction_by_step=budget_fraction_by_step)
+        arrays |= given(budgets_per_arm_by_step=budgets_per_arm_by_step, terminal_rewards=terminal_rewards)
         spending = given(budget_fraction=budget_fraction, budget=budget, constraint=constraint)
         objective = given(horizon=horizon, discount=discount, start=start, draw_start=draw_start)
-        changed = self._rebuilt(arrays | spending | objective) if arrays else self
-        if spending:
-            changed = changed._with_budget(budget_fraction, budget, constraint)
-        if objective:
+        if arrays:
+            changed = self._rebuilt(arrays | spending | objective)
+        else:
+            changed = self._with_budget(budget_fraction, budget, constraint) if spending else self
+        if arrays or objective:
             changed = changed._with(start_distribution=None)
-            kept = {name: getattr(self, name) for name in ("horizon", "discount", "start", "draw_start")}
-            changed._set_objective(**kept | objective)
+            changed._set_objective(**{name: getattr(changed, name) for name in _OBJECTIVE} | objective)
         return changed
 
     def _rebuilt(self, changes: dict[str, Any]) -> Self:
         changed = rebuilt(self, changes)
-        by_move = (changed if "rewards" in changes else self).has_rewards_by_move
+        by_move = (changed if {"rewards", "rewards_by_step"} & set(changes) else self).has_rewards_by_move
         return changed._with(
             parameters=self.parameters, longest_horizon=self.longest_horizon, has_rewards_by_move=by_move
         )
@@ -257,18 +155,24 @@ class Problem:
         )
 
     def in_the_long_run(self) -> Self:
-        """The same arms and budgets with no horizon, discount or start."""
+        """The same arms and budgets with no horizon, discount, start or terminal rewards."""
+        if self.timetable.steps > 1:
+            raise InputError(
+                f"{self.name} has {self.keys_over_time()[0]}, so it has no long run and no stationary start. As start, "
+                "give a state, a distribution or uniform."
+            )
         if not self.is_timed and self.start is None:
             return self
-        return self._with(horizon=None, discount=None, start=None, start_distribution=None)
+        table = self.timetable._replace(terminal=None)
+        return self._with(timetable=table, horizon=None, discount=None, start=None, start_distribution=None)
 
     def built_for_its_horizon(self) -> Self:
         """The same problem, which refuses any longer horizon."""
         return self._with(longest_horizon=self.horizon)
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
-        """The same problem with other rewards [M, S, A]."""
-        return self._with(r=rewards)
+        """The same problem with this in place of its `r_by_step`."""
+        return self._with(timetable=self.timetable._replace(r=rewards, terminal=None))
 
     def starting_from(self, distribution: np.ndarray) -> Self:
         """The problem whose LP allows only what arms can reach from `distribution` [M, S]."""
@@ -278,17 +182,25 @@ class Problem:
         """The same problem, which remembers these as its `parameters`."""
         return self._with(parameters=parameters)
 
+    def with_every_step(self) -> Self:
+        """The same with no discount, so that its tables by step reach to the horizon."""
+        return self._with(discount=None)
+
     def with_every_state(self) -> Self:
         """The same, where an arm may also start in the copies that stand for the states that its kind lacks."""
         return self if self.has_state is None else self._with(has_state=None)
 
-    def as_given(self, array: np.ndarray) -> np.ndarray:
-        """Drops the leading M axis, unless the problem was stated with one."""
-        return array if self.population else array[0]
-
     def budgets(self, arms: int) -> np.ndarray:
-        """What N arms may spend in a step, for each budget."""
-        total = self.budgets_per_arm * arms if self.budget is None else np.array([float(self.budget)])
+        """[K]: what N arms may spend in a step."""
+        return self._only(self.total_budgets(arms), "budgets_per_arm")
+
+    def total_budgets(self, arms: int) -> np.ndarray:
+        """[T or 1, K]: what N arms may spend at each step."""
+        whole = self.timetable.whole
+        total = self.b_by_step * arms if whole is None else self._counting(whole)[:, None].astype(float)
+        return self._in_whole_arms(total, arms)
+
+    def _in_whole_arms(self, total: np.ndarray, arms: int) -> np.ndarray:
         return np.minimum(np.floor(total * BUDGET_ALLOWANCE), arms) if self.unit_cost else total
 
     @property
@@ -301,10 +213,10 @@ class Problem:
         if arms is not None:
             return whole_number("arms", arms, 1, validation.MAX_ARMS)
         listed = listed_arms(start, self) or self.listed_arms
-        if self.budget is not None and not listed:
+        if self.timetable.whole is not None and not listed:
             raise InputError(
-                f"The budget of {self.name} is {self.budget:,} arms, so this needs to know how many arms there are. "
-                "Give arms (--arms), or give the budget as budget_fraction."
+                f"The budget of {self.name} is {_span(self.timetable.whole, ',')} arms, so this needs to know how many "
+                "arms there are. Give arms (--arms), or give the budget as budget_fraction."
             )
         return listed or _DEFAULT_ARMS
 
@@ -313,24 +225,26 @@ class Problem:
         if self.has_individuals and arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
         problem = self.kinds(slice(arms)) if self.has_individuals and arms < self.types else self
-        if self.budget is None:
+        if (whole := self.timetable.whole) is None:
             return problem
-        if self.budget > arms:
+        if whole.max() > arms:
+            name = "budget" if len(whole) == 1 else f"budget_by_step[{whole.argmax()}]"
             raise InputError(
-                f"budget is {self.budget:,}, but there are only {arms:,} arms. Lower it, or use more arms."
+                f"{name} is {whole.max():,}, but there are only {arms:,} arms. Lower it, or use more arms."
             )
-        return problem._with(budget=None, budgets_per_arm=np.array([self.budget / arms]))
+        return problem._with(timetable=problem.timetable._replace(b=whole[:, None] / arms, whole=None))
 
     def with_budget_per_arm(self, arms: object = None, start: object = None) -> Self:
         """For work that needs N only to turn a whole number of active arms into a share."""
-        return self if self.budget is None else self.first(self.arms_or_default(arms, start))
+        return self.first(self.arms_or_default(arms, start)) if self.has_whole_budget else self
 
     def kinds(self, part: slice | np.ndarray) -> Self:
         """The problem with only some kinds of arm, or with them in another order."""
-        shares = self.fractions[part] if self.has_shares else np.ones(len(self.P[part]))
-        by_kind = given(P=self.P, r=self.r, available=self.available, has_state=self.has_state)
+        shares = self.fractions[part] if self.has_shares else np.ones(len(self.fractions[part]))
+        by_kind = given(available=self.available, has_state=self.has_state)
         by_kind |= given(start_distribution=self.start_distribution, type_names=self.type_names)
         arrays = {name: array[part] for name, array in by_kind.items()} | {"c": self.c[:, part]}
+        arrays["timetable"] = self.timetable.of_kinds(part)
         return self._with(**arrays, fractions=shares / shares.sum(), start=start_of_kinds(self, part))
 
     def type_counts(self, arms: int) -> np.ndarray:
@@ -348,12 +262,16 @@ class Problem:
     def as_simulated(self, arms: int) -> Self:
         """The problem with the population and budgets that N arms really have: its LP is the valid bound."""
         problem = self.first(arms)
-        budgets = problem.budgets(arms) / arms if self.unit_cost else self.budgets_per_arm
-        return problem._with(fractions=problem.type_counts(arms) / arms, budgets_per_arm=budgets)
+        table = problem.timetable
+        if self.unit_cost:
+            table = table._replace(b=self._in_whole_arms(table.b * arms, arms) / arms)
+        return problem._with(fractions=problem.type_counts(arms) / arms, timetable=table)
 
     def to_dict(self) -> dict[str, Any]:
         """The keys and values of the problem's file."""
-        data: dict[str, Any] = {"axes": "sas", "transitions": self.transitions, "rewards": self.rewards}
+        data: dict[str, Any] = {"axes": "sas"} | keyed("transitions", self.as_given_by_step(self.timetable.P))
+        data |= keyed("rewards", self.as_given_by_step(self.barred(self.timetable.r)))
+        data |= given(terminal_rewards=self.terminal_rewards)
         data |= given(population=self.population, fractions=self.fractions if self.has_shares else None)
         data |= given(has_state=self.has_state, type_names=self.type_names)
         data |= given(state_names=self.state_names, action_names=self.action_names)
@@ -362,27 +280,34 @@ class Problem:
 
     def summary(self) -> dict[str, Any]:
         """What a result's provenance says of the problem."""
+        whole = {} if self.timetable.whole is None else keyed("budget", self.timetable.whole.tolist())
         return {
             "name": self.name,
             "fingerprint": self.fingerprint,
             "types": self.types,
             "states": self.states,
             "actions": self.actions,
-            "budgets_per_arm": self.budgets_per_arm.tolist(),
+            **keyed("budgets_per_arm", self.timetable.b.tolist()),
             "constraint": self.constraint,
-        } | given(budget=self.budget, horizon=self.horizon, discount=self.discount, draw_start=self.draw_start or None)
+            **whole,
+        } | given(horizon=self.horizon, discount=self.discount, draw_start=self.draw_start or None)
 
     def __repr__(self) -> str:
-        budgets = ", ".join(f"{budget:g}" for budget in self.budgets_per_arm) + " per arm"
-        budgets = budgets if self.budget is None else f"{self.budget:,} active"
+        budgets = ", ".join(_span(budget, "g") for budget in self.timetable.b.T) + " per arm"
+        budgets = budgets if self.timetable.whole is None else f"{_span(self.timetable.whole, ',')} active"
         actions = f"{self.actions} actions" + " (not all available)" * (self.available is not None)
         kinds = f"{self.types:,} {self.population}, " if self.population else ""
         objective = given(horizon=self.horizon, discount=self.discount)
         timed = "".join(f", {name} {value}" for name, value in objective.items())
+        timed += "".join(f", {key}" for key in self.to_dict() if key in OVER_TIME and "budget" not in key)
         return (
             f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {actions}, "
             f"{self.constraint} {budgets}{timed})"
         )
+
+
+def _span(values: np.ndarray, form: str) -> str:
+    return " to ".join(dict.fromkeys(format(value, form) for value in (values.min(), values.max())))
 
 
 def require_problem(problem: object) -> Problem:
@@ -406,6 +331,15 @@ def require_bandit(
         )
     if identical and problem.types > 1:
         raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")
+
+
+def require_like_arms(problem: Problem, user: str) -> None:
+    """Refuses transitions or rewards that change by step, in a message that names the `user` of this function."""
+    if keys := [key for key in problem.keys_over_time() if key in ("transitions_by_step", "rewards_by_step")]:
+        raise InputError(
+            f"{user} needs arms that are the same at every step, and {problem.name} has {keys[0]}. Use lp_index, "
+            "which ranks the states anew at each step."
+        )
 
 
 def require_long_run(problem: Problem, user: str, remedy: str = "Use id, lp_index or lp_update.") -> None:

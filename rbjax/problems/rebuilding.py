@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rbjax.errors import InputError
 from rbjax.problems import layout
+from rbjax.problems.timetable import BY_STEP, keyed, overridden
 
 if TYPE_CHECKING:
     from rbjax.problems.model import Problem
@@ -18,24 +19,25 @@ def rebuilt(problem: P, changes: dict[str, Any]) -> P:
     """With these keywords of its class in place of its own."""
     known = inspect.signature(type(problem)).parameters
     if foreign := [name for name in changes if name not in known]:
-        budgets = " or ".join(name for name in known if name.startswith("budget"))
+        budgets = " or ".join(name for name in known if name.startswith("budget") and BY_STEP not in name)
         raise InputError(
             f"{problem.name} is a {type(problem).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
         )
-    keys = problem.to_dict() | {"rewards": problem.as_given(problem.r)}
+    keys = problem.to_dict() | keyed("rewards", problem.as_given_by_step(problem.timetable.r))
     keys["available"] = None if problem.available is None else problem.as_given(problem.available)
-    if "transitions" in changes:
+    changing = {name.removesuffix(BY_STEP) for name in changes}
+    if "transitions" in changing:
         del keys["axes"]
     else:
-        keys["transitions"] = layout.laid_out(problem.transitions, changes.get("axes"))
-    if "budget" in changes or "budget_fraction" in changes:
-        keys |= {"budget": None, "budget_fraction": None}
-    changed = type(problem)(**keys | changes | {"name": problem.name})
-    _require_enough(problem, changed, changes, [name for name in _ARRAYS if name in keys and name not in changes])
+        keys |= keyed(
+            "transitions", layout.laid_out(problem.as_given_by_step(problem.timetable.P), changes.get("axes"))
+        )
+    changed = type(problem)(**overridden(keys, changes) | {"name": problem.name})
+    _require_enough(problem, changed, changing, [name for name in _ARRAYS if name in known and name not in changing])
     return changed
 
 
-def _require_enough(problem: "Problem", changed: "Problem", changes: dict[str, Any], kept: list[str]) -> None:
+def _require_enough(problem: "Problem", changed: "Problem", changes: set[str], kept: list[str]) -> None:
     """Refuses changes that need more than a problem holds of the arrays that are `kept`."""
     if problem.has_rewards_by_move and "transitions" in changes and "rewards" in kept:
         raise InputError(

@@ -106,7 +106,7 @@ def spread_states(problem: "Problem", count: int) -> np.ndarray:
 def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | None:
     """From `uniform`, a state's index, a distribution, or each arm's state. None for `stationary`."""
     if (has_state := problem.has_state) is None:
-        uniform = np.full(problem.P.shape[:2], 1 / problem.states)
+        uniform = np.full(problem.shape[:2], 1 / problem.states)
     else:
         uniform = has_state / has_state.sum(axis=1, keepdims=True)
     is_word = isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit()

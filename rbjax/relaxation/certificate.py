@@ -49,7 +49,7 @@ def certify(problem: Problem, relaxed: Problem, staying: np.ndarray, y: np.ndarr
     value, use = float((weighted * problem.r).sum()), np.tensordot(problem.c, weighted, 3)
     upper = _upper_bound(relaxed, staying, policy, prices)
     answer_size = (weighted * np.abs(problem.r)).sum() + np.abs(prices) @ use
-    error = max(abs(upper - value) / (answer_size + least_answer(problem)), float(overspending(problem, use)))
+    error = max(abs(upper - value) / (answer_size + least_answer(problem)), overspending(problem, use)[0])
     return Certified(value, y, policy, prices, use, max(upper - value, 0.0), float(np.nan_to_num(error, nan=np.inf)))
 
 
@@ -84,14 +84,14 @@ def _upper_bound(problem: Problem, staying: np.ndarray, policy: np.ndarray, pric
 
 def least_answer(problem: Problem) -> float:
     """The size against which an answer of zero is judged."""
-    paid = np.abs(problem.r[problem.r != 0])
+    paid = np.abs(problem.r_by_step[problem.r_by_step != 0])
     # The second term keeps a penalty of 1 from passing for ordinary among rewards of 1e-20.
     return _LEAST_ANSWER * min(problem.reward_size, 1e6 * paid.min()) if len(paid) else 1.0
 
 
 def overspending(problem: Problem, use: np.ndarray) -> np.ndarray:
-    """Of `use` [..., K], as a share of the budget: where that is next to nothing, a little spending can buy a lot."""
-    budgets, least = problem.budgets_per_arm, np.maximum(_LEAST_BUDGET * ordinary_size(problem.c, (1, 2, 3)), 1e-30)
+    """[T or 1], of `use`, as a share of the budget: where that is next to nothing, a little spending can buy a lot."""
+    budgets, least = problem.b_by_step, np.maximum(_LEAST_BUDGET * ordinary_size(problem.c, (1, 2, 3)), 1e-30)
     if problem.spends_exactly:
         return (np.abs(use - budgets) / np.maximum(np.minimum(budgets, 1 - budgets), least)).max(axis=-1)
     return ((use - budgets) / np.maximum(budgets, least)).max(axis=-1)

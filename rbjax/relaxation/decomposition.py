@@ -45,8 +45,8 @@ class _Plans:
         self._payoffs = np.stack([problem.r, *problem.c], axis=-1)
         # These plans alone can meet any budget.
         for action in (1, 0) if problem.spends_exactly else (0,):
-            self._solver = PolicyIteration(problem.P, np.full(problem.P.shape[:2], action))
-            self._add(np.zeros(problem.P.shape[:2]))
+            self._solver = PolicyIteration(problem.P, np.full(problem.shape[:2], action))
+            self._add(np.zeros(problem.shape[:2]))
 
     def add_best_at(self, prices: np.ndarray) -> None:
         """Adds the plan of arms that pay `prices`, and notes the bound that those give."""
@@ -66,7 +66,7 @@ class _Plans:
 
     def mixed(self, weights: np.ndarray) -> np.ndarray:
         """The frequencies y [M, S, A] of a mixture of the plans."""
-        problem, y = self.problem, np.zeros(self.problem.r.shape)
+        problem, y = self.problem, np.zeros(self.problem.shape)
         for index in np.flatnonzero(weights):
             actions, best = self._choices[index]
             factored = Factored.of(np.take_along_axis(problem.P, actions[..., None, None], 2)[:, :, 0])

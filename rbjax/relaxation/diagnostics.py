@@ -30,7 +30,7 @@ class Diagnostics:
 
 def diagnose(problem: Problem, policy: np.ndarray) -> Diagnostics:
     """Over all kinds of arm: whether each is unichain and aperiodic, and the longest mixing time."""
-    chains = under(policy.reshape(problem.r.shape), problem.P)[problem.fractions > 0]
+    chains = under(policy.reshape(problem.shape), problem.P)[problem.fractions > 0]
     factored = Factored.of(chains)
     unichain, aperiodic = bool(factored.unichain.all()), bool((periods(chains, factored.classes) == 1).all())
     limit = factored.stationary()[:, None] if unichain else factored.limit()

@@ -66,7 +66,7 @@ def misses(spent: np.ndarray, costs: np.ndarray) -> np.ndarray:
 
 def local_control(problem: Problem, solution: Relaxation) -> LocalControl | None:
     """For identical arms. None if the problem is degenerate."""
-    y, policy = solution.y.reshape(problem.r.shape[1:]), solution.single_arm_policy.reshape(problem.r.shape[1:])
+    y, policy = solution.y.reshape(problem.shape[1:]), solution.single_arm_policy.reshape(problem.shape[1:])
     costs = scaled_costs(problem)[is_tight(problem, solution.budget_use)]
     following = np.einsum("st,sa->sta", np.eye(problem.states), policy).reshape(problem.states, -1) - y.ravel()
     # Following π keeps the marginals. What that overspends is made up by shifting arms within the split states.
@@ -78,7 +78,7 @@ def local_control(problem: Problem, solution: Relaxation) -> LocalControl | None
 
 def reach(problem: Problem, solution: Relaxation, control: LocalControl) -> Reach:
     """How far from μ a stable control keeps every split state's actions from running out, and every slack budget."""
-    y, slack = solution.y.reshape(problem.r.shape[1:]), ~is_tight(problem, solution.budget_use)
+    y, slack = solution.y.reshape(problem.shape[1:]), ~is_tight(problem, solution.budget_use)
     deviations, used = control.response - y.ravel(), y > NEGLIGIBLE
     split = (used & (used.sum(axis=1, keepdims=True) > 1)).ravel()
     slopes = np.hstack([deviations[:, split], deviations @ problem.c.reshape(len(problem.c), -1)[slack].T])

@@ -88,15 +88,16 @@ class _Bases:
 
 def ingredients(problem: Problem) -> tuple[Any, ...]:
     """All that a `Lookahead`'s LP takes from its problem."""
-    arms = (problem.P, problem.r, problem.c, fluid.affordable(problem))
-    return (*arms, fluid.cost_units(problem), problem.spends_exactly, problem.discount or 1)
+    arms = (problem.P_by_step, problem.r_by_step, problem.c, fluid.affordable(problem))
+    budgets = problem.b_by_step if len(problem.b_by_step) > 1 else ()
+    return (*arms, budgets, fluid.cost_units(problem), problem.spends_exactly, problem.discount or 1)
 
 
 def work_of_a_plan(problem: Problem, steps: int, share_solved: float = 0) -> int:
     """In arm-steps, if HiGHS is needed at least that often. The larger an LP is, the less often a known basis does."""
     parameters = problem.types * problem.states + len(problem.c)
     share_solved = max(share_solved, min(steps * parameters**2 / _LARGEST_KEPT, 1) ** 2)
-    entries = steps * int(np.count_nonzero(problem.P))
+    entries = steps * int(np.count_nonzero(problem.mean_P))
     return _WORK_OF_A_KNOWN_BASIS + round(share_solved * (_WORK_OF_A_SOLVE + _WORK_OF_AN_ENTRY * entries))
 
 
@@ -104,7 +105,7 @@ class Lookahead:
     """The LP of one problem over `steps` steps, which ends with the values `terminal` [M, S]."""
 
     def __init__(self, problem: Problem, steps: int, terminal: np.ndarray) -> None:
-        if (entries := steps * int(np.count_nonzero(problem.P))) > MAX_ENTRIES:
+        if (entries := steps * int(np.count_nonzero(problem.mean_P))) > MAX_ENTRIES:
             raise InputError(
                 f"An LP over {steps:,} steps of {problem.name} has {entries:,} entries, and the limit is "
                 f"{MAX_ENTRIES:,}. Use a shorter lookahead, or fewer kinds of arm."
@@ -115,7 +116,7 @@ class Lookahead:
         terms = _reward_terms(problem, steps, terminal, len(columns))
         self._program = Program(matrix, coarse, terms[:, columns], fluid.usual_reward(problem))
         self._sizes = np.r_[np.ones(everywhere.shape[1]), fluid.cost_units(problem)]  # Of the parameters.
-        self._first = np.flatnonzero(columns[: problem.r.size])  # Where the first variables stand in a plan.
+        self._first = np.flatnonzero(columns[: problem.rows])  # Where the first variables stand in a plan.
         self._solver, self._lock = Simplex(self._program, _USUAL_WAY), threading.Lock()
         self._bases, self._keeps_bases = _Bases(self._targets.shape[1]), np.prod(self._targets.shape) <= _LARGEST_KEPT
 
@@ -125,7 +126,7 @@ class Lookahead:
 
     def first_steps(self, parameters: np.ndarray) -> np.ndarray:
         """[lanes, M·S·A]: the best first step from `parameters` [lanes, M·S + K], the shares and the budgets."""
-        steps, waiting = np.zeros((len(parameters), self.problem.r.size)), np.arange(len(parameters))
+        steps, waiting = np.zeros((len(parameters), self.problem.rows)), np.arange(len(parameters))
         bases = self._bases
 
         def serve(basis: int) -> np.ndarray:
@@ -158,7 +159,7 @@ class Lookahead:
         budgets, shares = np.tile(problem.budgets_per_arm, (_PILOT_LANES, 1)), np.tile(shares, (_PILOT_LANES, 1))
         for done, arms in enumerate(np.repeat(_PILOT_ARMS, _PILOT_STEPS), 1):
             shares = rng.multinomial(arms, shares / shares.sum(axis=1, keepdims=True)) / arms
-            plans = self.first_steps(np.hstack([shares, budgets])).reshape(-1, *problem.r.shape)
+            plans = self.first_steps(np.hstack([shares, budgets])).reshape(-1, *problem.shape)
             longest = max(map(len, tests), default=0)
             if not 0 < len(tests) * longest * self._targets.shape[1] <= _COMMON_ENTRIES:
                 break
@@ -193,7 +194,7 @@ class Lookahead:
             return None
         basic, columns, first = vertex.basic, self._program.matrix.shape[1], vertex.basic < len(self._first)
         values = linalg.splu(self._with_rows[:, basic]).solve(self._targets.toarray())
-        first_step = np.zeros((self.problem.r.size, values.shape[1]))
+        first_step = np.zeros((self.problem.rows, values.shape[1]))
         first_step[self._first[basic[first]]] = values[first]
         # A row's own variable must be zero. Parameters are never negative, so a test with no negative entry must pass.
         tests = np.vstack([values, -values[basic >= columns]])
@@ -214,8 +215,8 @@ def _is_proved(vertex: Vertex) -> bool:
 
 def _reward_terms(problem: Problem, steps: int, terminal: np.ndarray, variables: int) -> np.ndarray:
     """[3, variables]: the rewards, the terminal values and the change. Added up, a penalty would swallow the rest."""
-    weights, terms, size = (problem.discount or 1.0) ** np.arange(steps + 1), np.zeros((3, variables)), problem.r.size
-    terms[0, : steps * size] = np.outer(weights[:-1], problem.r).ravel()
-    terms[1, (steps - 1) * size : steps * size] = weights[-1] * expected(problem.P, terminal).ravel()
+    weights, terms, size = (problem.discount or 1.0) ** np.arange(steps + 1), np.zeros((3, variables)), problem.rows
+    terms[0, : steps * size] = (weights[:-1, None] * problem.r_by_step.reshape(-1, size)).ravel()
+    terms[1, (steps - 1) * size : steps * size] = weights[-1] * expected(problem.P_by_step[-1], terminal).ravel()
     terms[2] = _CHANGE * fluid.fine_reward(problem) * np.random.default_rng(0).random(variables)
     return terms

@@ -33,7 +33,7 @@ def solve_direct(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         targets = np.r_[targets, scaled[~free] @ y]
         spending = scaled[free].sum(axis=0)[optimal]
         y[optimal] = _maximise(problem, -spending, costs[:, optimal], equalities, targets)[0]
-    return np.where(y > 1e-14, y, 0).reshape(problem.r.shape), prices
+    return np.where(y > 1e-14, y, 0).reshape(problem.shape), prices
 
 
 def solve_refined(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -49,8 +49,8 @@ def solve_refined(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     for way in WAYS:
         solver = ThriftySimplex(problem, matrices[0], matrices[1], weights * problem.r.ravel() / size, way)
         if vertex := solver.optimum(np.r_[targets, problem.budgets_per_arm / units]):
-            y, prices = np.maximum(vertex.values[: problem.r.size], 0), vertex.duals[-budgets:] * size / units
-            return y.reshape(problem.r.shape), prices if problem.spends_exactly else np.maximum(prices, 0)
+            y, prices = np.maximum(vertex.values[: problem.rows], 0), vertex.duals[-budgets:] * size / units
+            return y.reshape(problem.shape), prices if problem.spends_exactly else np.maximum(prices, 0)
     raise SolverFailure(solver.status)
 
 

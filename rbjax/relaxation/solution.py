@@ -106,7 +106,7 @@ def _relax(problem: Problem, unvisited: str) -> Relaxation:
         is_visited = solution.y.any(axis=-1, keepdims=True)
         policy = np.where(is_visited, solution.single_arm_policy, problem.as_given(at_random(problem)))
     else:
-        policy = problem.as_given(policy_from(problem, solution.y.reshape(problem.r.shape), solution.prices, unvisited))
+        policy = problem.as_given(policy_from(problem, solution.y.reshape(problem.shape), solution.prices, unvisited))
     return replace(solution, single_arm_policy=policy)
 
 
@@ -120,7 +120,7 @@ class Values(NamedTuple):
 def values_at_prices(problem: Problem) -> Values:
     """The solution of the Bellman equation when the budgets are replaced by the LP's prices."""
     solution = relax(problem)
-    solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.r.shape).argmax(axis=-1))
+    solver = PolicyIteration(problem.P, solution.single_arm_policy.reshape(problem.shape).argmax(axis=-1))
     return Values(*solver.solve(problem.r - np.tensordot(solution.prices, problem.c, 1)))
 
 
@@ -135,7 +135,7 @@ def start_of(start: object, problem: Problem, arms: int | None) -> Start:
     if given := parse_start("stationary" if start is None else start, problem, arms):
         return given
     shares = relax(problem.in_the_long_run()).y.sum(axis=-1)
-    return Start("stationary", shares.reshape(problem.P.shape[:2]), is_stationary=True)
+    return Start("stationary", shares.reshape(problem.shape[:2]), is_stationary=True)
 
 
 class Started(NamedTuple):
@@ -197,17 +197,18 @@ def _with_capped_penalties(problem: Problem, staying: np.ndarray | bool = True) 
     That can only raise the bound, and changes nothing if the best policy avoids the penalties even so. Rewards that an
     arm cannot earn for ever do not count, so outsized ones of either sign are cut down there.
     """
-    largest, cap = np.where(staying, -problem.r, np.abs(problem.r)).max(), _CAP_GROWTH * problem.reward_size
+    r = problem.r_by_step
+    largest, cap = np.where(staying, -r, np.abs(r)).max(), _CAP_GROWTH * problem.reward_size
     while 0 < cap < largest:
-        yield problem.with_rewards(np.clip(problem.r, -cap, np.where(staying, np.inf, cap)))
+        yield problem.with_rewards(np.clip(r, -cap, np.where(staying, np.inf, cap)))
         cap *= _CAP_GROWTH
     yield problem
 
 
 def _refusal(problem: Problem) -> InputError:
     failure = f"The LP of {problem.name} cannot be solved to six digits"
-    least = problem.P[problem.P > 0].min()
-    for name, values in (("rewards", problem.r), ("costs", problem.c)):
+    least = problem.mean_P[problem.mean_P > 0].min()
+    for name, values in (("rewards", problem.r_by_step), ("costs", problem.c)):
         largest, ordinary = np.abs(values).max(), float(ordinary_size(values))
         if largest * least > ordinary and largest > ordinary:
             return InputError(

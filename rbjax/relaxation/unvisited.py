@@ -45,7 +45,7 @@ def _to_avoid(problem: Problem, prices: np.ndarray) -> np.ndarray:
         risky = risky | more
     worse = np.zeros_like(risky)
     if problem.start_distribution is not None:
-        solver = PolicyIteration(problem.P, np.zeros(problem.P.shape[:2], int))
+        solver = PolicyIteration(problem.P, np.zeros(problem.shape[:2], int))
         worse = lowers_gain(problem, solver.solve(problem.r - np.tensordot(prices, problem.c, 1))[0])
     harm = 8 * ~available(problem) + 4 * worse + 2 * penalised + risky
     return harm > harm.min(axis=-1, keepdims=True)

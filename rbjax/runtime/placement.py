@@ -86,4 +86,4 @@ def expected_seconds(jobs: Sequence[Job], hardware: Hardware) -> list[float]:
 
 def _program(job: Job) -> Hashable:
     """Roughly, what jobs have in common if they use the same programs."""
-    return job.run.engine, type(job.run.setup.controller), job.run.setup.problem.P.shape
+    return job.run.engine, type(job.run.setup.controller), job.run.setup.problem.shape

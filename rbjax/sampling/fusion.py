@@ -52,6 +52,13 @@ def lookup(table: Table, index: jax.Array) -> jax.Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+def of_step(table: Table, clock: Any) -> Any:
+    """The entry of a table by step for the step at that clock. At clock 0 it is the first."""
+    if len(table) == 1:
+        return table[0]
+    return stored(lookup(table, jnp.clip(clock, 1, len(table)).astype(jnp.int32) - 1))
+
+
 def at_step(table: Table, step: Any, rows: jax.Array) -> tuple[Table, jax.Array]:
     """A `table` [steps, rows, columns] with its steps laid end to end, and where these `rows` of a step lie in that.
 

@@ -18,9 +18,9 @@ from rbjax.schedule import Rounds, Schedule, rounded_up, schedule_in_use
 class Multinomial(NamedTuple):
     """The `splits` of some matrices, with the `chances` of their first parts.
 
-    The last matrix may have several versions, which follow one another in `chances`: a split's next one is its `stride`
-    further on, up to the `last_version`. Each split's `root` is the bin of its row, and it has about one of the
-    `variances` for each arm there.
+    The last matrices may have several versions, which follow one another in `chances`: a split's next one is its
+    `stride` further on, up to the `last_version`. Each split's `root` is the bin of its row, and it has about one of
+    the `variances` for each arm there.
     """
 
     splits: Splits
@@ -34,7 +34,7 @@ class Multinomial(NamedTuple):
     def of(
         cls, matrices: Sequence[sparse.csr_array], lanes: int, schedule: Schedule, versions: np.ndarray | None = None
     ) -> "Multinomial":
-        """The last matrix's nonzeros may have `versions` [any, nonzeros]."""
+        """The nonzeros of the last few matrices may have `versions` [any, nonzeros]."""
         splits, spans = plan(matrices, lanes, schedule)
         first, second = _masses(np.concatenate([matrix.data for matrix in matrices]), spans)
         # The rarer part comes first, since 1 − chance would lose its digits.
@@ -42,7 +42,7 @@ class Multinomial(NamedTuple):
         splits = replace(splits, targets=np.where(is_swapped, splits.targets[::-1], splits.targets))
         chances, stride = np.minimum(first, second) / whole, np.zeros_like(splits.levels)
         if versions is not None:
-            varies = spans.middle > (before := sum(matrix.nnz for matrix in matrices[:-1]))
+            varies = spans.middle > (before := sum(matrix.nnz for matrix in matrices) - versions.shape[1])
             parts = _masses(versions.T, Spans(*(each[varies] - before for each in spans)))
             own = np.where(is_swapped[varies, None], parts[1], parts[0]) / np.maximum(sum(parts), 1e-300)
             chances, stride[varies] = np.r_[chances[:-1][~varies[:-1]], own.T.ravel(), 0], varies.sum()

@@ -61,9 +61,11 @@ class Cell:
     def columns(self) -> dict[str, Any]:
         """Those of its row that describe the instance: its parameters and its budget."""
         problem, parameters = self.problem, self.instance.parameters
-        share = float(problem.budgets_per_arm[0]) if problem.budget is None else problem.budget / self.arms
-        budget = {"budget_fraction": share if problem.unit_cost else None, "constraint": problem.constraint}
-        own = _as_columns(problem.parameters) | budget | given(budget=problem.budget)
+        is_fixed, share = len(problem.timetable.b) == 1, None
+        if is_fixed and problem.unit_cost:
+            share = float(problem.budgets_per_arm[0]) if problem.budget is None else problem.budget / self.arms
+        own = _as_columns(problem.parameters) | {"budget_fraction": share, "constraint": problem.constraint}
+        own |= given(budget=problem.budget if is_fixed else None)
         own |= {"individuals": problem.types} if problem.has_individuals else {}
         return own | ({**parameters, "parameters": parameters} if parameters else {})
 
@@ -155,7 +157,7 @@ def with_budgets(instances: list[Instance], fractions: Any, counts: Any) -> list
 
 
 def _sizes(arms: Any, problem: Problem, start: Any) -> list[int]:
-    if arms is not None or problem.budget is not None or listed_arms(start, problem):
+    if arms is not None or problem.has_whole_budget or listed_arms(start, problem):
         return list(dict.fromkeys(problem.arms_or_default(each, start) for each in listed("arms", arms)))
     if problem.has_individuals and not problem.is_timed:
         return [*(size for size in DEFAULT_SIZES if size < problem.types), problem.types]

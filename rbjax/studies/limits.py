@@ -40,7 +40,7 @@ def _curves(outcomes: Mapping[Cell, Measured | Failure]) -> list[Curve]:
     curves: dict[tuple[str, str], dict[Cell, Measured]] = {}
     for cell, outcome in outcomes.items():
         # Each N of a list of individuals, or under a whole number of active arms, is another problem.
-        if isinstance(outcome, Measured) and not cell.problem.has_individuals and cell.problem.budget is None:
+        if isinstance(outcome, Measured) and not (cell.problem.has_individuals or cell.problem.has_whole_budget):
             curves.setdefault((cell.instance.title, cell.policy_label), {})[cell] = outcome
     return [curve for curve in curves.values() if len(curve) > 1]
 

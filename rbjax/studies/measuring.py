@@ -80,7 +80,7 @@ def prepare(cells: list[Cell], settings: Settings, earlier: Mapping[Cell, Setup]
 
 def _setup_key(cell: Cell) -> tuple[str, int]:
     """Cells that differ only in N share a setup, and so their tables and batches, unless each N has its own LP."""
-    own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.budget is not None
+    own_lp = cell.problem.is_timed or cell.problem.has_individuals or cell.problem.has_whole_budget
     return cell.instance.title, cell.arms * own_lp
 
 
@@ -98,7 +98,7 @@ def first_jobs(ready: Ready) -> dict[Cell, Job]:
 
 def first_work(ready: Ready) -> float:
     """About what their tables and their first runs will take."""
-    return sum(job.work + _WORK_OF_AN_ENTRY * cell.problem.P.size for cell, job in first_jobs(ready).items())
+    return sum(job.work + _WORK_OF_AN_ENTRY * cell.problem.timetable.P.size for cell, job in first_jobs(ready).items())
 
 
 def measure(ready: Ready, runner: Runner) -> dict[Cell, Measured | Failure]:
@@ -126,7 +126,7 @@ def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
         precision=measured.precision,
         reward_range=measured.verdict.reward_range,
         rewards_by_start=measured.verdict.rewards_by_start,
-        budgets=(cell.problem.budgets(cell.arms) / cell.arms).tolist(),
+        budgets=(cell.problem.on_average(cell.problem.total_budgets(cell.arms)) / cell.arms).tolist(),
         budget_use=samples.budget_use(),
         prices=(cell.problem.weights @ bound.prices if cell.problem.is_timed else bound.prices).tolist(),
         reward_by_type=by_type,

@@ -199,7 +199,7 @@ def _announced(by_policy: Iterator[Ready], rows: int, settings: Settings, runner
     ahead, entries = deque[Ready](), 0
     while entries < _ENTRIES_LOOKED_AT and (ready := next(by_policy, None)) is not None:
         ahead.append(ready)
-        entries += sum(cell.problem.P.size * (cell.problem.steps if cell.problem.is_timed else 1) for cell in ready)
+        entries += sum(each.mean_P.size * (each.steps if each.is_timed else 1) for each in (c.problem for c in ready))
     expected = Forecast.of(ahead, settings, runner.hardware)
     if expected.seconds * rows > _LONG_SECONDS * len(expected.rows) and not runner.cluster:
         runner.progress.say(expected.sentence(rows / len(expected.rows)))

@@ -136,7 +136,7 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
         False
     """
     found: dict[str, Any] = {"notes": [], "state_names": require_problem(problem).state_names}
-    if problem.budget is not None:
+    if problem.has_whole_budget:
         problem, arms = problem.with_budget_per_arm(arms), None
     if arms is not None:
         optimum, arms = exact_optimum(problem, arms), problem.arms_or_default(arms)

@@ -11,36 +11,35 @@ from rbjax.engines.setup import Setup
 from rbjax.policies.counting.allocation import Allocation, Settled
 from rbjax.policies.counting.count_rule import Context, CountRule, real_limits
 from rbjax.policies.faults import Fault
+from rbjax.problems.timetable import at
 from rbjax.sampling.streams import replication_keys
 
 
 class Decider:
     """Keeps a rule's `memory` from one step to the next. Its lanes all have the same N.
 
-    The rule is told the time only if it is `timed`, and gets random numbers only if it is `random` too.
+    A rule in whole arms is told the time only if it is `timed`, and gets random numbers only if it is `random` too.
     """
 
     def __init__(self, setup: Setup, rule: CountRule, arms: int, *, timed: bool, random: bool) -> None:
-        self.rule, self.arms, self.memory, self._random = rule, arms, None, random
-        self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[:, None]
-        self._program_key, self._clock = traced_for(setup, 1).program_key, np.int32(0) if timed else None
+        self.rule, self.arms, self.memory, self._timed, self._random = rule, arms, None, timed, random
+        self._tables, self._limits = rule.count_tables(setup.problem), real_limits(setup.problem, arms)[..., None]
+        self._program_key = traced_for(setup, 1).program_key
 
-    def allocate(self, groups: np.ndarray) -> Allocation:
+    def allocate(self, groups: np.ndarray, step: int) -> Allocation:
         """The decisions for `groups` [groups, lanes]."""
+        limits, lanes = at(self._limits, step), groups.shape[1]
         if not self.rule.in_whole_arms:
-            return self.rule.allocate_groups(self._tables, (), groups, Context(self.arms, self._limits))[0]
-        lanes = groups.shape[1]
+            return self.rule.allocate_groups(self._tables, (), groups, Context(self.arms, limits, step + 1))[0]
         keys = replication_keys(0, self.arms, range(lanes)) if self._random else None
-        context = Context(np.full(lanes, float(self.arms)), np.repeat(self._limits, lanes, axis=1), self._clock, keys)
+        first, now = (np.int32(clock) if self._timed else None for clock in (0, step + 1))
+        context = Context(np.full(lanes, float(self.arms)), np.repeat(limits, lanes, axis=1), first, keys)
         groups = groups.astype(float)
         if self.memory is None:
             self.memory = programs.run(_first_memory, self.rule, groups, context, program_key=self._program_key)
-        if self._clock is not None:
-            self._clock += 1
-            context = context._replace(clock=self._clock)
-        given = (self.rule, self._tables, self.memory, groups, context)
+        given = (self.rule, self._tables, self.memory, groups, context._replace(clock=now))
         rows, self.memory, kind = programs.run(_allocate, *given, program_key=self._program_key)
-        Fault(kind, np.full(lanes, (self._clock or 1) - 1)).raise_if_any(self.rule)
+        Fault(kind, np.full(lanes, step)).raise_if_any(self.rule)
         return Settled(np.asarray(rows))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from rbjax.deviations.equations import Equations
-from rbjax.deviations.model import Stage, chain_of, first_chances, moves_of
+from rbjax.deviations.model import Stage, chain_of, first_chances, moves_by_step, moves_of
 from rbjax.estimation.estimates import Estimate, estimate
 from rbjax.policies.counting.count_rule import merging
 from rbjax.problems.model import Problem
@@ -25,9 +25,9 @@ _WORK_OF_A_VARIABLE, _WORK_OF_A_CHANCE, _WORK_OF_A_CUBED_CLASS = 2000, 100, 4
 
 def work_of_a_step(problem: Problem) -> float:
     """In one draw's LP, in arm-steps. Eliminating a step fills in a block between its classes."""
-    classes, chances = problem.types * problem.states, int(np.count_nonzero(problem.P))
+    classes, chances = problem.types * problem.states, int(np.count_nonzero(problem.mean_P))
     filled = min(classes**3, 100 * classes * chances) if problem.is_timed else classes**3
-    return _WORK_OF_A_VARIABLE * (problem.r.size + 1) + _WORK_OF_A_CHANCE * chances + _WORK_OF_A_CUBED_CLASS * filled
+    return _WORK_OF_A_VARIABLE * (problem.rows + 1) + _WORK_OF_A_CHANCE * chances + _WORK_OF_A_CUBED_CLASS * filled
 
 
 class Foresight:
@@ -73,7 +73,9 @@ class _Program:
         self._matrix = sparse.csc_matrix(sparse.vstack([equations.matrix, -positive]))
         drawn = problem.fractions[None] * (problem.is_timed and problem.draw_start)
         y = np.array([stage.y.ravel() for stage in stages])
-        self._noises = _Noise(drawn, first_chances(problem, stages[0])), _Noise(y[:-1], moves_of(problem))
+        shares = np.split(y[:-1], np.arange(1, min(len(problem.P_by_step), len(stages) - 1)))
+        moves = moves_by_step(problem, len(shares))
+        self._noises = [_Noise(drawn, first_chances(problem, stages[0])), *map(_Noise, shares, moves)]
         self._controls = None if problem.is_timed else _Controls(problem, stages[0], len(stages))
 
     def draw(self, number: int) -> np.ndarray:

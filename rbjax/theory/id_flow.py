@@ -9,6 +9,7 @@ from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 from rbjax.policies.counting.count_rule import limits_per_arm, real_costs
 from rbjax.problems.model import Problem
+from rbjax.problems.timetable import at
 
 _MOST_ENTRIES = 10**8
 _ROUNDING = 1e-12
@@ -20,19 +21,21 @@ def id_flow(setup: Setup, start: np.ndarray, cells: int, following: list[np.ndar
     At each step it adds to `following` the share of each cell that takes its ideal action.
     """
     problem = setup.problem
-    if cells * problem.r.size > _MOST_ENTRIES:
+    if cells * problem.rows > _MOST_ENTRIES:
         raise InputError(f"The ID policy's mean field of {problem.name} has over {_MOST_ENTRIES:,} entries. Use trace.")
-    costs, limits = real_costs(problem).reshape(*problem.r.shape, -1), limits_per_arm(problem)
+    costs, limits = real_costs(problem).reshape(*problem.shape, -1), limits_per_arm(problem)
     shares = _kinds_by_cell(problem, setup.controller.engine_traits.shuffles, cells)[..., None] * start[:, None]
-    for policy in map(setup.policy_at, itertools.count()):
-        wished = shares[..., None] * policy[:, None]
-        granted, refusal = _granted(np.einsum("mgsa,msal->gl", wished, costs, optimize=True), limits, problem.unit_cost)
+    for step in itertools.count():
+        wished = shares[..., None] * setup.policy_at(step)[:, None]
+        demands = np.einsum("mgsa,msal->gl", wished, costs, optimize=True)
+        granted, refusal = _granted(demands, at(limits, step), problem.unit_cost)
         acting = wished * granted[:, None, None]
         acting[..., refusal] += shares * (1 - granted)[:, None]
         overruled = (1 - granted) * (shares - wished[..., refusal]).sum(axis=(0, 2))
         following.append(cells * (acting.sum(axis=(0, 2, 3)) - overruled))
         yield acting.sum(axis=1)
-        shares = acting.reshape(problem.types, cells, -1) @ problem.P.reshape(problem.types, -1, problem.states)
+        moves = at(problem.P_by_step, step)
+        shares = acting.reshape(problem.types, cells, -1) @ moves.reshape(problem.types, -1, problem.states)
 
 
 def _kinds_by_cell(problem: Problem, shuffled: bool, cells: int) -> np.ndarray:

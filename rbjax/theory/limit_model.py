@@ -53,7 +53,7 @@ def stake(setup: Setup, model: LimitModel) -> float:
 
 
 def _frequencies(setup: Setup) -> np.ndarray:
-    return setup.relaxation.y.reshape(setup.problem.r.shape)
+    return setup.relaxation.y.reshape(setup.problem.shape)
 
 
 def _spreads(setup: Setup, loads: np.ndarray) -> np.ndarray:

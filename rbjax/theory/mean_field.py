@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
@@ -83,8 +84,8 @@ def mean_field(
     else:
         flow = (visits[..., 0] for visits in flows(setup, shares[..., None]))
     seen = [
-        (visits.sum(axis=(0, 2)), (visits * setup.problem.r).sum(), visits[..., 1:].sum())
-        for visits in itertools.islice(flow, steps)
+        (visits.sum(axis=(0, 2)), (visits * setup.problem.at_step(step).r).sum(), visits[..., 1:].sum())
+        for step, visits in enumerate(itertools.islice(flow, steps))
     ]
     histogram, reward, active = map(np.array, zip(*seen, strict=True))
     return MeanField(histogram, reward, active, np.array(following) if following else None, setup.label)
@@ -95,19 +96,24 @@ def flows(setup: Setup, starts: np.ndarray) -> Iterator[np.ndarray]:
     problem, rule = setup.problem, model.count_rule(setup, "The mean field")
     arms, kind_states = _MANY_WHOLE if rule.in_whole_arms else _MANY, problem.types * problem.states
     decider, wishing = Decider(setup, rule, arms, timed=True, random=True), rule.wishing(problem).T.tocsr()
-    moves = [move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr() for move in rule.moves(problem)]
     classes = np.kron(rule.first_tags()[:, None], (problem.fractions[:, None, None] * starts).reshape(kind_states, -1))
     for step in itertools.count():
         if varies_by_step(rule.followed()):
             wishing = rule.wishing_at(problem, step).T.tocsr()
+        if step < len(problem.P_by_step):
+            moves = [_transposed(move) for move in rule.moves(problem.at_step(step))]
         classes = classes * (arms / classes.sum(axis=0))
         if rule.retags:
             classes = model.retagged(rule, _whole(classes), arms)
-        rows = decider.allocate(_whole(wishing @ classes) if rule.in_whole_arms else wishing @ classes).mean()
-        yield rule.visits(rows, kind_states).reshape(*problem.r.shape, -1) / arms
+        rows = decider.allocate(_whole(wishing @ classes) if rule.in_whole_arms else wishing @ classes, step).mean()
+        yield rule.visits(rows, kind_states).reshape(*problem.shape, -1) / arms
         classes = rows.reshape(-1, rows.shape[-1])
         for move in moves:
             classes = move @ classes
+
+
+def _transposed(move: sparse.csr_array) -> np.ndarray | sparse.csr_array:
+    return move.T.toarray() if 8 * move.nnz > np.prod(move.shape) else move.T.tocsr()
 
 
 def _whole(counts: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ def in_the_limit(problem: Problem) -> Problem:
     """The problem for very many arms. In the long run, its start stays only if that may matter."""
     remedy = "For a few arms, exact_optimum gives the slack itself."
     model.require_few_classes(problem, "slack", remedy)
-    if problem.budget is not None:
+    if problem.has_whole_budget:
         raise InputError(
             f"slack lets N grow, but the budget of {problem.name} is a number of arms. Give budget_fraction."
         )
@@ -76,7 +76,7 @@ def _may_be_held_back(problem: Problem) -> bool:
     """Whether the problem's own start may keep the arms away from the LP's optimum for ever."""
     if problem.start is None or str(problem.start) == "stationary":
         return False
-    chains = under(relax(problem.in_the_long_run()).single_arm_policy.reshape(problem.r.shape), problem.P)
+    chains = under(relax(problem.in_the_long_run()).single_arm_policy.reshape(problem.shape), problem.P)
     classes = recurrent_classes(chains)
     has_several = ((classes == np.arange(problem.states)).sum(axis=1) > 1).any()
     return start_matters(problem) or bool(has_several or (periods(chains, classes) > 1).any())

@@ -4,7 +4,7 @@ Compiling costs far more than simulating. So consecutive seeds share a *design*,
 and differ in everything else.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 
 import rbjax
 from rbjax.policies import Controller, CountController, Priority
+from tests.timed_oracles import Model
 
 SEEDS_OF_A_DESIGN = 12
 FOR_ANY_PROBLEM = ("id", "id", "id", "random_tiebreak", "random_tiebreak", "lp_update", "passive")
@@ -69,6 +70,14 @@ class Design:
     records: bool
     number: int
 
+    @property
+    def over_time(self):
+        """What changes by step, and whether there are terminal rewards. They have a stream of their own."""
+        random = np.random.default_rng([5, self.number])
+        names = ["budgets_per_arm", "terminal", *["P", "r"] * (self.policy != "whittle")]
+        changes = self.objective in ("horizon", "both") and random.random() < 0.7
+        return [name for name in names if changes and random.random() < 0.6]
+
     @classmethod
     def drawn(cls, number):
         random = np.random.default_rng([1, number])
@@ -92,25 +101,6 @@ class Design:
         schedule = "gpu" if random.random() < 0.05 else None
         shape = (objective, population, is_coupled, rows, has_unavailable, policy, size, states)
         return cls(*shape, settles, schedule, bool(random.random() < 0.3), number)
-
-
-@dataclass(frozen=True)
-class Model:
-    """A problem's raw numbers in ordinary units, with the attributes that the oracles read."""
-
-    P: np.ndarray = field(repr=False)
-    r: np.ndarray = field(repr=False)
-    c: np.ndarray = field(repr=False)
-    budgets_per_arm: np.ndarray
-    constraint: str
-    population: str | None
-    horizon: int
-    discount: float | None
-    draw_start: bool
-
-    types = property(lambda self: self.P.shape[0])
-    states = property(lambda self: self.P.shape[1])
-    actions = property(lambda self: self.P.shape[2])
 
 
 @dataclass(frozen=True)
@@ -153,6 +143,8 @@ class Case:
         scores = 1.0 + random.permutation(kinds * design.states).reshape(kinds, -1)
         units = one_of(random, 1, 1, 1e-9, 1e9), one_of(random, 1, 1e-9, 1e9) if design.is_coupled else 1
         start, scores = _start(design, arms, random), np.where(np.isfinite(rewards[..., 1]), scores, -np.inf)
+        model = _over_time(model, design, arms if has_whole_budget else None, seed)
+        start = "uniform" if model.by_step and str(start) == "stationary" else start
         return cls(seed, design, model, arms, fractions, start, *units, outsized, has_whole_budget, scores)
 
     @property
@@ -168,13 +160,23 @@ class Case:
             horizon = None if self.design.objective == "discount" else model.horizon
             keys |= {"horizon": horizon, "discount": model.discount, "start": self.start}
             keys["draw_start"] = model.draw_start
-        arrays = model.P[own], model.r[own] * self.reward_unit
+        keys |= self._keyed("transitions", "P", lambda P: P[own])
+        keys |= self._keyed("rewards", "r", lambda r: r[own] * self.reward_unit)
+        if model.terminal is not None:
+            keys["terminal_rewards"] = model.terminal[own] * self.reward_unit
         if self.design.is_coupled:
-            limits = model.c[:, own] * self.cost_unit, model.budgets_per_arm * self.cost_unit
-            return rbjax.WeaklyCoupledMDP(*arrays, *limits, **keys)
-        share = float(model.budgets_per_arm[0])
-        keys |= {"budget": round(share * self.arms)} if self.has_whole_budget else {"budget_fraction": share}
-        return rbjax.RestlessBandit(*arrays, constraint=model.constraint, **keys)
+            keys |= self._keyed("budgets_per_arm", "budgets_per_arm", lambda budgets: budgets * self.cost_unit)
+            return rbjax.WeaklyCoupledMDP(costs=model.c[:, own] * self.cost_unit, **keys)
+        if self.has_whole_budget:
+            keys |= self._keyed("budget", "budgets_per_arm", lambda budgets: round(budgets[0] * self.arms))
+        else:
+            keys |= self._keyed("budget_fraction", "budgets_per_arm", lambda budgets: float(budgets[0]))
+        return rbjax.RestlessBandit(constraint=model.constraint, **keys)
+
+    def _keyed(self, key, name, as_given):
+        if name in self.model.by_step:
+            return {f"{key}_by_step": list(map(as_given, self.model.by_step[name]))}
+        return {key: as_given(getattr(self.model, name))}
 
     def policy(self):
         scores = self.scores if self.design.population else self.scores[0]
@@ -226,6 +228,24 @@ def _arrays(design, kinds, random):
     costs = random.integers(1, 9, (2, *shape)) / 4 if design.is_coupled else np.ones((1, *shape))
     costs[..., 0] = 0
     return weights / weights.sum(axis=-1, keepdims=True), rewards, costs
+
+
+def _over_time(model, design, whole_arms, seed):
+    """Step 0 stays as it is. Budgets have holidays, moves may be certain, and one outsized reward comes only once."""
+    random, names = np.random.default_rng([6, seed]), design.over_time
+    steps = [(model.P, model.r, model.budgets_per_arm)]
+    for _ in range(1, model.horizon):
+        transitions, rewards, _ = _arrays(design, model.types, random)
+        budgets = np.array([one_of(random, 0, 1, 0.5, *random.uniform(0.1, 0.9, 3)) for _ in model.c], float)
+        budgets = np.floor(budgets * whole_arms) / whole_arms if whole_arms else budgets
+        if design.rows == "sparse" and random.random() < 0.3:
+            transitions = np.eye(design.states)[transitions.argmax(axis=-1)]
+        if np.abs(model.r[np.isfinite(model.r)]).max() > 1 and random.random() < 0.5:
+            rewards = np.where(np.abs(model.r) > 1, model.r, rewards)
+        steps.append(steps[-1] if random.random() < 0.2 else (transitions, rewards, budgets))
+    tables = dict(zip(("P", "r", "budgets_per_arm"), map(np.array, zip(*steps, strict=True)), strict=True))
+    terminal = random.uniform(-1, 3, model.r.shape[:2]) if "terminal" in names else None
+    return replace(model, by_step={name: tables[name] for name in tables if name in names}, terminal=terminal)
 
 
 def _start(design, arms, random):

@@ -6,7 +6,7 @@ import re
 import warnings
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 import rbjax
 from rbjax.engines.hybrid.sizes import tail_width
@@ -64,7 +64,7 @@ def _compare(case):
     comparisons = (_lp, _engines_agree, _brute_force, _exact_reward, _optimum, _bound, _nears_the_bound, _mean_field)
     comparisons += (_long_run_optimum, _slack)
     compared = [each.__name__.strip("_") for each in comparisons if results and each(case, problem, results)]
-    return ["budgets", *["records"] * case.design.records, *compared]
+    return ["budgets", *["records"] * case.design.records, *case.design.over_time, *compared]
 
 
 def _engines(case):
@@ -84,7 +84,10 @@ def _lists_arms(case):
 
 def _size(case):
     """Of the largest total that the rewards allow."""
-    return np.abs(case.model.r[np.isfinite(case.model.r)]).max() * _weights(case).sum()
+    rewards = case.model.by_step.get("r", case.model.r)
+    return (
+        np.abs(rewards[np.isfinite(rewards)]).max() * _weights(case).sum() + np.abs(oracles.terminal(case.model)).max()
+    )
 
 
 def _weights(case):
@@ -98,13 +101,13 @@ def _assert_near(case, estimate, truth, allowance=0.0):
 
 
 def _budgets(case):
-    """What one arm may spend."""
-    budgets = case.model.budgets_per_arm
+    """[T, K]: what one arm may spend."""
+    budgets = np.array([oracles.at(case.model, step).budgets_per_arm for step in range(case.model.horizon)])
     return budgets if case.design.is_coupled else np.floor(budgets * case.arms * (1 + 1e-14)) / case.arms
 
 
 def _keeps_its_budgets(case, result):
-    for use, budget in zip(result.budget_use, _budgets(case), strict=True):
+    for use, budget in zip(result.budget_use, np.average(_budgets(case), 0, _weights(case)), strict=True):
         excess = use.mean / case.cost_unit - budget
         assert (abs(excess) if case.model.constraint == "exactly" else excess) <= 1e-10, f"{use} of {budget}"
     assert np.isfinite([result.reward.mean, result.reward.se, result.upper_bound]).all()
@@ -163,17 +166,21 @@ def _lp(case, problem, results):
     if case.outsized or not (case.is_timed or case.design.rows == "dense") or steps * places > 1000:
         return False
     leaving = np.repeat(np.eye(places), model.actions, axis=1)
-    arriving = np.einsum("msat,mn->ntmsa", model.P, np.eye(model.types)).reshape(places, -1)
+    each = [oracles.at(model, step) for step in range(steps)]
+    arrivals = [np.einsum("msat,mn->ntmsa", now.P, np.eye(model.types)).reshape(places, -1) for now in each]
+    arriving = linalg.block_diag(*arrivals)
     if case.is_timed:
-        flow = np.kron(np.eye(steps), leaving) - np.kron(np.eye(steps, k=-1), arriving)
+        flow = np.kron(np.eye(steps), leaving) - np.eye(len(arriving), k=-places) @ arriving
         targets = np.pad((shares[:, None] * _first_chances(case, problem)).ravel(), (0, len(flow) - places))
     else:
         flow = np.vstack([leaving - arriving, np.repeat(np.eye(model.types), model.r[0].size, axis=1)])
         targets = np.r_[np.zeros(places), shares]
-    spending, limits = np.kron(np.eye(steps), model.c.reshape(len(model.c), -1)), np.tile(_budgets(case), steps)
+    spending, limits = np.kron(np.eye(steps), model.c.reshape(len(model.c), -1)), _budgets(case)[:steps].ravel()
     if model.constraint == "exactly":
         spending, limits = np.vstack([spending, -spending]), np.r_[limits, -limits]
-    rewards = np.kron(_weights(case) if case.is_timed else 1, np.nan_to_num(model.r, neginf=-10).ravel())
+    rewards = np.array([np.nan_to_num(now.r, neginf=-10).ravel() for now in each])
+    rewards[-1] += (model.discount or 1) * oracles.terminal(model).ravel() @ arrivals[-1]
+    rewards = (rewards * (_weights(case)[:, None] if case.is_timed else 1)).ravel()
     bounds = [(0, None if np.isfinite(reward) else 0) for reward in model.r.ravel()] * steps
     solved = optimize.linprog(-rewards, spending, limits + 1e-8, flow, targets, bounds, options={"presolve": False})
     assert solved.success
@@ -208,7 +215,8 @@ def _rule(case, problem):
     if name.startswith("own"):
         return [oracles.by_scores(model, kinds, case.scores)]
     if name in BY_SCORES or (name == "lp_index" and not case.is_timed):
-        scores = np.reshape(case.policy().state_scores(problem.first(case.arms)), can_act.shape)
+        scores = np.reshape(case.policy().state_scores(problem.first(case.arms)), (-1, *can_act.shape))
+        scores = np.broadcast_to(scores, (model.horizon, *can_act.shape))
         return [oracles.by_scores(model, kinds, np.where(can_act, scores, -np.inf))]
     if name == "passive":
         return [lambda time, states: [(1, [0] * case.arms)]]

@@ -38,7 +38,8 @@ class CountingBatch(Batch[CountTally]):
 
     def __init__(self, jobs: Sequence[Job], worker: Worker, longest: int = tallies.LONGEST_CALL) -> None:
         super().__init__(jobs, worker, longest)
-        self._visited = np.zeros((self.count, self.setup.problem.r.size))
+        # The visits since the rewards last changed, and what was earned before that.
+        self._visited, self._earned = np.zeros((2, self.count, self.setup.problem.rows))
 
     @abstractmethod
     def by_state(self) -> np.ndarray:
@@ -52,8 +53,12 @@ class CountingBatch(Batch[CountTally]):
         """From a program's `visits` [slots, M·S·A, lanes], and from `at_an_end` `before` it."""
         visits = np.asarray(visits)[: phase.steps, :, : self.count].swapaxes(1, 2).astype(np.int64, order="C")
         if phase.measuring and self.setup.problem.types > 1:
-            for weight, each in zip(self.weights(phase), visits, strict=False):
+            rewards = self.setup.problem.r_by_step
+            for step, (weight, each) in enumerate(zip(self.weights(phase), visits, strict=False), phase.step):
                 self._visited += weight * each
+                if step < len(rewards) - 1:
+                    self._earned += self._visited * rewards[step].ravel()
+                    self._visited[:] = 0
         return Call(self, phase, CountTally(visits, tallies.in_first_slot(before - self.at_an_end(), len(visits))))
 
     def totals(self, step: int, tally: CountTally) -> tallies.Totals:
@@ -61,7 +66,8 @@ class CountingBatch(Batch[CountTally]):
 
     def reward_by_type(self) -> np.ndarray:
         problem = self.setup.problem
-        return (self._visited * problem.r.ravel()).reshape(self.count, problem.types, -1).sum(axis=-1)
+        earned = self._earned + self._visited * problem.r_by_step[-1].ravel()
+        return earned.reshape(self.count, problem.types, -1).sum(axis=-1)
 
     def histogram(self) -> np.ndarray:
         return self.by_state().reshape(self.count, -1, self.setup.problem.states).sum(axis=1)
@@ -87,10 +93,18 @@ class ChainBatch(CountingBatch):
         self.state = Counted(np.zeros((self.chain.groups, lanes)), (), Fault.none((lanes,)))
 
     def _lanes(self, first: np.ndarray, lanes: int) -> Lanes:
-        keys, limits = self.keys(), self.each(lambda run: real_limits(run.setup.problem, run.arms))
-        context = Context(self.each(lambda run: float(run.arms)), limits.T, keys=subkey(keys, Purpose.POLICY))
-        filled = Lanes(subkey(keys, Purpose.SPLITS), subkey(keys, Purpose.TIES), context, first.T.astype(float))
-        return jax.tree.map(lambda each: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, lanes - self.count)]), filled)
+        def padded(array: np.ndarray) -> np.ndarray:
+            return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lanes - self.count)])
+
+        if self.run.shares_limits:
+            limits = real_limits(self.setup.problem, self.run.arms)[..., None]
+        else:
+            limits = padded(self.each(lambda run: real_limits(run.setup.problem, run.arms)[0]).T[None])
+        own, splits, ties = (
+            padded(subkey(self.keys(), each)) for each in (Purpose.POLICY, Purpose.SPLITS, Purpose.TIES)
+        )
+        context = Context(padded(self.each(lambda run: float(run.arms))), limits, keys=own)
+        return Lanes(splits, ties, context, padded(first.T.astype(float)))
 
     def begin(self) -> None:
         """With no memory to start, and loops of any length, the usual program can take the step at clock 0."""

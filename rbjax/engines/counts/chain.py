@@ -3,6 +3,7 @@
 Counts are float64, which is exact.
 """
 
+import itertools
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,8 +20,9 @@ from rbjax.engines.setup import Setup
 from rbjax.policies.counting.count_rule import Context, CountRule
 from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.policies.single_arm import varies_by_step
+from rbjax.problems.model import Problem
 from rbjax.sampling import discrete
-from rbjax.sampling.fusion import stored
+from rbjax.sampling.fusion import of_step, stored
 from rbjax.sampling.multinomial import Multinomial, alike
 from rbjax.schedule import Schedule, schedule_in_use
 
@@ -47,10 +49,12 @@ class Chain:
     @classmethod
     def of(cls, setup: Setup, rule: CountRule, lanes: int, schedule: Schedule, *, obedient: bool) -> "Chain":
         """The chain of `rule`. If its arms are `obedient`, each always gets its wish, so a group is one row."""
-        problem, policy, versions = setup.problem, rule.followed(), None
+        problem, policy = setup.problem, rule.followed()
         *moves, first, wishing = model.reachable_matrices(problem, rule, setup.start, obedient)
+        wishes = wishing.data[None]
         if policy is not None and varies_by_step(policy):
-            versions = policy.reshape(len(policy), -1)[:, wishing.indices]
+            wishes = policy.reshape(len(policy), -1)[:, wishing.indices]
+        onward = [_moves_by_clock(problem, moves[1]), *(matrix.data[None] for matrix in moves[2:])]
         if obedient:
             groups = np.arange(wishing.shape[1])
             moves[0] = moves[0][groups * problem.actions + groups % problem.actions]
@@ -61,10 +65,14 @@ class Chain:
         )
         draws = partial(Multinomial.of, lanes=lanes, schedule=schedule)
         if rule.retags:
-            moving, starting, apart = draws(moves), draws([first]), draws([wishing], versions=versions)
+            moving, starting, apart = (
+                draws(moves, versions=_versions(*onward)),
+                draws([first]),
+                draws([wishing], versions=_versions(wishes)),
+            )
         else:
-            moving, starting = (draws([*each, wishing], versions=versions) for each in (moves, [first]))
-            apart = None
+            moving = draws([*moves, wishing], versions=_versions(*onward, wishes))
+            starting, apart = draws([first, wishing], versions=_versions(wishes)), None
         if not schedule.fuses:
             moving, starting = alike([moving, starting])
         sizes = (problem.types * problem.states, wishing.shape[1], 1 if obedient else problem.actions)
@@ -75,13 +83,37 @@ class Chain:
         return replace(self, moving=self.starting)
 
 
+def _moves_by_clock(problem: Problem, matrix: sparse.csr_array) -> np.ndarray:
+    """[T + 1 or 1, nonzeros]: those of the arms' own move. At clock 0 there are no arms to move."""
+    if len(table := problem.P_by_step) == 1:
+        return matrix.data[None]
+    rows, columns = matrix.tocoo().coords
+    by_step = table.reshape(len(table), problem.rows, -1)[:, rows % problem.rows, columns % problem.states]
+    return np.vstack([by_step[:1], by_step])
+
+
+def _versions(*by_clock: np.ndarray) -> np.ndarray | None:
+    """The nonzeros of some matrices side by side, from the first that varies on."""
+    varying = list(itertools.dropwhile(lambda table: len(table) == 1, by_clock))
+    clocks = max(map(len, by_clock))
+    return np.hstack([tallies.from_step(table, 0, clocks) for table in varying]) if varying else None
+
+
 class Lanes(NamedTuple):
-    """What sets the replications of a batch apart. `first` holds the arms by origin."""
+    """What sets the replications of a batch apart. `first` holds the arms by origin.
+
+    The limits of the `context` are by step: [T or 1, L, lanes or 1].
+    """
 
     split_keys: Any
     tie_keys: Any
     context: Context
     first: Any
+
+    def context_at(self, clock: jax.Array) -> Context:
+        """What the rule is told."""
+        limits = of_step(self.context.limits, clock)
+        return self.context._replace(clock=clock, limits=jnp.broadcast_to(limits, (len(limits), self.first.shape[1])))
 
 
 class Counted(NamedTuple):
@@ -102,7 +134,7 @@ def begin(chain: Chain, lanes: Lanes) -> jax.Array:
 
 def first_memory(groups: jax.Array, chain: Chain, lanes: Lanes) -> Any:
     """The rule's memory before its first step."""
-    return chain.rule.first_memory(groups, lanes.context._replace(clock=jnp.int32(0)))
+    return chain.rule.first_memory(groups, lanes.context_at(jnp.int32(0)))
 
 
 def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: int) -> Counted:
@@ -110,7 +142,7 @@ def advance(chain: Chain, lanes: Lanes, start: Counted, phase: Phase, *, slots: 
     rule = chain.rule
 
     def step(index: jax.Array, done: Counted) -> Counted:
-        context, fault = lanes.context._replace(clock=phase.clock + index), done.fault
+        context, fault = lanes.context_at(phase.clock + index), done.fault
         allocation, memory = rule.allocate_groups(chain.tables, done.memory, done.groups, context)
         rows = allocation.draw(discrete.Source(lanes.tie_keys, context.clock))
         if not rule.feasible_by_construction:

@@ -47,7 +47,7 @@ class CountsEngine(Engine):
 @same_from_any_start
 def kernels_per_step(setup: Setup) -> int:
     """Each level of splits takes about eight."""
-    return 8 * (2 + int(np.count_nonzero(setup.problem.P, axis=-1).max() - 1).bit_length())
+    return 8 * (2 + int(np.count_nonzero(setup.problem.mean_P, axis=-1).max() - 1).bit_length())
 
 
 def most_lanes(run: Run, draws: int, schedule: Schedule) -> int:

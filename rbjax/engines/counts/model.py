@@ -22,7 +22,7 @@ def draws_per_step(setup: Setup) -> int:
     """Roughly: the binomial draws, and one more for each class."""
     problem, rule = setup.problem, setup.traits.count_rule
     assert rule
-    return rule.draws(int(np.count_nonzero(problem.P)) - problem.r.size) + rule.tags * problem.types * problem.states
+    return rule.draws(int(np.count_nonzero(problem.mean_P)) - problem.rows) + rule.tags * problem.types * problem.states
 
 
 def obstacle(setup: Setup) -> str | None:

@@ -74,11 +74,6 @@ def of_states(table: Table, states: jax.Array) -> jax.Array:
     return chosen([entries[:, None] for entries in table], states)
 
 
-def of_step(table: Table, clock: jax.Array) -> Table:
-    """Its entry for the step at that clock."""
-    return table[0] if len(table) == 1 else stored(lookup(table, jnp.minimum(clock, len(table)) - 1))
-
-
 def chosen(options: Sequence[jax.Array], numbers: jax.Array) -> jax.Array:
     """The option with each of these numbers. Unlike a lookup, this vectorises."""
     entries = jnp.broadcast_to(options[0], numbers.shape)

@@ -14,6 +14,7 @@ from rbjax.engines.distinct.program import Rule
 from rbjax.engines.distinct.ranking import RankTree
 from rbjax.engines.interface import Call, Recipe
 from rbjax.engines.jobs import Job, Phase, packed, replications_in
+from rbjax.engines.per_arm.dynamics import move_table
 from rbjax.engines.per_arm.engine import PerArmEngine
 from rbjax.engines.per_arm.lanes import ArmBatch, width_for
 from rbjax.engines.setup import Setup, same_from_any_start
@@ -86,12 +87,14 @@ class Individuals(ArmBatch):
 
 @same_from_any_start
 def _rule_and_tables(setup: Setup) -> tuple[Rule, DistinctTables]:
-    (arms, states, actions), payoffs = setup.problem.r.shape, setup.payoff_tables
+    (arms, states, actions), payoffs = setup.problem.shape, setup.payoff_tables
     coding = Coding(arms, width_for(setup, arms), states, actions)
     rule: type[Rule] = Prefix if setup.traits.has_fixed_order else RankTree
     usual = rule.usual_actions(setup)
     sources = coding.sources(usual)
-    moves = np.vstack([alias_table(setup.problem.P), alias_table(np.eye(1, states))]).take(sources, axis=0)
+    own = move_table(setup.problem.P_by_step)
+    padding = np.broadcast_to(alias_table(np.eye(1, states)), (len(own), 1, own.shape[2]))
+    moves = np.hstack([own, padding]).take(sources, axis=1)
     ends = np.pad(payoffs.ends, [(0, len(sources) - len(payoffs.ends)), (0, 0)])
     parts = tuple(part.take(sources, axis=1) for part in payoffs.parts)
     own_rows = (sources % (states * actions)).astype(np.min_scalar_type(states * actions))

@@ -21,9 +21,8 @@ StepFunction = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 
 
 class DistinctTables(NamedTuple):
-    """In the order of `Coding.rows`: the alias table of `moves`, the `payoffs`' parts, and their `ends` at offset 0.
-
-    For observers there are the rows' `sources` too.
+    """In the order of `Coding.rows`: the alias table of `moves` and the `payoffs`' parts by step, and their `ends` at
+    offset 0. For observers there are the rows' `sources` too.
     """
 
     moves: Any
@@ -130,16 +129,16 @@ def _measured(
             by_part = [sums_over_arms(*at_step(part, steps, rows)) for part in payoffs]
             by_slot = [stored(each.reshape(len(tally), -1, *each.shape[1:]).sum(axis=1)) for each in by_part]
             # Only a run's first replications need this second lookup. The others are given no weights.
-            looked_up = partial(_rewards, payoffs[0], rows, weights)
+            looked_up = partial(_rewards, payoffs[0], steps, rows, weights)
             rewards = lax.cond(weights.any(), looked_up, lambda: block.of(earned) * 0)
         return sums[0] + tallies.halves(jnp.dstack(by_slot)), block.into(sums[1], block.of(sums[1]) + rewards)
 
     return in_blocks(coding.width, history.shape[-1] * STEPS_TOGETHER // 2, add, (tally, earned))
 
 
-def _rewards(payoffs: Any, rows: jax.Array, weights: Any) -> jax.Array:
-    """Each arm's, over the steps of `rows`."""
-    by_step = lookup(*at_step(payoffs, 0, rows))[..., 0]
+def _rewards(payoffs: Any, steps: jax.Array, rows: jax.Array, weights: Any) -> jax.Array:
+    """Each arm's, over those `steps`."""
+    by_step = lookup(*at_step(payoffs, steps, rows))[..., 0]
     return tallies.weighted(by_step, weights[:, None, None]).sum(axis=0)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.distinct.codes import ARMS_PER_SUM, Block, Coding, in_blocks, of_states, of_step, sums_over_arms
+from rbjax.engines.distinct.codes import ARMS_PER_SUM, Block, Coding, in_blocks, of_states, sums_over_arms
 from rbjax.engines.limits import cost_table
 from rbjax.engines.per_arm import loop
 from rbjax.engines.per_arm.loop import Constants
@@ -20,7 +20,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import shuffling_words
 from rbjax.policies.single_arm import action_table
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import at_step, lookup, stored
+from rbjax.sampling.fusion import at_step, lookup, of_step, stored
 
 
 class Order(NamedTuple):
@@ -82,7 +82,7 @@ class Prefix(NamedTuple):
 
     def choose(self, constants: Constants, order: Order, states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
-        ideal, limits = stored(self._ideal_codes(constants, states, clock)), constants.steps.limits
+        ideal, limits = stored(self._ideal_codes(constants, states, clock)), loop.limits_at(constants, clock)
         asked = self._total_costs(ideal)
         cut = stored(self._first_refused(ideal, order, asked, limits).astype(order.places.dtype))
         # In a restless bandit, the second limit is on the passive arms.

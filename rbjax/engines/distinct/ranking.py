@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rbjax.engines.distinct.codes import Coding, of_states, of_step
+from rbjax.engines.distinct.codes import Coding, of_states
 from rbjax.engines.per_arm import dynamics, loop
 from rbjax.engines.per_arm.loop import Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.step import Step
-from rbjax.sampling.fusion import lookup, stored
+from rbjax.sampling.fusion import lookup, of_step, stored
 
 _BRANCHES = 8
 
@@ -39,7 +39,7 @@ class RankTree(NamedTuple):
     @staticmethod
     def usual_actions(setup: Setup) -> np.ndarray:
         """[N, S]: all passive, so that an action is its own offset."""
-        return np.zeros(setup.problem.r.shape[:2], int)
+        return np.zeros(setup.problem.shape[:2], int)
 
     @classmethod
     def of(cls, setup: Setup, coding: Coding, usual: np.ndarray) -> "RankTree":
@@ -53,7 +53,7 @@ class RankTree(NamedTuple):
         place = np.pad(state * coding.width + arm, [(0, 0), (0, -count % _BRANCHES)]).astype(np.int32)
         willing = np.where(setup.problem.constraint == "exactly", count, wanted).astype(np.int32)
         by_state = coding.by_state(rank.reshape(len(rank), coding.arms, -1))
-        return cls(coding, by_state, place, willing, np.pad(is_tied, 1) if is_tied.any() else None)
+        return cls(coding, by_state, place, willing, np.pad(is_tied, [(0, 0), (1, 1)]) if is_tied.any() else None)
 
     def first_memory(self, constants: Constants, worker: Worker) -> tuple[()]:
         """It needs none."""
@@ -61,7 +61,7 @@ class RankTree(NamedTuple):
 
     def choose(self, constants: Constants, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
-        budget = constants.steps.limits[:, 0].astype(jnp.int32)
+        budget = loop.limits_at(constants, clock)[:, 0].astype(jnp.int32)
         rank, place, willing = (of_step(table, clock) for table in (self.rank, self.place, self.willing))
         cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states, place), willing)
         cut = stored(jnp.minimum(cut, willing))
@@ -76,7 +76,9 @@ class RankTree(NamedTuple):
             actions = loop.in_each_lane(decided, constants, clock, stored(states.T))
             return self.coding.codes(states, stored(actions.astype(states.dtype)).T)
 
-        return by_rank() if self.is_tied is None else lax.cond(lookup(self.is_tied, cut).any(), by_the_rule, by_rank)
+        if self.is_tied is None:
+            return by_rank()
+        return lax.cond(lookup(of_step(self.is_tied, clock), cut).any(), by_the_rule, by_rank)
 
     def _rank_after(self, count: jax.Array, states: jax.Array, place: Any) -> jax.Array:
         """[lanes]: the rank of the arm that has `count` others before it, if there is one."""

@@ -17,8 +17,9 @@ from rbjax.engines.limits import cost_table, limits
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.id import RandomOrderRule
+from rbjax.problems.timetable import at
 from rbjax.sampling import dealing
-from rbjax.sampling.fusion import stored
+from rbjax.sampling.fusion import of_step, stored
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import Schedule, schedule_in_use
 
@@ -26,7 +27,7 @@ _ENTRIES_PER_CALL = 2**19  # Steps times lanes.
 
 
 class Budgets(NamedTuple):
-    """The `costs` [groups, L] and the `limits` [L], as integers."""
+    """The `costs` [groups, L] and the `limits` [T or 1, L], as integers."""
 
     costs: Any
     limits: Any
@@ -41,9 +42,9 @@ class Budgets(NamedTuple):
         by_limit = stored(self.costs.T[..., None] * groups.astype(self.costs.dtype)).sum(axis=1)
         return by_limit.astype(np.int64).T
 
-    def overflow(self, groups: Any) -> Any:
+    def overflow(self, groups: Any, step: int) -> Any:
         """[lanes]: whether those alone pass a limit."""
-        return (self.spent(groups) > self.limits).any(axis=1)
+        return (self.spent(groups) > at(self.limits, step)).any(axis=1)
 
 
 class _Obeyed(NamedTuple):
@@ -70,9 +71,9 @@ def advance_bulk(
         return _Obeyed(following, budgets.spent(following), visits, spent, bulk.done + 1)
 
     def goes_on(bulk: _Obeyed) -> jax.Array:
-        return (bulk.done < phase.steps) & (bulk.asked <= budgets.limits).all()
+        return (bulk.done < phase.steps) & (bulk.asked <= of_step(budgets.limits, phase.clock + bulk.done)).all()
 
-    nothing_spent = jnp.zeros((most_steps, groups.shape[1], len(budgets.limits)), jnp.int64)
+    nothing_spent = jnp.zeros((most_steps, groups.shape[1], budgets.limits.shape[1]), jnp.int64)
     start = _Obeyed(groups, budgets.spent(groups), jnp.zeros((slots, *groups.shape)), nothing_spent, jnp.int32(0))
     return schedule_in_use().while_steps(goes_on, step, start)
 
@@ -122,7 +123,7 @@ class Bulk(ChainBatch):
     def make_fit(self, clock: int) -> list[np.ndarray]:
         """Takes the last arm of each bulk that overflows, until none does. It gives their lanes, IDs and groups."""
         taken = []
-        while len(crowded := np.flatnonzero(self.budgets.overflow(groups := np.asarray(self.state.groups)))):
+        while len(crowded := np.flatnonzero(self.budgets.overflow(groups := np.asarray(self.state.groups), clock - 1))):
             edges, keys = np.cumsum(groups[:, crowded], axis=0), subkey(self.keys(), Purpose.WIDENING)
             ids = self.held[crowded] - 1
             group = (edges <= dealing.uniform_below(ids + 1, keys[:, crowded], ids, clock)).sum(axis=0)

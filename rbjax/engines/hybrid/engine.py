@@ -40,7 +40,7 @@ class HybridEngine(Engine):
         problem, traits = setup.problem, setup.traits
         if not traits.has_fixed_order or traits.shuffles != (problem.types > 1):
             return "runs only the ID policy, with any kinds of arm shuffled. Use engine auto."
-        entries = problem.P.size * problem.actions**2 * setup.table_steps
+        entries = problem.mean_P.size * problem.actions**2 * setup.table_steps
         if _KERNEL.obstacle(setup, arms) and (problem.has_individuals or entries > _MOST_TABLE_ENTRIES):
             return "takes only a few kinds of arm, each with many arms. Use engine auto."
         if not len(setup.derived(frequencies)):

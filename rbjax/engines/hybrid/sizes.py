@@ -17,24 +17,22 @@ def frequencies(setup: Setup) -> np.ndarray:
 
 def tail_width(setup: Setup, arms: int) -> int:
     """The arms in the tail at first: so many that the bulk alone hardly ever passes a limit."""
-    load, bulk = setup.derived(_load), arms - 1
-    largest = real_costs(setup.problem).max(axis=(0, 1))
-    for limit, most, mean, variance in zip(real_limits(setup.problem, arms), largest, *load, strict=True):
-        if limit < arms * most and mean > 0:
-            bulk = min(bulk, (limit - MARGIN * np.sqrt(arms * variance)) / mean)
-    return arms - max(0, int(bulk))
+    (mean, variance), limits = setup.derived(_load), real_limits(setup.problem, arms)
+    can_bind = (limits < arms * real_costs(setup.problem).max(axis=(0, 1))) & (mean > 0)
+    with np.errstate(all="ignore"):
+        fitting = (limits - MARGIN * np.sqrt(arms * variance)) / mean
+    return arms - int(max(0, fitting.min(where=can_bind, initial=arms - 1)))
 
 
 def _load(setup: Setup) -> tuple[np.ndarray, np.ndarray]:
-    """For each limit: the greatest mean over time of what a never refused arm spends, and its variance then."""
+    """[steps, L] twice: the mean of what a never refused arm spends of each limit, and its variance."""
     problem = setup.problem
-    costs = real_costs(problem).reshape(*problem.r.shape, -1)
-    means, squares = np.einsum("m,tmsa,pmsal->ptl", problem.fractions, setup.derived(frequencies), [costs, costs**2])
-    mean, square = (np.take_along_axis(each, means.argmax(axis=0)[None], 0)[0] for each in (means, squares))
+    costs = real_costs(problem).reshape(*problem.shape, -1)
+    mean, square = np.einsum("m,tmsa,pmsal->ptl", problem.fractions, setup.derived(frequencies), [costs, costs**2])
     return mean, np.maximum(square - mean**2, 0)
 
 
 def draws_per_step(setup: Setup) -> int:
     """Roughly, as in the counts engine, but only for the actions that the bulk takes."""
     used = np.any(setup.derived(frequencies), axis=0)
-    return int(np.count_nonzero(setup.problem.P[used]) - used.sum() + setup.start.distribution.size // 4 + 1)
+    return int(np.count_nonzero(setup.problem.mean_P[used]) - used.sum() + setup.start.distribution.size // 4 + 1)

@@ -22,7 +22,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import first_refused
 from rbjax.sampling import alias
 from rbjax.sampling.bits import MASK_SIZE
-from rbjax.sampling.fusion import at_step, stored
+from rbjax.sampling.fusion import at_step, of_step, stored
 from rbjax.sampling.streams import Purpose, subkey, word_pairs
 from rbjax.schedule import rounded_up, schedule_in_use
 
@@ -50,7 +50,7 @@ def advance_tails(
 
     def step(index: jax.Array, carried: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         in_one_lane = jax.vmap(partial(_step, rules, shape, phase.clock + index), in_axes=(0, 0, 1), out_axes=(0, 1))
-        moved, visits = in_one_lane(carried[0], rules.budgets.limits - spent[index], keys)
+        moved, visits = in_one_lane(carried[0], of_step(rules.budgets.limits, phase.clock + index) - spent[index], keys)
         return moved, tallies.added(carried[1], index, visits[:-1])
 
     no_visits = jnp.zeros((slots, rules.moves.shape[1], len(codes)), jnp.int64)
@@ -80,7 +80,7 @@ class Tails(CountingBatch):
         super().__init__(jobs, worker)
         self.rules = worker.shared(self.setup, _rules, self.run.arms)
         self.own_keys = worker.put(np.pad(subkey(self.keys(), Purpose.MOVES), [(0, 0), (0, lanes - self.count)]))
-        self.padding, spare = self.setup.problem.r.size, width_for(first.shape[1]) - first.shape[1]
+        self.padding, spare = self.setup.problem.rows, width_for(first.shape[1]) - first.shape[1]
         self.codes = np.pad(first.astype(np.int32), [(0, lanes - self.count), (spare, 0)], constant_values=self.padding)
 
     def begin(self) -> None:
@@ -89,7 +89,7 @@ class Tails(CountingBatch):
     def advance(self, phase: Phase, spent: np.ndarray | None = None) -> Call:
         """The bulks have `spent` [steps or more, lanes, L]."""
         before, given = self.at_an_end(), (self.codes, self.rules, self.own_keys, spent, phase.as_argument())
-        shape = self.setup.problem.r.shape[1:]
+        shape = self.setup.problem.shape[1:]
         self.codes, visits = self.worker.call(advance_tails, *given, slots=self.slots, shape=shape)
         return self.as_call(phase, visits, before)
 
@@ -106,12 +106,12 @@ class Tails(CountingBatch):
 
 def _rules(setup: Setup, arms: int) -> _Rules:
     budgets = setup.derived(Budgets.of, arms)
-    refusals = np.arange(len(budgets.limits), dtype=np.int32) * setup.problem.unit_cost
+    refusals = np.arange(budgets.limits.shape[1], dtype=np.int32) * setup.problem.unit_cost
     return _Rules(budgets._replace(costs=np.pad(budgets.costs, [(0, 1), (0, 0)])), refusals, setup.derived(_moves))
 
 
 def _moves(setup: Setup) -> np.ndarray:
     following = tallies.from_step(setup.policy_by_step, 1, setup.table_steps)
-    chances = setup.problem.P[..., None] * following[:, :, None, None]
-    table = alias.alias_table(chances.reshape(len(following), setup.problem.r.size, -1))
+    chances = setup.problem.P_by_step[..., None] * following[:, :, None, None]
+    table = alias.alias_table(chances.reshape(len(following), setup.problem.rows, -1))
     return table.reshape(len(following), -1, table.shape[1])

@@ -63,7 +63,10 @@ def codebook_of(setup: Setup) -> Codebook:
     code_of, sources = np.zeros((states, 2), np.int64), np.full(2 * count, -1)
     code_of[state, ideal], sources[: 2 * used] = np.arange(used), (2 * state[:, None] + [0, 1]).ravel()
     chances = setup.policy_by_step[:, 0, state, ideal]
-    moving = setup.problem.P[0].reshape(-1, states)[:, state] * from_step(chances, 1, len(chances))[:, None]
+    moving = (
+        setup.problem.P_by_step.reshape(-1, 2 * states, states)[..., state]
+        * from_step(chances, 1, len(chances))[:, None]
+    )
     # The last row draws from the start. It serves the code of unstarted arms, whose source is −1.
     starting = np.broadcast_to(setup.start.distribution[:, state] * chances[0], (len(chances), 1, used))
     drawn = alias.alias_table(np.concatenate([moving, starting], axis=1), alias.columns_for(count - 1))

@@ -40,7 +40,7 @@ class IdKernelEngine(Engine):
         problem = setup.problem
         if not setup.traits.has_fixed_order or not problem.unit_cost or problem.types > 1:
             return "runs only the ID policy on a restless bandit with identical arms. Use engine auto."
-        if 4 * (setup.table_steps - 1) * problem.P.size > _MOST_TABLE_ENTRIES:
+        if 4 * (setup.table_steps - 1) * problem.mean_P.size > _MOST_TABLE_ENTRIES:
             return "would need too large a table for each step. Use engine auto."
         return None
 
@@ -109,6 +109,8 @@ class Tiles(Batch[np.ndarray]):
         self.codebook, self.tables = self.setup.derived(codes.codebook_of), self._tables(shape.codebooks)
         self.padding = np.min_scalar_type(self.codebook.padding + 1).type(self.codebook.padding)
         self._lay_out(self._replications(), shape)
+        by_step = limits(self.setup.problem, run.arms).astype(np.int32) if run.shares_limits else None
+        self.limits = worker.put(by_step)
         self.no_requests = worker.put(np.zeros(entries, np.int32))
 
     def begin(self) -> None:
@@ -132,7 +134,7 @@ class Tiles(Batch[np.ndarray]):
         static: dict[str, Any] = {"slots": self.slots, "observed": bool(self.setup.observers)}
         by_segment, rows = [], []
         for number, (segments, filled) in enumerate(zip(self.segments, self.layout.filled, strict=True)):
-            stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32))
+            stack = Stack(self.stacks[number], segments, filled[:, 0].sum(dtype=np.int32), self.limits)
             done = self.worker.call(advance_tiles, stack, self.tables, outside, phase.as_argument(), **static)
             self.stacks[number], outside = done.pairs, outside._replace(carry=done.carry)
             by_segment.append(np.asarray(done.tally)[filled])
@@ -195,7 +197,7 @@ class Tiles(Batch[np.ndarray]):
     def _replications(self) -> Replications:
         arms, codebook = self.each(lambda run: run.arms), self.each(lambda run: self.setups.index(run.setup))
         key_high, key_low = subkey(self.keys(), Purpose.MOVES)
-        active_limit, passive_limit = self.each(lambda run: limits(run.setup.problem, run.arms)).T
+        active_limit, passive_limit = self.each(lambda run: limits(run.setup.problem, run.arms)[0]).T
         requesting = self.each(lambda run: run.setup.derived(codes.codebook_of).requesting)
         first_arms = np.full_like(arms, self.first_arm)
         return Replications(key_high, key_low, first_arms, arms, active_limit, passive_limit, requesting, codebook)

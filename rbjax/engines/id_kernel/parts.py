@@ -9,8 +9,9 @@ from jax import lax
 
 from rbjax.engines.id_kernel.codes import KernelTables
 from rbjax.engines.id_kernel.layout import split_fields
+from rbjax.engines.jobs import Phase
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import at_step, lookup, stored
+from rbjax.sampling.fusion import at_step, lookup, of_step, stored
 from rbjax.sampling.streams import word_pairs
 from rbjax.schedule import schedule_in_use
 
@@ -57,8 +58,10 @@ class Grant(NamedTuple):
 class Tile:
     """What stays the same for a tile during a call, spread over its blocks. It exists only while tracing."""
 
-    def __init__(self, pairs: jax.Array, segments: jax.Array, tables: KernelTables, outside: OutsideRequests) -> None:
-        self.shape, self.pair_type, self.outside = pairs.shape, pairs.dtype, outside
+    def __init__(
+        self, pairs: jax.Array, segments: jax.Array, tables: KernelTables, outside: OutsideRequests, limits: Any
+    ) -> None:
+        self.shape, self.pair_type, self.outside, self._limits = pairs.shape, pairs.dtype, outside, limits
         block = jnp.arange(pairs.shape[1], dtype=jnp.int32)
         heads = split_fields(segments)[1].head
         self.segment = stored(jnp.cumsum(jnp.zeros_like(block).at[heads[1:]].add(1, mode="drop")))
@@ -70,6 +73,11 @@ class Tile:
         self.row_type = np.min_scalar_type(codebooks * self.rows_per_codebook - 1)
         self.first_row = (self.owner.codebook * self.rows_per_codebook).astype(self.row_type) if codebooks > 1 else 0
         self.requesting = self.owner.requesting.astype(pairs.dtype)
+
+    def limits_at(self, clock: jax.Array) -> Any:
+        """On the active arms, and on the passive ones."""
+        own = self.owner.active_limit, self.owner.passive_limit
+        return own if self._limits is None else of_step(self._limits, clock)
 
     def offsets(self, parity: int) -> jax.Array:
         """The place in its block of each arm in the low (0) or high (1) half of the pairs."""
@@ -94,15 +102,16 @@ def unstarted(tile: Tile) -> jax.Array:
     return joined(tile, *(padding + ((each >= tile.owner.first_arm) & (each < tile.owner.arms)) for each in ids))
 
 
-def grant(tile: Tile, pairs: jax.Array, index: jax.Array) -> Grant:
+def grant(tile: Tile, pairs: jax.Array, phase: Phase, index: jax.Array) -> Grant:
     """Serves the requests in ID order, at step `index` of the call."""
     requests = bits.pack([code < tile.requesting for pair in pairs for code in split(pair)])
     asked = stored(bits.ones(requests))
     earlier = stored(schedule_in_use().running_sums(asked) - asked)
     earlier = stored(earlier - lookup(earlier, tile.position.head) + _requests_from_outside(tile, index))
     # Only one limit can be passed. Up to it the requests of that kind are granted, and no others.
-    crowded = earlier + asked > tile.owner.active_limit
-    room = jnp.where(crowded, tile.owner.active_limit - earlier, tile.owner.passive_limit - (tile.first_id - earlier))
+    active_limit, passive_limit = tile.limits_at(phase.clock + index)
+    crowded = earlier + asked > active_limit
+    room = jnp.where(crowded, active_limit - earlier, passive_limit - (tile.first_id - earlier))
     served = bits.first_ones(jnp.where(crowded, requests, ~requests), room)
     return Grant(lax.optimization_barrier(jnp.where(crowded, served, ~served)), earlier[-1] + asked[-1])
 

@@ -16,11 +16,15 @@ from rbjax.schedule import schedule_in_use
 
 
 class Stack(NamedTuple):
-    """Tiles of `pairs` and their `segments`, of which the first `used` hold any arms."""
+    """Tiles of `pairs` and their `segments`, of which the first `used` hold any arms.
+
+    Any `limits` [T, 2] by step take the place of the segments' own.
+    """
 
     pairs: Any
     segments: Any
     used: Any
+    limits: Any = None
 
 
 def advance_tiles(
@@ -32,7 +36,9 @@ def advance_tiles(
     """
 
     def one_tile(number: jax.Array | int, done: TileState) -> TileState:
-        tile = Tile(done.pairs[number], stack.segments[number], tables, outside._replace(carry=done.carry))
+        tile = Tile(
+            done.pairs[number], stack.segments[number], tables, outside._replace(carry=done.carry), stack.limits
+        )
         rows = None if done.rows is None else jnp.zeros_like(done.rows[0])
         own = _advance_tile(tile, phase, TileState(done.pairs[number], jnp.zeros_like(done.tally[0]), done.carry, rows))
         rows = None if done.rows is None else done.rows.at[number].set(own.rows)

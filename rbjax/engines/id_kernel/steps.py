@@ -27,7 +27,7 @@ def run_steps(tile: Tile, phase: Phase, progress: TileState) -> TileState:
 
 
 def _one_step(tile: Tile, phase: Phase, index: jax.Array, progress: TileState) -> TileState:
-    granted = parts.grant(tile, progress.pairs, index)
+    granted = parts.grant(tile, progress.pairs, phase, index)
     rows = stored(parts.table_rows(tile, progress.pairs, granted.active))
     tally = _tallied(progress.tally, tile, phase, index, rows)
     words = parts.words(tile, tile.key[:, None], phase.clock + index)
@@ -45,9 +45,9 @@ def _tallied(tally: jax.Array, tile: Tile, phase: Phase, index: jax.Array, rows:
 
 def _two_steps(tile: Tile, phase: Phase, turn: jax.Array, progress: TileState) -> TileState:
     index, pairs = 2 * turn.astype(jnp.int32), progress.pairs
-    first = parts.grant(tile, pairs, index)
+    first = parts.grant(tile, pairs, phase, index)
     later = lax.optimization_barrier(_moved(tile, pairs, first.active, phase, index))
-    second = parts.grant(tile, later, index + 1)
+    second = parts.grant(tile, later, phase, index + 1)
     by_step = (
         parts.table_rows(tile, disguised(pairs, 1), disguised(first.active, 1)),
         parts.table_rows(tile, later, second.active),

@@ -18,7 +18,7 @@ from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
 from rbjax.sampling import alias, streams
 from rbjax.sampling.dealing import Deal
-from rbjax.sampling.fusion import lookup, stored
+from rbjax.sampling.fusion import at_step, lookup, stored
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 MAX_ARMS = 10**8
@@ -67,11 +67,22 @@ def draw(table: Any, rows: jax.Array, step: Step) -> jax.Array:
     return alias.draw_each(table, rows, step.keys[:, Purpose.MOVES], step.clock).astype(jnp.int32)
 
 
+def move_table(moves: np.ndarray) -> np.ndarray:
+    """The alias table [T or 1, M·S·A, columns] of the transitions by step."""
+    table = alias.alias_table(moves)
+    return table.reshape(len(moves), -1, table.shape[1])
+
+
+def move(table: Any, rows: jax.Array, step: Step) -> jax.Array:
+    """Each arm's next state, from its row of a `move_table`."""
+    return draw(*at_step(table, step.time, rows), step)
+
+
 def blank_step(problem: Problem, arms: int, width: int, bits: int = 64) -> Step:
     """A `Step` that still lacks its keys and clock."""
     types = np.pad(problem.arm_types(arms), (0, width - arms)) if problem.types > 1 else None
-    arrays: dict[str, Any] = {"arms": np.int32(arms), "limits": limits(problem, arms, width, bits), "types": types}
-    arrays |= {"costs": cost_table(problem, width, bits), "keys": None, "clock": None}
+    arrays: dict[str, Any] = {"arms": np.int32(arms), "limits_by_step": limits(problem, arms, width, bits)}
+    arrays |= {"types": types, "costs": cost_table(problem, width, bits), "keys": None, "clock": None}
     return Step(**arrays, width=width, states=problem.states, actions=problem.actions, unit_cost=problem.unit_cost)
 
 

@@ -19,9 +19,8 @@ from rbjax.engines.tallies import PayoffTables
 from rbjax.engines.tracing import Traced, trace_controller
 from rbjax.engines.worker import Worker
 from rbjax.policies.step import Step
-from rbjax.sampling.alias import alias_table
 from rbjax.sampling.bits import MASK_SIZE
-from rbjax.sampling.fusion import lookup, stored
+from rbjax.sampling.fusion import at_step, lookup, stored
 from rbjax.schedule import Schedule
 
 _ARM_STEPS_PER_CALL = 2**10  # In units of the arms that a batch holds at once.
@@ -94,24 +93,24 @@ def advance(
 ) -> tuple[ArmState, Sums]:
     """Runs the steps of `phase`, and adds up each lane's tally as halves.
 
-    The first `earners` lanes keep each arm's `rewards` [M·S·A + 1, tiers], with the steps' `weights`.
+    The first `earners` lanes keep each arm's `rewards` [T or 1, M·S·A + 1, tiers], with the steps' `weights`.
     """
-    (lanes, width), row_type = arms.states.shape, np.min_scalar_type(len(rewards))
+    (lanes, width), row_type = arms.states.shape, np.min_scalar_type(rewards.shape[1])
 
     def look(step: Step, rows: jax.Array, memory: Any) -> jax.Array:
-        return _or_padding(rows, step, len(rewards))
+        return _or_padding(rows, step, rewards.shape[1])
 
     def add(index: jax.Array, sums: Sums, rows: jax.Array) -> Sums:
         tally = tallies.with_step(sums.tally, index, phase, tables.parts, lambda: rows.reshape(-1, MASK_SIZE))
         earned, weight = sums.earned, None if weights is None else weights[index]
         if earned is not None:
-            earned += tallies.weighted(lookup(rewards, stored(rows[:earners])), weight)
+            earned += tallies.weighted(lookup(*at_step(rewards, phase.step + index, stored(rows[:earners]))), weight)
         return Sums(tally, earned, None if sums.rows is None else sums.rows.at[index].set(rows))
 
     first = _end_rows(arms, constants, len(tables.ends))
     sums = Sums(
         jnp.zeros((slots, len(first), tables.unit.shape[1]), jnp.int64),
-        jnp.zeros((earners, width, rewards.shape[1]), jnp.int64) if earners else None,
+        jnp.zeros((earners, width, rewards.shape[2]), jnp.int64) if earners else None,
         jnp.zeros((slots, lanes, width), row_type) if observed else None,
     )
     checked = not constants.controller.feasible_by_construction
@@ -170,10 +169,10 @@ def _traced(setup: Setup, width: int) -> Traced:
 
 @same_from_any_start
 def _moves(setup: Setup) -> np.ndarray:
-    return alias_table(setup.problem.P)
+    return dynamics.move_table(setup.problem.P_by_step)
 
 
 @same_from_any_start
 def _rewards(setup: Setup) -> np.ndarray:
-    tables = setup.payoff_tables
-    return np.hstack([part[0] for part in tables.parts])[:, np.flatnonzero(tables.payoff_of == 0)]
+    tables, steps = setup.payoff_tables, len(setup.problem.r_by_step)
+    return np.dstack([part[:steps] for part in tables.parts])[..., np.flatnonzero(tables.payoff_of == 0)]

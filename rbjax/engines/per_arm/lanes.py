@@ -46,10 +46,10 @@ class ArmBatch(Batch[np.ndarray]):
     def __init__(self, jobs: Sequence[Job], worker: Worker, lanes: int, longest: int) -> None:
         super().__init__(jobs, worker, longest)
         self.width = width_for(self.setup, self.run.arms)
-        steps, self.starts, shared_types = self._by_lane(lanes)
+        steps, self.starts, shared = self._by_lane(lanes)
         controller, costs, self.start_table = worker.shared(self.setup, _same_in_each_lane, self.width)
-        self.constants = Constants(controller, None, worker.put(steps), costs, worker.put(shared_types))
-        self.types = steps.types if shared_types is None else np.broadcast_to(shared_types, (lanes, self.width))
+        self.constants = Constants(controller, None, worker.put(steps), worker.put(shared) | {"costs": costs})
+        self.types = np.broadcast_to(shared["types"], (lanes, self.width)) if "types" in shared else steps.types
         # Only a run's first replications keep their reward by type, and in one job those are the first lanes.
         by_type = sum(each.replications for each in self.run.wanted if each.output is RewardByType)
         self.earners = lanes if by_type and len(jobs) > 1 else min(lanes, by_type)
@@ -57,18 +57,18 @@ class ArmBatch(Batch[np.ndarray]):
         tiers = np.count_nonzero(self.setup.payoff_tables.payoff_of == 0)
         self.earned = np.zeros((kept, self.width, tiers, 2), np.int64)
 
-    def _by_lane(self, lanes: int) -> tuple[Step, dynamics.Starts, Any]:
-        """Each lane's blank step and its start, and the kinds that they all share."""
+    def _by_lane(self, lanes: int) -> tuple[Step, dynamics.Starts, dict[str, Any]]:
+        """Each lane's blank step and its start, and the large fields of a step that they all share."""
         blanks = [self.setup.derived(_blank_step, job.run.arms, self.width) for job in self.jobs]
-        shared_types = blanks[0].types if self.setup.problem.has_individuals else None
-        if shared_types is not None:
-            blanks = [replace(blank, types=None) for blank in blanks]
+        shares_types = self.setup.problem.has_individuals and blanks[0].types is not None
+        names = ["types"] * shares_types + ["limits_by_step"] * self.run.shares_limits
+        shared, blanks = {name: getattr(blanks[0], name) for name in names}, [_without(each, names) for each in blanks]
         replication = np.minimum(np.arange(lanes), self.count - 1)
         job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]
         steps = jax.tree.map(lambda *values: np.stack(values)[job], *blanks)
         starts = jax.tree.map(lambda *values: np.concatenate(values)[replication], *map(self._starts_of, self.jobs))
         keys = np.moveaxis(dynamics.stream_keys(self.keys()[:, replication]), 1, 0)
-        return replace(steps, keys=keys), starts, shared_types
+        return replace(steps, keys=keys), starts, shared
 
     def _starts_of(self, job: Job) -> dynamics.Starts:
         roots = replication_keys(job.run.seed, job.run.arms, job.replications)
@@ -101,7 +101,11 @@ class ArmBatch(Batch[np.ndarray]):
 
 @same_from_any_start
 def _blank_step(setup: Setup, arms: int, width: int) -> Step:
-    return replace(dynamics.blank_step(setup.problem, arms, width), costs=None)  # type: ignore[arg-type]
+    return _without(dynamics.blank_step(setup.problem, arms, width), ["costs"])
+
+
+def _without(step: Step, names: list[str]) -> Step:
+    return replace(step, **dict.fromkeys(names))  # type: ignore[arg-type]
 
 
 @same_from_any_start

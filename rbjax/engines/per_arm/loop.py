@@ -23,14 +23,13 @@ Seen = TypeVar("Seen")
 
 
 class Constants(NamedTuple):
-    """What never changes: the controller, the alias table of `moves`, each lane's blank step, and the `costs`."""
+    """What never changes: the controller, the alias table of `moves`, and each lane's blank step."""
 
     controller: Any
     moves: Any
     steps: Step
-    costs: Any
-    # Where all lanes have the same kinds of arm, those are here once, and not in `steps`.
-    types: Any = None
+    # Any fields of a `Step` that all lanes share are here once, and not in `steps`.
+    shared: dict[str, Any]
 
 
 class ArmState(NamedTuple):
@@ -45,10 +44,14 @@ def in_each_lane(function: Callable[..., Any], constants: Constants, clock: jax.
     """Calls `function` with each lane's `Step` at `clock`, and with that lane's part of the arguments."""
 
     def in_one_lane(blank: Step, *own: Any) -> Any:
-        types = blank.types if constants.types is None else constants.types
-        return function(dynamics.at(replace(blank, costs=constants.costs, types=types), clock), *own)
+        return function(dynamics.at(replace(blank, **constants.shared), clock), *own)
 
     return jax.vmap(in_one_lane)(constants.steps, *arguments)
+
+
+def limits_at(constants: Constants, clock: jax.Array) -> jax.Array:
+    """[lanes, L]."""
+    return in_each_lane(lambda step: step.limits, constants, clock)
 
 
 def begin(constants: Constants, starts: Starts, start_table: Any) -> ArmState:
@@ -84,7 +87,7 @@ def run_steps(
             fault = fault.unless_earlier(dynamics.fault(states, actions, step))
             actions = jnp.clip(actions, 0, step.actions - 1)
         rows = stored(step.rows(states, actions))
-        moved = dynamics.draw(constants.moves, rows, step).astype(arms.states.dtype)
+        moved = dynamics.move(constants.moves, rows, step).astype(arms.states.dtype)
         return ArmState(moved, memory, fault), look(step, rows, memory)
 
     def one_step(index: jax.Array, carried: tuple[ArmState, Seen]) -> tuple[ArmState, Seen]:

@@ -19,7 +19,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.single_arm import action_table, ideal_actions
 from rbjax.policies.step import Step
 from rbjax.programs import ProgramKey
-from rbjax.sampling.alias import alias_table
+from rbjax.sampling.fusion import at_step, lookup
 from rbjax.sampling.streams import replication_keys
 
 _ARM_STEPS_PER_CALL = 2**24
@@ -44,20 +44,19 @@ def watch(setup: Setup, arms: int, seed: int, lengths: Sequence[int], ranges: in
     blank = replace(dynamics.blank_step(problem, arms, arms), keys=dynamics.first_replication_keys(seed, arms))
     steps = jax.tree.map(lambda array: np.asarray(array)[None], replace(blank, costs=None))  # type: ignore[arg-type]
     starts = dynamics.Starts.by_lane(setup, arms, arms, replication_keys(seed, arms, [0]))
-    constants = worker.put(Constants(setup.controller, alias_table(problem.P), steps, blank.costs))
-    payoffs = np.stack([problem.r, *problem.c], axis=-1).reshape(problem.r.size, -1)
-    ideal = worker.put(action_table(setup.policy_by_step))
+    moves = dynamics.move_table(problem.P_by_step)
+    constants = worker.put(Constants(setup.controller, moves, steps, {"costs": blank.costs}))
+    payoffs = np.stack(np.broadcast_arrays(problem.r_by_step, *problem.c), axis=-1)
+    tables = worker.put((action_table(setup.policy_by_step), payoffs.reshape(len(payoffs), problem.rows, -1)))
     state, clock = call(loop.begin, constants, starts, dynamics.start_table(setup.start)), 1
     for length in lengths:
         parts, rest = [], Phase(clock, length, measuring=True)
         while rest.steps:
             part = rest.first(worker.schedule.length or min(longest, LONGEST_CALL))
-            state, (counts, following, visits) = call(
-                _watch, state, constants, ideal, part.as_argument(), ranges=ranges
-            )
+            state, totals = call(_watch, state, constants, *tables, part.as_argument(), ranges=ranges)
             rest = rest.after(part.steps)
             state.fault.raise_if_any(setup.controller)
-            parts.append((counts, following, np.asarray(visits) @ payoffs))
+            parts.append(totals)
         clock += length
         yield Sights(*(np.sum(each, axis=0) / length for each in zip(*parts, strict=True)))
 
@@ -66,18 +65,21 @@ def _program_key(setup: Setup, arms: int) -> ProgramKey:
     return trace_controller(setup.controller, setup.problem, arms, arms).program_key
 
 
-def _watch(arms: ArmState, constants: Constants, ideal: Any, phase: Phase, *, ranges: int) -> tuple[ArmState, Any]:
-    """With the totals behind `Sights`, in which the visits to each kind, state and action stand for the payoffs."""
-    sizes = (2 * constants.steps.states, ranges, len(constants.moves))
+def _watch(
+    arms: ArmState, constants: Constants, ideal: Any, payoffs: Any, phase: Phase, *, ranges: int
+) -> tuple[ArmState, Any]:
+    """With the totals behind `Sights`."""
+    nothing = [jnp.zeros(2 * constants.steps.states, int), jnp.zeros(ranges, int), jnp.zeros(payoffs.shape[2])]
 
     def look(step: Step, rows: jax.Array, memory: Any) -> list[jax.Array]:
         kind_states, actions = jnp.divmod(rows, step.actions)
         follows = (actions == ideal_actions(ideal, kind_states, step)).astype(jnp.int32)
         id_range = constants.controller.places(memory, step).astype(jnp.int64) * ranges // step.width
-        by_state = jnp.bincount(2 * (kind_states % step.states) + follows, length=sizes[0])
-        return [by_state, jnp.bincount(id_range, follows, length=ranges), jnp.bincount(rows, length=sizes[2])]
+        by_state = jnp.bincount(2 * (kind_states % step.states) + follows, length=2 * step.states)
+        paid = lookup(*at_step(payoffs, step.time, rows)).sum(axis=0)
+        return [by_state, jnp.bincount(id_range, follows, length=ranges), paid]
 
     def add(_: jax.Array, totals: list[jax.Array], seen: list[jax.Array]) -> list[jax.Array]:
         return [total + by_lane[0] for total, by_lane in zip(totals, seen, strict=True)]
 
-    return loop.run_steps(arms, constants, phase, look, add, [jnp.zeros(size, int) for size in sizes], checked=True)
+    return loop.run_steps(arms, constants, phase, look, add, nothing, checked=True)

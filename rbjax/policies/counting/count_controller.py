@@ -51,7 +51,7 @@ class CountController(Frozen):
     def as_controller(self, problem: Problem) -> Controller:
         common: dict[str, Any] = {
             "terms": Terms.of(problem),
-            "shape": problem.rewards.shape,
+            "shape": problem.given_shape,
             "unit_cost": problem.unit_cost,
         }
         return _OnHost(_Held(self), **common) if self.on_host else _Compiled(self, **common)
@@ -121,7 +121,7 @@ class _OnHost(_UsersRule):
 
     def start_memory(self, groups: jax.Array, context: Context) -> Any:
         # The memory's shapes are found from a system with one arm in each state.
-        counts, budgets = np.ones(self.shape[:-1], int), np.ones(len(self.terms.budgets_per_arm), int)
+        counts, budgets = np.ones(self.shape[:-1], int), np.ones(self.terms.budgets, int)
         with _ONE_AT_A_TIME, users_code(f"{self.display_name}.init"):
             like = self.held.user.init(counts, CountStep(counts.size, budgets, 0, np.zeros(2, np.uint32)))
         if not jax.tree.leaves(like):

@@ -29,7 +29,7 @@ from rbjax.relaxation import chains
 
 
 class Context(NamedTuple):
-    """What a count rule is told beside the counts: N as `arms` [lanes], and the `real_limits` [L, lanes].
+    """What a count rule is told beside the counts: N as `arms` [lanes], and that step's `real_limits` [L, lanes].
 
     A simulation also tells it the `clock`, and the `keys` [2, lanes] of a random stream of its own.
     """
@@ -41,17 +41,17 @@ class Context(NamedTuple):
 
 
 def real_limits(problem: Problem, arms: int) -> np.ndarray:
-    """[L]: what N arms may spend. A restless bandit has two limits: on the active arms, and on the passive ones."""
-    return _limits(problem, problem.budgets(arms), arms)
+    """[T or 1, L]: what N arms may spend. A restless bandit has two limits: on its active arms, and on the others."""
+    return _limits(problem, problem.total_budgets(arms), arms)
 
 
 def limits_per_arm(problem: Problem) -> np.ndarray:
     """The same for each of very many arms."""
-    return _limits(problem, problem.budgets_per_arm, 1)
+    return _limits(problem, problem.b_by_step, 1)
 
 
 def _limits(problem: Problem, budgets: np.ndarray, arms: int) -> np.ndarray:
-    return np.r_[budgets, arms - budgets * problem.spends_exactly] if problem.unit_cost else budgets
+    return np.hstack([budgets, arms - budgets * problem.spends_exactly]) if problem.unit_cost else budgets
 
 
 def real_costs(problem: Problem) -> np.ndarray:
@@ -117,11 +117,14 @@ class CountRule(Controller):
         raise NotImplementedError
 
     def moves(self, problem: Problem) -> list[sparse.csr_array]:
-        """Stochastic matrices whose product takes a row to the next class. By default an arm keeps its tag."""
+        """Stochastic matrices whose product takes a row to the next class. By default an arm keeps its tag.
+
+        The second is `for_each` of the arms' own move. If that varies by step, this is its mean.
+        """
         classes, groups = self.wishing(problem).shape
         own_class, _, action = np.indices((classes, groups // classes, problem.actions))
         forget_wish = merging(problem.actions * own_class + action, problem.actions * classes)
-        move = block_diagonal(problem.P.reshape(problem.types, -1, problem.states))
+        move = block_diagonal(problem.mean_P.reshape(problem.types, -1, problem.states))
         return [forget_wish, for_each(self.tags, move)]
 
     def draws(self, branches: int) -> int:

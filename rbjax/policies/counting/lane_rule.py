@@ -18,7 +18,7 @@ from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.sampling import streams
-from rbjax.sampling.fusion import lookup
+from rbjax.sampling.fusion import lookup, of_step
 from rbjax.sampling.streams import POLICY_STREAMS
 
 _BUDGET_ROUNDING = 1e-12
@@ -28,7 +28,8 @@ _WORK_OF_DEALING = 60  # For each arm, since the counts are dealt out to them by
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class CountStep:
-    """What a `CountController` is told at each step: N as `arms`, and the `budgets` [K] that all arms may spend.
+    """What a `CountController` is told at each step: N as `arms`, and the `budgets` [K] that all arms may spend
+    in it.
 
     Example:
         >>> class Spy(rbjax.policies.CountController):
@@ -74,8 +75,8 @@ def _known(value: Any) -> Any:
 
 
 class Terms(NamedTuple):
-    """What a rule must know of its problem: the `costs` [M·S, A, L] on each limit, the `budgets_per_arm` [K], and which
-    of M·S·A are `unavailable`, if any.
+    """What a rule must know of its problem: the `costs` [M·S, A, L] on each limit, the `budgets_per_arm` [T or 1, K],
+    and which of M·S·A are `unavailable`, if any.
     """
 
     costs: Any
@@ -86,7 +87,12 @@ class Terms(NamedTuple):
     def of(cls, problem: Problem) -> "Terms":
         """Those of this problem."""
         unavailable = None if problem.available is None else ~problem.available.ravel()
-        return cls(real_costs(problem), problem.budgets_per_arm, unavailable)
+        return cls(real_costs(problem), problem.b_by_step, unavailable)
+
+    @property
+    def budgets(self) -> int:
+        """K."""
+        return self.budgets_per_arm.shape[1]
 
 
 class _OnArms(NamedTuple):
@@ -177,7 +183,7 @@ class LaneRule(CountRule):
 
     def _context(self, step: Step) -> Context:
         arms = step.arms.astype(float)
-        limits = step.limits.astype(float) if step.unit_cost else arms * self.terms.budgets_per_arm
+        limits = step.limits.astype(float) if step.unit_cost else arms * of_step(self.terms.budgets_per_arm, step.clock)
         clock = None if step.clock is None else step.clock.astype(jnp.int32)
         return Context(arms, limits, clock, step.stream(POLICY_STREAMS - 2))
 

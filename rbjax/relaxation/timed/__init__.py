@@ -12,11 +12,11 @@ from itertools import islice
 import numpy as np
 
 from rbjax.problems.model import Problem
+from rbjax.problems.timetable import at
 from rbjax.relaxation.certificate import Certified, least_answer, overspending
-from rbjax.relaxation.fluid import possible
 from rbjax.relaxation.simplex import WAYS
 from rbjax.relaxation.timed.direct import by_interior_point, by_simplex
-from rbjax.relaxation.timed.passes import Passes, by_action, by_kind_state
+from rbjax.relaxation.timed.passes import Passes, by_kind_state
 from rbjax.relaxation.timed.pricing import solve_by_prices
 
 # In nonzeros of the LP. The simplex method ends at an exact vertex, but with no guess at the prices its time
@@ -34,7 +34,7 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     `capped` holds versions of the problem with ever harsher penalties, since only the simplex method can weigh any.
     """
     passes, (mildest, *harsher) = Passes(problem), capped
-    entries, is_long = problem.steps * passes.moves.nnz, problem.steps > _SIMPLEX_STEPS
+    entries, is_long = problem.steps * passes.entries, problem.steps > _SIMPLEX_STEPS
     suits_interior = entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or is_long)
     is_small = entries <= _SIMPLEX_ENTRIES and not is_long
     suits_simplex = is_small or (suits_interior and entries <= _GUIDED_ENTRIES)
@@ -73,21 +73,21 @@ def _while_improving(
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
-    # Where a budget leaves no room at all, not even a solver's rounding may ask for any.
-    policy *= (allowed := by_action(possible(problem)))
+    for step, chances in enumerate(policy):
+        # Where a budget leaves no room at all, not even a solver's rounding may ask for any.
+        chances *= at(passes.allowed, step)
     if not problem.spends_exactly:
         _spare_the_last_step(passes, policy[-1])
     for step, worth in passes.backward(prices):
         totals = policy[step].sum(axis=0)
         policy[step] /= np.where(totals > 0, totals, 1)
         unvisited = totals == 0
-        choices = np.where(allowed[:, unvisited], worth[:, unvisited], -np.inf)
+        choices = np.where(at(passes.allowed, step)[:, unvisited], worth[:, unvisited], -np.inf)
         policy[step][_best_actions(passes, choices, unvisited), unvisited] = 1
-    upper = passes.fractions * passes.start @ worth.max(axis=0) + weights @ prices @ problem.budgets_per_arm
-    y = np.stack(list(passes.forward(policy)))
-    payoffs = np.stack([passes.rewards, np.abs(passes.rewards), *passes.costs]) * passes.fractions
-    totals = np.tensordot(y, payoffs, ((1, 2), (1, 2)))
-    (value, size), use = weights @ totals[:, :2], totals[:, 2:]
+    upper = passes.fractions * passes.start @ worth.max(axis=0) + weights @ (prices * problem.b_by_step).sum(axis=1)
+    y, rewards = np.stack(list(passes.forward(policy))), passes.rewards * passes.fractions
+    value, size = (weights @ np.einsum("...as,...as->...", y, each) for each in (rewards, np.abs(rewards)))
+    use = np.tensordot(y, passes.costs * passes.fractions, ((1, 2), (1, 2)))
     size += weights @ (np.abs(prices) * use).sum(axis=1) + least_answer(problem)
     error = max(abs(upper - value) / size, (weights * overspending(problem, use)).max())
     error = float(np.nan_to_num(error, nan=np.inf))
@@ -97,7 +97,7 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
 
 def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:
     """At the last step, an action that earns no more than action 0 is of no use."""
-    useless = passes.rewards <= passes.rewards[0]
+    useless = passes.rewards[-1] <= passes.rewards[-1, 0]
     idle = (odds * useless).sum(axis=0)
     odds[useless] = 0
     odds[0] = idle
@@ -124,4 +124,5 @@ def advantages(problem: Problem, prices: np.ndarray) -> np.ndarray:
 
 def rewards_by_step(problem: Problem, y: np.ndarray) -> np.ndarray:
     """[T]: what the LP's solution `y` earns per arm at each step, with no discount."""
-    return y.reshape(len(y), -1) @ (problem.fractions[:, None, None] * problem.r).ravel()
+    rewards = (problem.fractions[:, None, None] * problem.r_by_step).reshape(-1, problem.rows)
+    return np.vecdot(y.reshape(len(y), -1), rewards)

@@ -78,15 +78,17 @@ def _odds(importance: np.ndarray, count: int) -> np.ndarray:
 def _effects(passes: Passes, policy: np.ndarray, switches: _Switches) -> np.ndarray:
     """[switches, lags·K], for as many lags as it takes them to die out.
 
-    The switches of one kind are laid in *packs*, so that each pack moves by one matrix product.
+    The switches of one kind are laid in *packs*, so that each pack moves by one matrix product. Where the transitions
+    change, they must be of one step too.
     """
     problem, steps = passes.problem, len(policy)
-    pack, seat, kinds = _packed(switches.kind)
+    pack, seat, labels = _packed(switches.kind + problem.types * np.minimum(switches.when, len(problem.P_by_step) - 1))
+    firsts, kinds = np.divmod(labels, problem.types)
     when = np.zeros((len(kinds), seat.max() + 1), int)
     y, when[pack, seat] = np.zeros((*when.shape, problem.actions, problem.states)), switches.when
     for action, sign in zip(switches.actions.T, (1, -1), strict=True):
         y[pack, seat, action, switches.state] = sign * np.sqrt(switches.weighs)
-    by_kind, move = policy.reshape(steps, problem.actions, problem.types, -1), _mover(passes, kinds)
+    by_kind, move = policy.reshape(steps, problem.actions, problem.types, -1), _mover(passes, kinds, firsts)
     costs = problem.c[:, kinds].transpose(1, 3, 2, 0).reshape(len(kinds), -1, len(problem.c))
     effects, energies = list[np.ndarray](), list[float]()
     for lag in range(steps - switches.when[0]):
@@ -96,7 +98,7 @@ def _effects(passes: Passes, policy: np.ndarray, switches: _Switches) -> np.ndar
         if lag >= _FEWEST_LAGS and sum(energies[lag * 2 // 3 :]) <= _FORGOTTEN * sum(energies):
             break
         y = by_kind[np.minimum(when + lag + 1, steps - 1), :, kinds[:, None]]
-        y *= move(flat)[:, :, None]
+        y *= move(flat, lag)[:, :, None]
     return np.hstack(effects)
 
 
@@ -110,13 +112,23 @@ def _packed(kind: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return pack, seat, np.repeat(kinds, packs)
 
 
-def _mover(passes: Passes, kinds: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Takes packs of these `kinds` from [packs, seats, A·S] to [packs, seats, S], with the root of the discount."""
-    problem = passes.problem
-    moves = np.sqrt(passes.discount) * problem.P[kinds].swapaxes(1, 2).reshape(len(kinds), -1, problem.states)
-    if passes.moves.nnz > _SPARSE * problem.P.size:
-        return lambda y: y @ moves
+def _mover(passes: Passes, kinds: np.ndarray, firsts: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray]:
+    """Takes packs from [packs, seats, A·S] to [packs, seats, S], with the root of the discount.
+
+    They are of these `kinds`, and it is told their lag behind the entries `firsts` of the transitions by step.
+    """
+    problem, root = passes.problem, np.sqrt(passes.discount)
+    table = problem.P_by_step.swapaxes(2, 3)
+
+    def moves_at(lag: int) -> np.ndarray:
+        return table[np.minimum(firsts + lag, len(table) - 1), kinds].reshape(len(kinds), -1, problem.states)
+
+    if len(table) > 1:
+        return lambda y, lag: root * (y @ moves_at(lag))
+    moves = root * moves_at(0)
+    if passes.entries > _SPARSE * table.size:
+        return lambda y, _: y @ moves
     arrivals = block_diagonal(moves).T.tocsr()
-    return lambda y: (
+    return lambda y, _: (
         (arrivals @ y.swapaxes(1, 2).reshape(-1, y.shape[1])).reshape(len(y), -1, y.shape[1]).swapaxes(1, 2)
     )

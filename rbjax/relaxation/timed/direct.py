@@ -31,9 +31,9 @@ class _Program:
         equations = fluid.equations(problem, fluid.available(problem), self._reached, np.sqrt(problem.discount or 1))
         self.matrix, self.coarse, targets, self._columns = equations
         shares = problem.fractions[:, None] * problem.start_distribution
-        rewards = np.outer(self._roots, problem.r / self.unit).ravel()
+        rewards = (self._roots[:, None] * (problem.r_by_step / self.unit).reshape(-1, problem.rows)).ravel()
         self.slacks = len(self._columns) - len(rewards)
-        self.targets = targets @ np.r_[shares.ravel(), problem.budgets_per_arm]
+        self.targets = targets @ np.r_[shares.ravel(), problem.b_by_step[0]]
         self.rewards = rewards[self._columns[: len(rewards)]]
 
     def best_at(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +51,7 @@ class _Program:
         """From the solver's `values` of v and `duals` of the rows. A state with a share below `noise` has no arms."""
         problem, v = self.problem, np.zeros(len(self._columns))
         v[self._columns] = np.maximum(values, 0)
-        y = by_action(v[: len(v) - self.slacks].reshape(-1, *problem.r.shape))
+        y = by_action(v[: len(v) - self.slacks].reshape(-1, *problem.shape))
         y = np.where((y > noise / 100) & (y.sum(axis=1, keepdims=True) > noise), y, 0)
         prices = duals[-problem.steps * len(problem.c) :].reshape(problem.steps, -1) * self.unit / self._roots[:, None]
         prices /= fluid.cost_units(problem)

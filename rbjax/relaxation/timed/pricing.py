@@ -74,13 +74,13 @@ class _SmoothDual:
 
     def __init__(self, passes: Passes, temperature: float) -> None:
         problem = passes.problem
-        self.passes, self.budgets, self.weights = passes, problem.budgets_per_arm, problem.weights[:, None]
+        self.passes, self.budgets, self.weights = passes, problem.b_by_step, problem.weights[:, None]
         self.reward_size, self.spends_exactly = problem.reward_size or 1.0, problem.spends_exactly
         self.temperature = temperature * self.reward_size
         cost_sizes = ordinary_size(problem.c, (1, 2, 3))
         self.cost_sizes = np.where(cost_sizes > 0, cost_sizes, 1)
         self.sizes = np.maximum(self.budgets, 1e-4 * self.cost_sizes)
-        self._spending = (passes.costs * passes.fractions).reshape(len(self.budgets), -1)
+        self._spending = (passes.costs * passes.fractions).reshape(len(problem.c), -1)
 
     def allowed(self, prices: np.ndarray) -> np.ndarray:
         """The nearest prices that the constraint allows."""
@@ -89,9 +89,9 @@ class _SmoothDual:
     def at(self, prices: np.ndarray) -> _Point:
         """One pass each way."""
         passes, values = self.passes, np.zeros(self.passes.kind_states)
-        policy = np.empty((len(prices), *passes.rewards.shape))
+        policy = np.empty((len(prices), *passes.shape))
         for step in reversed(range(len(prices))):
-            worth = passes.worth(values, prices[step])
+            worth = passes.worth(step, values, prices[step])
             best = worth.max(axis=0)
             worth -= best
             worth /= self.temperature

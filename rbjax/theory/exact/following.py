@@ -11,7 +11,7 @@ from rbjax.engines.counts import model
 from rbjax.engines.setup import Setup
 from rbjax.errors import InputError
 from rbjax.policies.counting.count_rule import CountRule, merging
-from rbjax.policies.single_arm import varies_by_step
+from rbjax.policies.premises import Premise
 from rbjax.problems.model import Problem
 from rbjax.relaxation.chains import Factored
 from rbjax.theory.deciding import Decider
@@ -25,16 +25,16 @@ def policy_reward(setup: Setup, rule: CountRule, arms: int) -> float:
     """Per arm."""
     problem = setup.problem
     decider = Decider(setup, rule, arms, timed=problem.is_timed, random=False)
-    step, law = _Step(problem, decider, 0), first_law(problem, setup.start, arms, rule.first_tags())
+    step, law = _Step(problem.at_step(0), decider, 0), first_law(problem, setup.start, arms, rule.first_tags())
     if not problem.is_timed:
         from_table = functools.partial(step.gain_from_table, law)
         solver = gains.Solver(len(law), step.back, step.moves.work, from_table, step.entries_of_the_table())
         return gains.gain(problem, solver, MAX_WORK)
     gains.require_time(problem.steps * step.moves.work, MAX_WORK)
-    may_vary, total = rule.in_whole_arms or varies_by_step(rule.followed()), 0.0
+    may_vary, total = rule.in_whole_arms or Premise.STEPS in rule.premises(), 0.0
     for time, weight in enumerate(problem.weights):
-        if may_vary and time:
-            step = _Step(problem, decider, time)
+        if time and (may_vary or problem.at_step(time) is not problem.at_step(time - 1)):
+            step = _Step(problem.at_step(time), decider, time)
         total, law = total + weight * law @ step.rewards, step.onward(law)
     return float(total)
 
@@ -46,7 +46,7 @@ class _Step:
         rule, arms = decider.rule, decider.arms
         self._problem, space = problem, Space.of(problem, arms, rule.tags * problem.states)
         groups, to_groups = _wishes(problem, rule, space, time)
-        allocation = decider.allocate(groups.T)
+        allocation = decider.allocate(groups.T, time)
         if jax.tree.leaves(decider.memory):
             raise InputError(
                 f"An exact answer needs a policy with no memory, and {rule.display_name} has one. Use simulate."

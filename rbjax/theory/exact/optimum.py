@@ -1,6 +1,7 @@
 """The most that any policy can earn with a few arms."""
 
 import functools
+from collections import Counter
 
 import numpy as np
 
@@ -21,26 +22,45 @@ def best_reward(problem: Problem, arms: int, start: object, max_work: float = MA
     """Per arm. It raises `TooLarge` rather than do much more than `max_work`."""
     gains.require_time(usual_work(problem, arms), max_work)
     problem, parsed = started(problem, arms, start)
-    choices, first = _Choices(problem, arms), first_law(problem, parsed, arms, np.ones(1))
+    first = first_law(problem, parsed, arms, np.ones(1))
     if not problem.is_timed:
+        choices = _Choices(problem, arms)
         from_table = functools.partial(choices.gain_from_table, first)
         solver = gains.Solver(len(first), choices.best, choices.moves.work, from_table, choices.entries_of_the_table())
         return gains.gain(problem, solver, max_work)
     values = np.zeros(len(first))
-    for _ in range(problem.steps):
-        values = choices.best((problem.discount or 1) * values)
+    for like, steps in reversed(_stretches(problem)):
+        choices = _Choices(like, arms)
+        for _ in range(steps):
+            values = choices.best((problem.discount or 1) * values)
     return float(first @ values)
+
+
+def _stretches(problem: Problem) -> list[tuple[Problem, int]]:
+    """The problem of each run of like steps, and their number."""
+    if not problem.is_timed:
+        return [(problem, gains.USUAL_SWEEPS)]
+    return list(Counter(map(problem.at_step, range(problem.steps))).items())
 
 
 def _active_range(problem: Problem, arms: int) -> tuple[int, int]:
     """The fewest and the most arms of a restless bandit that may be active."""
-    limits = real_limits(problem, arms)
+    [limits] = real_limits(problem, arms)
     return arms - int(limits[1]), int(limits[0])
 
 
 def usual_work(problem: Problem, arms: int) -> float:
     """That of `best_reward`. Nothing is listed to find it, so that what is too large is refused at once."""
-    problem = problem.first(arms)
+    work, by_budget = 0.0, dict[bytes, tuple[float, float]]()
+    for like, sweeps in _stretches(problem.first(arms)):
+        if (budget := like.budgets(arms).tobytes() * like.unit_cost) not in by_budget:
+            by_budget[budget] = _work_of_choices(like, arms)
+        work += by_budget[budget][0] + sweeps * by_budget[budget][1]
+    return work
+
+
+def _work_of_choices(problem: Problem, arms: int) -> tuple[float, float]:
+    """Of making them, and of one sweep."""
     space, ways = Space.of(problem, arms, problem.states), functools.partial(composition_count, parts=problem.states)
     require_room(space.size)
     if problem.unit_cost:
@@ -52,12 +72,14 @@ def usual_work(problem: Problem, arms: int) -> float:
         entries, splits = by_active[:, least : most + 1].sum(axis=1)
         widths = [ways(min(own, largest)) for own in space.arms for largest in (most, arms - least)]
     else:
-        entries, splits = (Space.of(problem, arms, parts).size for parts in (problem.r[0].size, problem.actions))
+        entries, splits = (
+            Space.of(problem, arms, parts).size for parts in (problem.states * problem.actions, problem.actions)
+        )
         widths = space.sizes * problem.actions
     require_room(entries)
     sweep = work_of_a_sweep(entries, 2 * entries * sum(widths), splits * min(arms, len(widths)))
     matrices = max(space.arms) * sum(width**2 + _WORK_OF_A_LAYER for width in widths)
-    return matrices + _WORK_OF_A_SPLIT * splits + sweep * (problem.steps if problem.is_timed else gains.USUAL_SWEEPS)
+    return matrices + _WORK_OF_A_SPLIT * splits, sweep
 
 
 class _Choices:
@@ -74,8 +96,8 @@ class _Choices:
             self._teams.append(Team(kind, problem.P[kind, :, action], counts))
         self.moves, self._rewards = Moves(self._space, self._teams, self._splits), self._totals(problem.r) / arms
         if not problem.unit_cost:
-            for costs, limit in zip(real_costs(problem).T, real_limits(problem, arms), strict=True):
-                self._rewards[self._totals(costs.T.reshape(problem.r.shape)) > limit * BUDGET_ALLOWANCE] = -np.inf
+            for costs, limit in zip(real_costs(problem).T, real_limits(problem, arms)[0], strict=True):
+                self._rewards[self._totals(costs.T.reshape(problem.shape)) > limit * BUDGET_ALLOWANCE] = -np.inf
 
     def _possible_splits(self, arms: int) -> np.ndarray:
         if not self._problem.unit_cost:
@@ -106,7 +128,7 @@ class _Choices:
         """By policy iteration, if the first state has the law `first`."""
         problem, feasible = self._problem, np.flatnonzero(np.isfinite(self._rewards))
         feasible = feasible[np.argsort(self.moves.places[feasible], kind="stable")]
-        ones = np.eye(problem.r.size).reshape(-1, *problem.r.shape)
+        ones = np.eye(problem.rows).reshape(-1, *problem.shape)
         counts = np.array([self._totals(one)[feasible] for one in ones], int).reshape(problem.types, -1, len(feasible))
         laws = joint_laws(list(counts.swapaxes(1, 2)), list(problem.P.reshape(problem.types, -1, problem.states)))
         # States with fewer choices repeat their last.

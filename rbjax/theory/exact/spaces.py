@@ -77,7 +77,7 @@ def _independent(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def first_law(problem: Problem, start: Start, arms: int, tags: np.ndarray) -> np.ndarray:
     """Over the counts by kind, tag and state, if each arm draws its tag with the chances `tags`."""
-    kinds, states = problem.P.shape[:2]
+    kinds, states = problem.shape[:2]
     tagging = [np.kron(tags, np.eye(states))] * kinds
     if start.states is not None:
         counts = np.bincount(problem.arm_types(arms) * states + start.states, minlength=kinds * states)
