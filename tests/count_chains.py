@@ -115,8 +115,7 @@ class ChainRunner:
 def measured_together(problem, policy, arms, options, runner):
     """What `simulate` would measure with each of the settings in `options`. Their jobs share batches."""
     objective, setup = objective_of(problem), setup_for(problem, policy, arms)
-    bound = objective.bound(setup, arms).upper_bound
-    askers = [objective.measure(objective.first_run(setup, arms, each), bound, each) for each in options]
+    askers = [objective.measure(objective.first_run(setup, arms, each), each) for each in options]
     asked, results = {asker: next(asker) for asker in askers}, {}
     while asked:
         # The shortest first, so that those that lag catch up and share the long batches.

@@ -15,7 +15,7 @@ from rbjax.policies.interface import Controller, is_built_in
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
-from rbjax.relaxation.solution import Relaxation, start_matters
+from rbjax.relaxation.solution import Guide, Relaxation, relax, start_matters
 
 if TYPE_CHECKING:
     from rbjax.engines.observers import Observer, Recordable
@@ -47,13 +47,13 @@ def same_from_any_start(make: Callable[..., T]) -> Callable[..., T]:
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """A problem with its `relaxation` and its `objective`, a controller, a start, and what the user is `recording`.
+    """A problem with its `guide` and its `objective`, a controller, a start, and what the user is `recording`.
 
     `label` is the policy's name in the study. `parent` is the setup from which this one differs only in its start.
     """
 
     problem: Problem
-    relaxation: Relaxation
+    guide: Guide
     controller: Controller
     start: Start
     objective: Goal
@@ -76,6 +76,11 @@ class Setup:
         return replace(self, start=start, recording={}, parent=self)
 
     @property
+    def relaxation(self) -> Relaxation:
+        """The problem's LP. Engines never ask for it, so they can run while it is being solved."""
+        return self.derived(_relaxation)
+
+    @property
     def traits(self) -> Traits:
         """The controller's. A user's subclass may act otherwise, so it inherits no fast path."""
         traits = self.controller.engine_traits
@@ -89,14 +94,13 @@ class Setup:
     @property
     def table_steps(self) -> int:
         """T, the length of the tables' first axis. The last step's hold from then on, so in the long run it is 1."""
-        return self.relaxation.y.size // self.problem.rows
+        return len(self.guide.policy)
 
     @property
     def policy_by_step(self) -> np.ndarray:
-        """[T, M, S, A]: the controller's single-arm policy, or else the LP's."""
-        shape, followed = (self.table_steps, *self.problem.shape), self.controller.followed()
-        policy = self.relaxation.single_arm_policy.reshape(shape) if followed is None else followed
-        return np.broadcast_to(policy, shape)
+        """[T, M, S, A]: the controller's single-arm policy, or else the guide's."""
+        followed = self.controller.followed()
+        return self.guide.policy if followed is None else np.broadcast_to(followed, self.guide.policy.shape)
 
     def policy_at(self, step: int) -> np.ndarray:
         """[M, S, A]: that policy at one step."""
@@ -106,6 +110,11 @@ class Setup:
     def payoff_tables(self) -> PayoffTables:
         """The integer tables of all that engines add up."""
         return self.derived(payoff_tables)
+
+
+@same_from_any_start
+def _relaxation(setup: Setup) -> Relaxation:
+    return relax(setup.problem)
 
 
 @same_from_any_start

@@ -16,7 +16,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.policies.interface import build
 from rbjax.policies.names import LabelledPolicy
 from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import Relaxation, relax, started
+from rbjax.relaxation.solution import Relaxation, guide_for, started
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ class Objective(Goal):
         """The replications of that run that `measure` asks for first."""
 
     @abstractmethod
-    def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
+    def measure(self, run: Run, settings: Settings) -> Asking[Measurement]:
         """Asks for replications until the result can be trusted or the work runs out, and judges it."""
 
     def setup(
@@ -79,8 +79,13 @@ class Objective(Goal):
     ) -> Setup:
         """Builds the policy for N arms of the problem. `start` is as the user gave it."""
         problem, parsed = started(problem, arms, start)
-        relaxation, controller = relax(problem), build(policy.policy, problem)
-        return Setup(problem, relaxation, controller, parsed, self, policy.label, recording or {})
+        controller = build(policy.policy, problem)
+        follows_the_lp = controller.followed() is not None or controller.engine_traits.keeps_to_the_lp
+        guide = guide_for(problem, may_be_rough=not follows_the_lp)
+        setup = Setup(problem, guide, controller, parsed, self, policy.label, recording or {})
+        if not guide.is_rough:
+            _ = setup.relaxation  # While the problem still has it in its memo.
+        return setup
 
 
 def always_wanted(setup: Setup) -> tuple[Wanted, ...]:

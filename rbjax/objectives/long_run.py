@@ -27,7 +27,7 @@ class LongRun(Objective):
     """Bounded by the stationary LP, and checked for convergence."""
 
     def bound(self, setup: Setup, arms: int) -> Relaxation:
-        return relax(bounding_problem(setup, arms))
+        return setup.derived(_bound, arms)
 
     def solve_values(self, setup: Setup) -> PoissonSolution:
         return PoissonSolution.of(setup.problem, setup.policy_at(0))
@@ -61,9 +61,9 @@ class LongRun(Objective):
         count = precision.first_count(run, settings, _MOST)
         return Job(run, range(count), 0 if _has_one_start(run, settings) else likely_work(run, count))
 
-    def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
+    def measure(self, run: Run, settings: Settings) -> Asking[Measurement]:
         """Lengthens the run until it has settled, adds work until it is precise, and then tries other starts."""
-        count = len(self.first_job(run, settings).replications)
+        count, bound = len(self.first_job(run, settings).replications), self.bound(run.setup, run.arms).upper_bound
         first_work = max(4 * count, _LENGTHENING_ALLOWED * min(count, precision.FEWEST)) * run.work
         allowance = max(settings.most_for_convergence, first_work)
         strictness = convergence.FIRST_TRY if settings.burn_in is None else convergence.OWN_BURN_IN
@@ -90,6 +90,10 @@ class LongRun(Objective):
         by_start = None if one_start else (yield from compare_starts(samples, gap.mean))
         verdict = convergence.judge(samples, gap, found, by_start, starts_checked=one_start or by_start is not None)
         return precision.concluded(samples, gap, verdict, settings)
+
+
+def _bound(setup: Setup, arms: int) -> Relaxation:
+    return relax(bounding_problem(setup, arms))
 
 
 def _has_one_start(run: Run, settings: Settings) -> bool:

@@ -29,7 +29,7 @@ class Total(Objective):
         return setup.relaxation
 
     def solve_values(self, setup: Setup) -> TimedValues:
-        return TimedValues(setup.problem, setup.policy_by_step, setup.relaxation.prices)
+        return TimedValues(setup.problem, setup.policy_by_step, setup.guide.prices)
 
     def planned_path(self, setup: Setup) -> np.ndarray:
         return timed_values(setup).shares.reshape(-1, *setup.start.distribution.shape)
@@ -51,14 +51,14 @@ class Total(Objective):
         most = 1 << (_DEFAULT_STEPS // run.steps).bit_length() - 1
         return Job(run, range(precision.first_count(run, settings, most, min(most, _PILOT))))
 
-    def measure(self, run: Run, bound: float, settings: Settings) -> Asking[Measurement]:
+    def measure(self, run: Run, settings: Settings) -> Asking[Measurement]:
         settings = replace(settings, steps=run.steps)
         job: Job | None = self.first_job(run, settings)
         while job:
             [records] = yield [job]
-            samples = TimedSamples(run, records, settings.control_variates)
-            require_possible(samples, bound)
-            gap = replace(samples.reward, mean=bound - samples.reward.mean)
-            gap = gap.no_surer_than(run.setup.relaxation.duality_gap / 2)
+            samples, bound = TimedSamples(run, records, settings.control_variates), self.bound(run.setup, run.arms)
+            require_possible(samples, bound.upper_bound)
+            gap = replace(samples.reward, mean=bound.upper_bound - samples.reward.mean)
+            gap = gap.no_surer_than(bound.duality_gap / 2)
             job = precision.further(samples, gap, settings)
         return precision.concluded(samples, gap, Verdict("not_applicable", None, {}, []), settings)

@@ -171,8 +171,8 @@ class Problem(ProblemData):
         return self._with(longest_horizon=self.horizon)
 
     def with_rewards(self, rewards: np.ndarray) -> Self:
-        """The same problem with this in place of its `r_by_step`."""
-        return self._with(timetable=self.timetable._replace(r=rewards, terminal=None))
+        """The same problem with these rewards [..., M, S, A] in place of its `r_by_step`."""
+        return self._with(timetable=self.timetable._replace(r=rewards.reshape(-1, *self.shape), terminal=None))
 
     def starting_from(self, distribution: np.ndarray) -> Self:
         """The problem whose LP allows only what arms can reach from `distribution` [M, S]."""

@@ -21,6 +21,8 @@ from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
 from rbjax.relaxation.programs import SolverFailure, solve_direct, solve_refined
+from rbjax.relaxation.timed.passes import by_kind_state
+from rbjax.relaxation.timed.pricing import roughly_by_prices
 from rbjax.relaxation.unvisited import RETURN, RULES, at_random, policy_from
 
 _DIRECT_ENTRIES = 50_000
@@ -108,6 +110,32 @@ def _relax(problem: Problem, unvisited: str) -> Relaxation:
     else:
         policy = problem.as_given(policy_from(problem, solution.y.reshape(problem.shape), solution.prices, unvisited))
     return replace(solution, single_arm_policy=policy)
+
+
+class Guide(NamedTuple):
+    """A single-arm `policy` [T or 1, M, S, A] and `prices`, from which control variates are made.
+
+    Any would do, but those near the LP's give the smallest error bars. They are its own unless it `is_rough`.
+    """
+
+    policy: np.ndarray
+    prices: np.ndarray
+    is_rough: bool
+
+
+def guide_for(problem: Problem, *, may_be_rough: bool) -> Guide:
+    """A rough one comes early on the way to a slow LP's solution. It is the same whether or not that is known."""
+    if may_be_rough and has_rough_guide(problem):
+        policy, prices = roughly_by_prices(problem)
+        return Guide(by_kind_state(policy, problem), prices, is_rough=True)
+    solution = relax(problem)
+    return Guide(solution.single_arm_policy.reshape(-1, *problem.shape), solution.prices, is_rough=False)
+
+
+def has_rough_guide(problem: Problem) -> bool:
+    """A rough policy would take a prohibitive penalty now and then, and so drown the controls in it."""
+    is_slow = problem.is_timed and timed.begins_with_prices(problem)
+    return is_slow and bool(np.abs(problem.r_by_step).max() <= problem.reward_size)
 
 
 class Values(NamedTuple):

@@ -1,9 +1,10 @@
 """Serves the cells' requests: from what is saved, and from local devices or a cluster."""
 
 import itertools
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -75,14 +76,19 @@ class Runner:
         self._recorded = dict[str, int]()  # The bytes of users' records, by signature.
         self._placement, self._spent = Placement(hardware), defaultdict[str, np.ndarray](lambda: np.zeros(2))
 
-    def drive(self, tasks: Sequence[Task]) -> None:
-        """Runs all tasks to their ends in rounds, so that what they ask for in one round can share batches."""
+    def drive(self, tasks: Sequence[Task], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Runs all tasks to their ends in rounds, so that what they ask for in one round can share batches.
+
+        Another thread calls `meanwhile` during the first round. Any wait for it is charged to no task.
+        """
         answers: Mapping[Task, list[Records] | Failure | None] = dict.fromkeys(tasks)
+        (beside := threading.Thread(target=meanwhile, daemon=True)).start()
         while answers:
             began = time.perf_counter()
             asked = {task: self._next_requests(task, answer) for task, answer in answers.items()}
             failures = self._fill(list(itertools.chain(*asked.values())))
             self._charge(time.perf_counter() - began, asked)
+            beside.join()
             for task, requests in asked.items():
                 task.devices.update(*(self._ledger.devices(each.name, each.replications) for each in requests))
             answers = {task: self._answer(requests, failures) for task, requests in asked.items() if requests}

@@ -57,9 +57,10 @@ def identity(setup: Setup) -> tuple[str, str, str]:
 
 @same_from_any_start
 def _problem(setup: Setup) -> str:
-    problem = setup.problem
-    shares = problem.start_distribution
-    return (problem if shares is None else problem.starting_from(_rounded(shares))).fingerprint
+    problem, shares = setup.problem, setup.problem.start_distribution
+    # Rough prices may differ between machines by more than their last bits.
+    rough = _digest([setup.guide.prices.astype(np.float32)], "") if setup.guide.is_rough else ""
+    return (problem if shares is None else problem.starting_from(_rounded(shares))).fingerprint + rough
 
 
 def _start(setup: Setup) -> str:

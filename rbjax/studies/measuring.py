@@ -1,5 +1,6 @@
 """Measures cells together, and makes a `Result` of each. `simulate` and `study` both come here."""
 
+import contextlib
 import functools
 import platform
 import time
@@ -24,7 +25,6 @@ from rbjax.objectives.choice import objective_of
 from rbjax.objectives.precision import FEWEST
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
-from rbjax.relaxation.solution import Relaxation, relax, started
 from rbjax.relaxation.timed import rewards_by_step
 from rbjax.runtime.runner import Runner, Task, require_room
 from rbjax.runtime.signature import STREAMS_VERSION
@@ -49,10 +49,9 @@ class Measured(NamedTuple):
 
 
 class _Prepared(NamedTuple):
-    """A cell's `task`, its `bound`, and the `job` that the task will ask for first."""
+    """A cell's `task`, and the `job` that the task will ask for first."""
 
     task: Task
-    bound: Relaxation
     job: Job
 
 
@@ -65,16 +64,16 @@ def prepare(cells: list[Cell], settings: Settings, earlier: Mapping[Cell, Setup]
     for cell in cells:
         objective = objective_of(cell.problem)
         try:
-            relax(started(cell.problem, cell.arms, settings.start).problem)  # Solved before the clock starts.
-            began = time.perf_counter()
-            run = objective.first_run(_shared_setup(cell, settings, setups), cell.arms, settings)
-            seconds, bound = time.perf_counter() - began, objective.bound(run.setup, cell.arms)
+            setup, began = _shared_setup(cell, settings, setups), time.perf_counter()
+            run = objective.first_run(setup, cell.arms, settings)
+            seconds = time.perf_counter() - began
+            if not setup.guide.is_rough:
+                objective.bound(setup, cell.arms)
         except Failure as error:
             ready[cell] = error
             continue
         own = replace(settings, start=cell.problem.start) if settings.start is None else settings
-        task = Task(objective.measure(run, bound.upper_bound, own), seconds)
-        ready[cell] = _Prepared(task, bound, objective.first_job(run, own))
+        ready[cell] = _Prepared(Task(objective.measure(run, own), seconds), objective.first_job(run, own))
     return ready
 
 
@@ -103,16 +102,24 @@ def first_work(ready: Ready) -> float:
 
 def measure(ready: Ready, runner: Runner) -> dict[Cell, Measured | Failure]:
     """A cell that fails leaves the others alone."""
-    runner.drive([each.task for each in ready.values() if isinstance(each, _Prepared)])
+    tasks = [each.task for each in ready.values() if isinstance(each, _Prepared)]
+    runner.drive(tasks, meanwhile=lambda: _find_bounds(ready))
     return {cell: _outcome(cell, each) if isinstance(each, _Prepared) else each for cell, each in ready.items()}
 
 
+def _find_bounds(ready: Ready) -> None:
+    """Those that are not yet known. A task whose LP fails finds that out for itself."""
+    for cell, job in first_jobs(ready).items():
+        with contextlib.suppress(Failure):
+            objective_of(cell.problem).bound(job.run.setup, cell.arms)
+
+
 def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
-    task, bound, measured = prepared.task, prepared.bound, prepared.task.outcome
+    task, measured = prepared.task, prepared.task.outcome
     assert measured is not None
     if isinstance(measured, Failure):
         return measured
-    samples = measured.samples
+    samples, bound = measured.samples, objective_of(cell.problem).bound(prepared.job.run.setup, cell.arms)
     by_type, by_type_se = samples.reward_by_type() or (None, None)
     result = Result(
         problem=cell.instance.label,

@@ -36,7 +36,7 @@ def test_intervals_cover_the_exact_gap(problem, engine, monkeypatch):
     pool = fetched(run, RUNS * each)
 
     def measured(first, **options):
-        asking, answer = LongRun().measure(run, bound, Settings(burn_in=25, steps=60, **options)), None
+        asking, answer = LongRun().measure(run, Settings(burn_in=25, steps=60, **options)), None
         try:
             while True:
                 answer = [pool.between(first, first + job.replications.stop) for job in asking.send(answer)]

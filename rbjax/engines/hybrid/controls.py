@@ -28,7 +28,7 @@ def controls_of(bulk: Bulk) -> Controls | None:
         return None
     if problem.unit_cost and problem.types == 1:
         return _hinges(int(bulk.held[0]), min(float(y[..., 1].sum()), 1.0))
-    dearest = np.argsort(-np.abs(setup.relaxation.prices.ravel()), kind="stable")
+    dearest = np.argsort(-np.abs(setup.guide.prices.ravel()), kind="stable")
     by_kind = bulk.by_state().reshape(bulk.count, problem.types, -1).sum(axis=-1)
     return _moments(by_kind, y[0].reshape(problem.types, -1), bulk.budgets.costs, dearest)
 

@@ -34,12 +34,10 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     `capped` holds versions of the problem with ever harsher penalties, since only the simplex method can weigh any.
     """
     passes, (mildest, *harsher) = Passes(problem), capped
-    entries, is_long = problem.steps * passes.entries, problem.steps > _SIMPLEX_STEPS
+    entries, is_long, is_small = _entries(problem), problem.steps > _SIMPLEX_STEPS, _is_small(problem)
     suits_interior = entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or is_long)
-    is_small = entries <= _SIMPLEX_ENTRIES and not is_long
     suits_simplex = is_small or (suits_interior and entries <= _GUIDED_ENTRIES)
-    # Prices end a little short of the optimum, which would show only with far more arms than a list of them has.
-    prices_first = problem.has_individuals and not is_small and problem.types >= _FEWEST_FOR_PRICES
+    prices_first = begins_with_prices(problem)
     prices = np.zeros((problem.steps, len(problem.c)))
     for relaxed in [mildest, *harsher[-1:]] * is_small:
         yield from _while_improving(passes, by_simplex(relaxed, WAYS[0]))
@@ -58,6 +56,19 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
         yield from _while_improving(passes, solve_by_prices(relaxed), _PATIENCE)
 
 
+def _entries(problem: Problem) -> int:
+    return problem.steps * int(np.count_nonzero(problem.P_by_step)) // len(problem.P_by_step)
+
+
+def _is_small(problem: Problem) -> bool:
+    return _entries(problem) <= _SIMPLEX_ENTRIES and problem.steps <= _SIMPLEX_STEPS
+
+
+def begins_with_prices(problem: Problem) -> bool:
+    """Prices end a little short of the optimum, which would show only with far more arms than a list of them has."""
+    return problem.has_individuals and problem.types >= _FEWEST_FOR_PRICES and not _is_small(problem)
+
+
 def _while_improving(
     passes: Passes, solutions: Iterator[tuple[np.ndarray, np.ndarray]], patience: int = 0
 ) -> Iterator[Certified]:
@@ -73,6 +84,7 @@ def _while_improving(
 def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certified:
     """Judges the policy whose chances are in proportion to `odds` [T, A, M·S]. It is completed in place."""
     problem, weights, policy = passes.problem, passes.problem.weights, odds
+    prices = _settled_where_closed(passes, prices)
     for step, chances in enumerate(policy):
         # Where a budget leaves no room at all, not even a solver's rounding may ask for any.
         chances *= at(passes.allowed, step)
@@ -93,6 +105,22 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
     error = float(np.nan_to_num(error, nan=np.inf))
     y, policy = by_kind_state(y, problem), by_kind_state(policy, problem)
     return Certified(float(upper), y, policy, prices, use, abs(upper - value), error)
+
+
+def _settled_where_closed(passes: Passes, prices: np.ndarray) -> np.ndarray:
+    """A budget of 0 allows any price that deters all arms. The least of those is what its first unit would earn."""
+    if not (is_closed := np.broadcast_to(passes.problem.b_by_step == 0, prices.shape)).any():
+        return prices
+    prices, values, reached = np.where(is_closed, 0, prices), np.zeros(passes.kind_states), passes.reachable()
+    for step in reversed(range(len(prices))):
+        worth = passes.worth(step, values, prices[step])
+        values = np.where(at(passes.allowed, step), worth, -np.inf).max(axis=0)
+        for budget in np.flatnonzero(is_closed[step]):
+            spends = (passes.costs[budget] > 0) & reached[step]
+            gains = (worth - values)[spends] / passes.costs[budget][spends]
+            most = gains.max(initial=-np.inf if passes.problem.spends_exactly else 0)
+            prices[step, budget] = most + _TIE * abs(most)
+    return prices
 
 
 def _spare_the_last_step(passes: Passes, odds: np.ndarray) -> None:

@@ -126,7 +126,7 @@ def _mover(passes: Passes, kinds: np.ndarray, firsts: np.ndarray) -> Callable[[n
     if len(table) > 1:
         return lambda y, lag: root * (y @ moves_at(lag))
     moves = root * moves_at(0)
-    if passes.entries > _SPARSE * table.size:
+    if np.count_nonzero(moves) > _SPARSE * moves.size:
         return lambda y, _: y @ moves
     arrivals = block_diagonal(moves).T.tocsr()
     return lambda y, _: (

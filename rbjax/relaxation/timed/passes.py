@@ -27,10 +27,7 @@ def by_kind_state(array: np.ndarray, problem: Problem) -> np.ndarray:
 
 
 class Passes:
-    """A timed problem in the form that the passes take. `rewards` is a table by step.
-
-    A step's transitions have at most so many nonzero `entries`.
-    """
+    """A timed problem in the form that the passes take. `rewards` is a table by step."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.discount = problem, problem.discount or 1.0
@@ -38,7 +35,7 @@ class Passes:
         self.kind_states, self.shape = problem.types * problem.states, self.rewards.shape[1:]
         self.fractions = np.repeat(problem.fractions, problem.states)
         self._moves = _moves_by_step(problem)
-        self._arrivals, self.entries = [each.T.tocsr() for each in self._moves], max(each.nnz for each in self._moves)
+        self._arrivals = [each.T.tocsr() for each in self._moves]
 
     @cached_property
     def allowed(self) -> list[np.ndarray]:

@@ -16,9 +16,10 @@ from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem
 from rbjax.relaxation.timed.curvature import NEVER, hessian_band
 from rbjax.relaxation.timed.passes import Passes
+from rbjax.relaxation.timed.threads import one_blas_thread
 
 _HOTTEST, _COLDEST, _COOLING = 0.3, 1e-10, 0.28  # Temperatures are in ordinary rewards.
-_SAMPLED_FROM, _SAMPLE_TEMPERATURE = 5000, 3e-3
+_WARM, _SAMPLED_FROM = 3e-3, 5000
 _NEARLY_DONE = 5e-5  # Below this temperature, solutions are polished and offered.
 _ROUGH, _POLISHED = 2e-3, 1e-9  # How far the budgets may be missed.
 _MOST_NEWTON_STEPS, _MOST_TRIALS = 100, 12
@@ -37,9 +38,19 @@ class _Point(NamedTuple):
     excess: np.ndarray
 
 
+class _Guess(NamedTuple):
+    """Where to look for the minimum at the next `temperature`, and the one that was found `earlier`, if any."""
+
+    temperature: float
+    prices: np.ndarray
+    earlier: np.ndarray | None = None
+
+
 def solve_by_prices(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Ever better solutions, each as a policy [T, A, M·S] and prices [T, K]."""
-    for dual, point in _cooling(problem):
+    passes, guess = Passes(problem), _warm_guess(problem)
+    while guess.temperature > _COLDEST:
+        dual, point, guess = _cooled(passes, guess)
         if dual.temperature < _NEARLY_DONE * dual.reward_size:
             point = dual.minimised(point, _POLISHED)
             policy = np.where(point.policy > NEVER, point.policy, 0)
@@ -47,26 +58,33 @@ def solve_by_prices(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray]]
             yield policy, np.where(is_free, 0, point.prices)
 
 
-def _cooling(problem: Problem) -> Iterator[tuple["_SmoothDual", _Point]]:
-    """The dual at one temperature after another, with a rough minimum of each."""
-    passes, (temperature, prices) = Passes(problem), _first_guess(problem)
-    earlier = None
-    while temperature > _COLDEST:
-        dual = _SmoothDual(passes, temperature)
-        point = dual.minimised(dual.at(prices), _ROUGH)
-        yield dual, point
-        # Prices move about linearly with the temperature.
-        prices = point.prices if earlier is None else dual.allowed(point.prices + _COOLING * (point.prices - earlier))
-        temperature, earlier = _COOLING * temperature, point.prices
+def roughly_by_prices(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The same from only the first temperatures. The policy need not keep to the budgets."""
+    guess = _warm_guess(problem)
+    return _SmoothDual(Passes(problem), guess.temperature).at(guess.prices).policy, guess.prices
 
 
-def _first_guess(problem: Problem) -> tuple[float, np.ndarray]:
-    """A temperature and prices. With many kinds of arm, a tenth of them find these at a tenth of the cost."""
-    if problem.types < _SAMPLED_FROM or not problem.fractions[::10].any():
-        return _HOTTEST, np.zeros((problem.steps, len(problem.c)))
-    stages = _cooling(problem.kinds(slice(None, None, 10)))
-    cool = (point.prices for dual, point in stages if dual.temperature <= 2 * _SAMPLE_TEMPERATURE * dual.reward_size)
-    return _SAMPLE_TEMPERATURE, next(cool)
+def _warm_guess(problem: Problem) -> _Guess:
+    """After the first temperatures. With many kinds of arm, a tenth of them find it at a tenth of the cost."""
+
+    def find() -> _Guess:
+        if problem.types >= _SAMPLED_FROM and problem.fractions[::10].any():
+            return _warm_guess(problem.kinds(slice(None, None, 10)))._replace(earlier=None)
+        passes, guess = Passes(problem), _Guess(_HOTTEST, np.zeros((problem.steps, len(problem.c))))
+        while guess.temperature > _WARM:
+            guess = _cooled(passes, guess)[2]
+        return guess
+
+    return problem.solutions.get((problem.fingerprint, "warm prices"), find)
+
+
+def _cooled(passes: Passes, guess: _Guess) -> tuple["_SmoothDual", _Point, _Guess]:
+    """The dual at that temperature, a rough minimum of it, and the guess for the next."""
+    dual = _SmoothDual(passes, guess.temperature)
+    point = dual.minimised(dual.at(guess.prices), _ROUGH)
+    # Prices move about linearly with the temperature.
+    trend = 0 if guess.earlier is None else _COOLING * (point.prices - guess.earlier)
+    return dual, point, _Guess(_COOLING * guess.temperature, dual.allowed(point.prices + trend), point.prices)
 
 
 class _SmoothDual:
@@ -86,6 +104,7 @@ class _SmoothDual:
         """The nearest prices that the constraint allows."""
         return prices if self.spends_exactly else np.maximum(prices, 0)
 
+    @one_blas_thread()
     def at(self, prices: np.ndarray) -> _Point:
         """One pass each way."""
         passes, values = self.passes, np.zeros(self.passes.kind_states)
@@ -107,6 +126,7 @@ class _SmoothDual:
         slack = self.budgets * unspent
         return _Point(prices, policy, shares, slack, self.budgets - use - slack)
 
+    @one_blas_thread()
     def minimised(self, point: _Point, tolerance: float) -> _Point:
         """Newton's method, damped so that no price moves much further than a radius of its own.
 
