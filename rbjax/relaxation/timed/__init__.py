@@ -20,8 +20,9 @@ from rbjax.relaxation.timed.passes import Passes, by_kind_state
 from rbjax.relaxation.timed.pricing import solve_by_prices
 
 # In nonzeros of the LP. The simplex method ends at an exact vertex, but with no guess at the prices its time
-# grows as the square of the steps.
+# grows as the square of the steps, and nearly so of the kinds.
 _SIMPLEX_ENTRIES, _SIMPLEX_STEPS, _GUIDED_ENTRIES = 10**5, 300, 2 * 10**6
+_SIMPLEX_KIND_STEPS = 2000
 _INTERIOR_ENTRIES, _INTERIOR_KINDS = 3 * 10**6, 100
 _FEWEST_FOR_PRICES = 30
 _PATIENCE = 3  # A mild penalty can make the first temperatures far too hot for the other rewards.
@@ -61,7 +62,8 @@ def _entries(problem: Problem) -> int:
 
 
 def _is_small(problem: Problem) -> bool:
-    return _entries(problem) <= _SIMPLEX_ENTRIES and problem.steps <= _SIMPLEX_STEPS
+    has_few_steps = problem.steps <= min(_SIMPLEX_STEPS, _SIMPLEX_KIND_STEPS // problem.types)
+    return has_few_steps and _entries(problem) <= _SIMPLEX_ENTRIES
 
 
 def begins_with_prices(problem: Problem) -> bool:

@@ -15,6 +15,7 @@ from rbjax.relaxation.thrifty import ThriftySimplex
 from rbjax.relaxation.timed.passes import Passes, by_action
 
 _INTERIOR_TOLERANCE, _MOST_ITERATIONS = 1e-11, 400
+_ENTRIES_WORTH_SHARING = 200
 
 
 class _Program:
@@ -73,9 +74,10 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
     import clarabel
 
     program = _Program(problem)
-    rows, columns = program.matrix.shape
-    matrix = sparse.csc_matrix(sparse.vstack([program.matrix, -sparse.eye_array(columns)]))
-    targets, costs = np.pad(program.targets, (0, columns)), -np.pad(program.rewards, (0, program.slacks))
+    rows, columns = (equations := _with_shared_moves(program.matrix)).shape
+    matrix = sparse.csc_matrix(sparse.vstack([equations, -sparse.eye_array(columns)]))
+    targets = np.pad(program.targets, (0, rows + columns - len(program.targets)))
+    costs = -np.pad(program.rewards, (0, columns - len(program.rewards)))
     cones = [clarabel.ZeroConeT(rows), clarabel.NonnegativeConeT(columns)]
     for careful in (False, True):
         settings = clarabel.DefaultSettings()
@@ -87,7 +89,24 @@ def by_interior_point(problem: Problem) -> Iterator[tuple[np.ndarray, np.ndarray
         found = _interruptible(clarabel.DefaultSolver(no_curvature, costs, matrix, targets, cones, settings).solve)
         # Whatever its status, the certificate judges any point that is made of numbers.
         if np.isfinite(found.x).all() and np.isfinite(found.z).all():
-            yield program.solution(np.array(found.x), np.array(found.z[:rows]), noise=1e-10)
+            values, duals = found.x[: program.matrix.shape[1]], found.z[: len(program.targets)]
+            yield program.solution(np.array(values), np.array(duals), noise=1e-10)
+
+
+def _with_shared_moves(matrix: sparse.csc_array) -> sparse.csc_array:
+    """The same equations, with a further variable and row for the sum of each large set of variables that move alike.
+
+    Rows that a log never showed are all the same, and so are those of a repair. The moves are the negative entries.
+    """
+    moves = sparse.csc_array(matrix.minimum(0))
+    marks = np.random.default_rng(0).random(matrix.shape[0]) @ moves
+    _, first, sets, counts = np.unique(marks, return_index=True, return_inverse=True, return_counts=True)
+    if not (is_large := (counts - 1) * (np.diff(moves.indptr)[first] - 1) >= _ENTRIES_WORTH_SHARING).any():
+        return matrix
+    members = sparse.csr_array((np.ones(len(sets)), (sets, np.arange(len(sets)))))[is_large]
+    shared = moves[:, first[is_large]]
+    blocks = [[matrix - shared @ members, shared], [members, -sparse.eye_array(shared.shape[1])]]
+    return sparse.block_array(blocks, format="csc")
 
 
 def _interruptible(solve: Callable[[], Any]) -> Any:
