@@ -22,7 +22,7 @@ from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.start import StartLike
 from rbjax.relaxation.solution import started
 from rbjax.sampling.dealing import Deal, Deck
-from rbjax.sampling.fusion import of_step
+from rbjax.sampling.fusion import at_clock
 
 _LAST_CLOCK = 2**32 - 1
 
@@ -112,7 +112,7 @@ class Environment:
             raise InputError(f"All {int(tables.horizon):,} steps of the horizon are over. Call reset to start again.")
         rows, exists = self._rows(state, actions)
         moved = State(dynamics.move(tables.moves, rows, step), state.keys, state.clock + 1)
-        rewards = of_step(tables.rewards, state.clock)[rows]
+        rewards = at_clock(tables.rewards, state.clock)[rows]
         if tables.terminal_rewards is not None:
             rewards += jnp.where(self.done(moved), tables.terminal_rewards[step.flat(moved.states)], 0)
         moved = jax.tree.map(partial(jnp.where, is_over), state, moved)
@@ -128,7 +128,7 @@ class Environment:
         high, low = lax.reduce(
             tuple(jnp.moveaxis(self._tables.costs[rows], -1, 0)), (jnp.uint32(0),) * 2, _add_with_carry, (0,)
         )
-        most_high, most_low = of_step(self._tables.limits, state.clock).T
+        most_high, most_low = at_clock(self._tables.limits, state.clock).T
         fits = (high < most_high) | ((high == most_high) & (low <= most_low))
         return fits.all() & (self._tables.blank.costs[rows] >= 0).all() & exists.all()
 

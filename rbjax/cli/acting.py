@@ -57,8 +57,8 @@ def alone(request: Request) -> Rows:
     if step is None:
         agent.act(request.states)  # A policy that fails in any case says why here.
         reason = f"The policy {request.label} remembers earlier steps, draws at random or plans over time"
-        if len(request.problem.b_by_step) > 1:
-            reason = f"The policy {request.label} has a budget that changes by step"
+        if request.problem.timetable.steps > 1 or request.problem.terminal_rewards is not None:
+            reason = f"The policy {request.label} meets a problem that changes by step"
         raise InputError(
             f"{reason}, so it must know which step this is. Add --memory FILE, with the same file at every step."
         )

@@ -10,10 +10,11 @@ from rbjax import files, instances, storage
 from rbjax.arguments import given
 from rbjax.cli import cache
 from rbjax.cli.output import show
-from rbjax.errors import InputError, choose
+from rbjax.errors import InputError, choose, spelling
 from rbjax.files import keys
 from rbjax.files.saved import to_text
 from rbjax.problems.model import Problem, require_bandit
+from rbjax.problems.timetable import BUDGETS_BY_STEP
 
 _OF_ESTIMATE = ("steps", "burn_in", "replications", "seed", "rel_error", "max_work", "control_variates")
 _SETTINGS = (*_OF_ESTIMATE, "engine", "schedule", "scheduler", "progress")
@@ -67,6 +68,10 @@ def _start(options: Namespace) -> Any:
 def _problems(options: Namespace, source: str) -> list[Problem]:
     """A file may lack its budget, so the first that the options give goes in with the file's own keys."""
     parameters, budgets = _parameters(options), _given(options, "budget", "budget_fraction")
+    if budgets and (rivals := [name for name in parameters if spelling(name) in BUDGETS_BY_STEP]):
+        raise InputError(
+            f"--set {rivals[0]} and --{next(iter(budgets)).replace('_', '-')} both give the budget. Keep one."
+        )
     if Path(source).suffix:
         parameters |= {name: (_items(text) or [text])[0] for name, text in budgets.items()}
     return files.sweep(source, **parameters)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rbjax import files, indices
 from rbjax.errors import InputError, whole_number
-from rbjax.problems.model import Problem, require_bandit, require_like_arms
+from rbjax.problems.model import Problem, require_bandit, require_unchanging_arms
 from rbjax.problems.names import Names, name_of
 
 KINDS = ("whittle", "gittins", "lp")
@@ -48,7 +48,7 @@ def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: An
     if kind == "lp":
         return _shown(kind, discount, indices.lp(problem), problem.state_names, by_step=problem.is_timed)
     require_bandit(problem, "The Whittle index", remedy="Use analyze for its prices.")
-    require_like_arms(problem, "The Whittle index")
+    require_unchanging_arms(problem, "The Whittle index")
     return _shown(kind, discount, indices.whittle(problem.transitions, problem.rewards, discount), problem.state_names)
 
 

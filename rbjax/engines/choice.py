@@ -39,7 +39,11 @@ def pick(name: str, setup: Setup, arms: int) -> Engine:
 
 def family_of(run: Run, schedule: Schedule) -> Hashable:
     """Equal for runs that can share a batch."""
-    alone = (run.setup, run.arms) if run.shares_limits or any(each.output.reads_states for each in run.wanted) else None
+    alone = (
+        (run.setup, run.arms)
+        if run.has_changing_limits or any(each.output.reads_states for each in run.wanted)
+        else None
+    )
     return run.engine, run.engine.batch_key(run, schedule), run.burn_in, run.windows, run.weights, run.wanted, alone
 
 

@@ -85,7 +85,7 @@ class Run:
         return self.setup.table_steps == len(self.weights) == 1
 
     @property
-    def shares_limits(self) -> bool:
+    def has_changing_limits(self) -> bool:
         """Whether its budgets change by step. All the lanes of a batch then have one table of them, and so one N."""
         return len(self.setup.problem.b_by_step) > 1
 

@@ -25,7 +25,7 @@ from rbjax.policies.interface import checked_memory
 from rbjax.policies.step import Step
 from rbjax.problems.model import Problem
 from rbjax.programs import Unkeyed
-from rbjax.sampling.fusion import lookup, of_step
+from rbjax.sampling.fusion import at_clock, lookup
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import schedule_in_use
 
@@ -125,7 +125,7 @@ def _results(scene: _Scene, memories: Any, *, observer: Unkeyed) -> Any:
 def _move(scene: _Scene, step: Step, now: jax.Array, following: jax.Array, weight: jax.Array) -> Move:
     states, next_states = (each.astype(jnp.int32) // step.actions % step.states for each in (now, following))
     actions = now.astype(jnp.int32) % step.actions
-    rewards = lookup(of_step(scene.rewards, step.clock), step.rows(states, actions))
+    rewards = lookup(at_clock(scene.rewards, step.clock), step.rows(states, actions))
     return Move(states, actions, rewards, next_states, weight)
 
 

@@ -16,7 +16,7 @@ from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.policies.priority_rules import rule_for
 from rbjax.problems import names, validation
-from rbjax.problems.model import Problem, require_bandit, require_like_arms
+from rbjax.problems.model import Problem, require_bandit, require_unchanging_arms
 from rbjax.problems.timing import checked_discount
 
 _ROUNDING = 1e-11
@@ -41,13 +41,16 @@ class Scoring(Policy):
     def build(self, problem: Problem) -> Controller:
         require_bandit(problem, type(self).__name__)
         scores, shape = np.asarray(self.state_scores(problem), float), problem.given_shape[:-1]
-        if scores.shape != shape and not (problem.is_timed and scores.shape == (problem.steps, *shape)):
+        is_by_step = problem.is_timed and scores.shape in [
+            (steps, *shape) for steps in (problem.steps, problem.horizon)
+        ]
+        if scores.shape != shape and not is_by_step:
             by_step = f" For each step's own, give {[problem.steps, *shape]}." if problem.is_timed else ""
             raise InputError(
                 f"The scores have shape {list(scores.shape)}. Give one for each state: {list(shape)}.{by_step}"
             )
         validation.reject("scores", scores, np.isnan(scores), "A score must be a number.")
-        scores = scores.reshape(-1, *problem.shape[:2])
+        scores = (scores[: problem.steps] if is_by_step else scores).reshape(-1, *problem.shape[:2])
         if problem.available is not None:
             scores = np.where(problem.available[..., 1], scores, -np.inf)
         return rule_for(scores)
@@ -134,7 +137,7 @@ class Whittle(Scoring):
         checked_discount(self.discount)
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        require_like_arms(problem, "The Whittle index")
+        require_unchanging_arms(problem, "The Whittle index")
         discount = self.discount or problem.discount or 1
         result = indices.whittle(problem.transitions, problem.rewards, discount, axes="sas")
         if not np.all(result.indexable):
@@ -149,8 +152,7 @@ class Whittle(Scoring):
 class Myopic(Scoring):
     """By the immediate gain r(s, 1) − r(s, 0).
 
-    Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward,
-    which after the last step is any terminal one.
+    Where an arm's rewards do not depend on the action, that is zero. Then it is by the gain in the next step's reward.
 
     Example:
         >>> agent = rbjax.Agent(rbjax.load("three-state"), rbjax.policies.Myopic(), arms=5)
@@ -159,18 +161,15 @@ class Myopic(Scoring):
     """
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        P, r, terminal = problem.timetable.P, problem.timetable.r, problem.timetable.terminal
-        steps = problem.steps if max(len(P), len(r)) > 1 or terminal is not None else 1
-        P, now, following = P[:steps], r[:steps], r[..., 0].take(np.arange(steps) + 1, axis=0, mode="clip")
-        if terminal is not None and steps == problem.horizon:
-            following[-1] = terminal
+        P, r = problem.P_by_step, problem.r_by_step
+        following = r[..., 0].take(np.arange(len(r)) + 1, axis=0, mode="clip")
         can_act = True if problem.available is None else problem.available[..., 1]
-        now = without_rounding((now[..., 1] - now[..., 0]) * can_act, problem)
+        now = without_rounding((r[..., 1] - r[..., 0]) * can_act, problem)
         later = ((P[..., 1, :] - P[..., 0, :]) @ following[..., None])[..., 0]
         scores = problem.as_given_by_step(
             without_rounding(np.where(now.any(axis=-1, keepdims=True), now, later), problem)
         )
-        return scores if steps > 1 else scores[0]
+        return scores if len(scores) > 1 else scores[0]
 
 
 @dataclass(frozen=True)

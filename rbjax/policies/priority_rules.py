@@ -18,7 +18,7 @@ from rbjax.policies.traits import Priorities, Traits
 from rbjax.problems.model import Problem
 from rbjax.problems.timetable import at
 from rbjax.sampling import alias
-from rbjax.sampling.fusion import lookup, of_step
+from rbjax.sampling.fusion import at_clock, lookup
 
 
 def rule_for(scores: np.ndarray) -> CountRule:
@@ -39,7 +39,7 @@ def _at(stacked: Any, clock: Any) -> Any:
     """Undoes `_stacked` for one step, on the host if the clock is a plain number."""
     if isinstance(clock, int):
         return jax.tree.map(lambda table: at(table, clock - 1), stacked)
-    return jax.tree.map(lambda table: of_step(table, clock), stacked)
+    return jax.tree.map(lambda table: at_clock(table, clock), stacked)
 
 
 class PriorityRule(RankedRule):

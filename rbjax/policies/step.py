@@ -8,7 +8,7 @@ from jax import lax
 
 from rbjax.errors import InputError
 from rbjax.sampling import bits, streams
-from rbjax.sampling.fusion import Table, lookup, of_step
+from rbjax.sampling.fusion import Table, at_clock, lookup
 from rbjax.sampling.streams import POLICY_STREAMS, Purpose
 
 
@@ -48,7 +48,7 @@ class Step:
     @property
     def limits(self) -> jax.Array:
         """This step's."""
-        return of_step(self.limits_by_step, self.clock)
+        return at_clock(self.limits_by_step, self.clock)
 
     @property
     def budget(self) -> jax.Array:

@@ -157,6 +157,8 @@ def _terminal(values: Any, sizes: forms.Sizes, typed: bool) -> np.ndarray | None
     """[M, S], unless they are all zero."""
     if values is None:
         return None
+    if isinstance(values, dict):
+        raise InputError("terminal_rewards is a dict. Give a list in the order of the states, or a pandas series.")
     terminal = forms.spread("terminal_rewards", validation.numeric("terminal_rewards", values), "MS S", sizes, typed)
     return np.array(terminal) if terminal.any() else None
 

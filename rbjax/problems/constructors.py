@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     budget: int
     budget_fraction_by_step: ArrayLike
     budget_by_step: ArrayLike
+    rewards_by_step: Any
     terminal_rewards: Any
     constraint: str
     population: str | None
@@ -138,9 +139,10 @@ class RestlessBandit(Problem):
         # The rows of an unavailable action may be empty.
         validation.distributions("active", np.where(work.any(axis=-1, keepdims=True), work, 1 / work.shape[-1]))
         vectors = {"passive_rewards": passive_rewards, "active_rewards": active_rewards}
-        if any((vector is None) == (rewards is None) for vector in vectors.values()):
+        has_rewards = rewards is not None or options.get("rewards_by_step") is not None
+        if any((vector is None) != has_rewards for vector in vectors.values()):
             raise InputError("Give either rewards[s][a], or both passive_rewards and active_rewards.")
-        if rewards is None:
+        if not has_rewards:
             rewards = np.stack([_by_state(*each, states, rest.shape[:-1]) for each in vectors.items()], axis=-1)
         return cls(np.stack([validation.distributions("passive", rest), work], axis=-2), rewards, axes="sas", **options)
 
@@ -173,7 +175,7 @@ class RestlessBandit(Problem):
         usual: Options = {"state_names": ("bad", "good"), "action_names": ("passive", "active")}
         if good.ndim == 3:
             usual["population"] = "individuals" if options.get("fractions") is None else "types"
-        rewards = [0, 1] if rewards is None else rewards
+        rewards = [0, 1] if rewards is None and options.get("rewards_by_step") is None else rewards
         return cls(np.stack([1 - good, good], axis=-1), rewards, axes="sas", **usual | options)
 
     @property
@@ -201,15 +203,18 @@ class RestlessBandit(Problem):
 
     def _timetable_with(self, budgets: Listed) -> Timetable:
         is_share, most = "fraction" in budgets.key, self.types if self.has_individuals else validation.MAX_ARMS
-        key, ending = budgets.key.removesuffix(BY_STEP), BY_STEP * budgets.is_by_step
+        key = budgets.key.removesuffix(BY_STEP)
 
-        def checked(value: object) -> float:
+        def checked(value: Any) -> float:
+            # As a table with one column gives it.
+            value = next(iter(value)) if budgets.is_by_step and getattr(value, "shape", None) == (1,) else value
             try:
                 return real_number(key, value, 0, 1) if is_share else whole_number(key, value, 0, most)
             except InputError as error:
+                if budgets.is_by_step:
+                    raise
                 other = "a number of arms, give budget" if is_share else "a share of the arms, give budget_fraction"
-                other += ending
-                if not ending and (np.ndim(np.array(value, object)) or str(value).count(",") > 1):
+                if validation.is_list(value) or hasattr(value, "axes") or str(value).count(",") > 1:
                     other = f"a budget at each step, give {key}{BY_STEP}"
                 raise InputError(f"{error} For {other} instead.") from None
 

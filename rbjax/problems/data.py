@@ -46,6 +46,10 @@ class ProblemData:
             vars(self).pop(derived, None)
         vars(self).update(values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Of a copy, since another thread may add what it derives while this one pickles."""
+        return {name: value for name, value in vars(self).copy().items() if name not in _DERIVED}
+
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"Problems are immutable, so {name} cannot be set. Make a new problem.")
 
@@ -150,8 +154,8 @@ class ProblemData:
     def _only(self, table: np.ndarray, key: str) -> Any:
         if len(table) > 1:
             raise InputError(
-                f"This needs the same {key} at every step, and {self.name} has {key}_by_step. Use a policy that plans "
-                f"over time, such as id, lp_index or lp_update. In code of your own, read problem.{key}_by_step."
+                f"This needs the same {key} at every step, and in {self.name} the steps differ. Use what plans over "
+                f"time, such as the LP index or lp_update. In code of your own, read problem.{key}_by_step."
             )
         return table[0]
 
@@ -197,7 +201,8 @@ class ProblemData:
     # By step, as users give them.
 
     def _for_each_step(self, table: np.ndarray) -> np.ndarray:
-        steps = len(table) if len(table) > 1 or not self.is_timed else self.steps
+        steps = self.steps if self.is_timed else 1
+        steps = self.horizon if self.horizon and self.horizon <= timing.MAX_STEPS else steps
         return np.broadcast_to(table, (steps, *table.shape[1:]))
 
     @property
@@ -266,7 +271,7 @@ class ProblemData:
         return found
 
     def at_step(self, step: int) -> Self:
-        """The problem in which every step is like that one. The last step's rewards include the terminal ones."""
+        """For rbjax's own work on one step that counts: the problem whose `r` is that step's entry of `r_by_step`."""
         return timetable.at(self.each_step, step)
 
     def during(self, start: int, stop: int) -> Self:

@@ -19,9 +19,9 @@ from rbjax.problems.start import StartLike, listed_arms, own_start, start_of_kin
 from rbjax.problems.timetable import BUDGET_KEYS, Timetable, keyed
 
 CONSTRAINTS = ("at_most", "exactly")
-OVER_TIME = ("transitions_by_step", "rewards_by_step", "budgets_per_arm_by_step", "terminal_rewards")
+_OVER_TIME = ("transitions_by_step", "rewards_by_step", "budgets_per_arm_by_step", "terminal_rewards")
 _OBJECTIVE = ("horizon", "discount", "start", "draw_start")
-REPLACEABLE = (*BUDGET_KEYS, "constraint", *_OBJECTIVE, *OVER_TIME)
+REPLACEABLE = (*BUDGET_KEYS, "constraint", *_OBJECTIVE, *_OVER_TIME)
 POPULATIONS = ("types", "individuals")
 # A budget times this lets ten costs of 0.1 fit a budget of 1, and makes 0.29 × 100 = 28.999… into 29.
 BUDGET_ALLOWANCE = 1 + 1e-14
@@ -34,8 +34,7 @@ class Problem(ProblemData):
 
     `P` [M, S, A, S], `r` [M, S, A] and `c` [K, M, S, A] always have the M axis. `transitions`,
     `rewards` and `costs` have it only with a population. `available` [M, S, A] and `has_state` [M, S] are None if they
-    would be true everywhere. Where the steps differ, read `transitions_by_step`, `rewards_by_step` and the like, or
-    those of `at_step(t)`.
+    would be true everywhere. Where the steps differ, read `transitions_by_step`, `rewards_by_step` and the like.
 
     Example:
         >>> problem = rbjax.load("three-state")
@@ -84,10 +83,15 @@ class Problem(ProblemData):
             raise InputError("terminal_rewards are earned after the last step, so they need a horizon. Give one.")
         if self.is_timed:
             timing.require_within_limits(self.horizon, self.discount, self.rows, int(np.count_nonzero(self.mean_P)))
+            timetable.require_negligible_ending(self.timetable, self.horizon, self.discount)
 
     def keys_over_time(self) -> list[str]:
         """Those of its keys that are by step."""
-        return [key for key in self.to_dict() if key.endswith(timetable.BY_STEP)] if self.timetable.steps > 1 else []
+        budget = "budget" if self.has_whole_budget else "budget_fraction" if self.unit_cost else "budgets_per_arm"
+        tables = zip(
+            ("transitions", "rewards", budget), (self.timetable.P, self.timetable.r, self.timetable.b), strict=True
+        )
+        return [key + timetable.BY_STEP for key, table in tables if len(table) > 1]
 
     def replace(
         self,
@@ -299,7 +303,8 @@ class Problem(ProblemData):
         kinds = f"{self.types:,} {self.population}, " if self.population else ""
         objective = given(horizon=self.horizon, discount=self.discount)
         timed = "".join(f", {name} {value}" for name, value in objective.items())
-        timed += "".join(f", {key}" for key in self.to_dict() if key in OVER_TIME and "budget" not in key)
+        keys = self.keys_over_time() + ["terminal_rewards"] * (self.timetable.terminal is not None)
+        timed += "".join(f", {key}" for key in keys)
         return (
             f"{type(self).__name__}({self.name!r}: {kinds}{self.states} states, {actions}, "
             f"{self.constraint} {budgets}{timed})"
@@ -333,12 +338,12 @@ def require_bandit(
         raise InputError(f"{user} needs identical arms, and {problem.name} has {problem.types:,} kinds. {remedy}")
 
 
-def require_like_arms(problem: Problem, user: str) -> None:
+def require_unchanging_arms(problem: Problem, user: str) -> None:
     """Refuses transitions or rewards that change by step, in a message that names the `user` of this function."""
-    if keys := [key for key in problem.keys_over_time() if key in ("transitions_by_step", "rewards_by_step")]:
+    if keys := [key for key in problem.keys_over_time() if not key.startswith("budget")]:
         raise InputError(
-            f"{user} needs arms that are the same at every step, and {problem.name} has {keys[0]}. Use lp_index, "
-            "which ranks the states anew at each step."
+            f"{user} needs arms that are the same at every step, and {problem.name} has {keys[0]}. Use lp_index "
+            "(for a table, --kind lp), which ranks the states anew at each step."
         )
 
 

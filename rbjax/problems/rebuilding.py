@@ -19,7 +19,8 @@ def rebuilt(problem: P, changes: dict[str, Any]) -> P:
     """With these keywords of its class in place of its own."""
     known = inspect.signature(type(problem)).parameters
     if foreign := [name for name in changes if name not in known]:
-        budgets = " or ".join(name for name in known if name.startswith("budget") and BY_STEP not in name)
+        is_by_step = BY_STEP in foreign[0]
+        budgets = " or ".join(name for name in known if name.startswith("budget") and is_by_step == (BY_STEP in name))
         raise InputError(
             f"{problem.name} is a {type(problem).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
         )

@@ -13,7 +13,9 @@ from rbjax.errors import InputError
 from rbjax.problems import names, timing, validation
 
 BY_STEP = "_by_step"
-BUDGET_KEYS = ("budget", "budget_fraction", "budget_by_step", "budget_fraction_by_step")
+_NEGLIGIBLE_ENDING = 1e-8  # As a share of the largest reward that counts.
+BUDGETS_BY_STEP = ("budget_by_step", "budget_fraction_by_step")
+BUDGET_KEYS = ("budget", "budget_fraction", *BUDGETS_BY_STEP)
 # The keys of which a problem has just one.
 _RIVALS = (BUDGET_KEYS, *((key, key + BY_STEP) for key in ("transitions", "rewards", "budgets_per_arm")))
 
@@ -131,7 +133,21 @@ def require_length(key: str, steps: int, horizon: int | None) -> None:
         found = "there is no horizon" if horizon is None else f"the horizon is {horizon:,}"
         raise InputError(
             f"{key} has {steps:,} steps, but {found}. Give every key that is by step one entry for each step of the "
-            "horizon."
+            "horizon, which is by default the length of the first. To change that length, give horizon too."
+        )
+
+
+def require_negligible_ending(table: Timetable, horizon: int | None, discount: float | None) -> None:
+    """Refuses rewards so large that they would matter at the steps which a discount leaves out."""
+    if horizon is None or discount is None or (steps := timing.steps_that_count(horizon, discount)) == horizon:
+        return
+    sizes = np.abs(table.r).max(axis=(1, 2, 3))
+    late = (discount ** np.arange(len(sizes)) * sizes)[steps:].sum()
+    late += 0 if table.terminal is None else discount**horizon * np.abs(table.terminal).max()
+    if late > _NEGLIGIBLE_ENDING * sizes[:steps].max():
+        raise InputError(
+            f"With discount {discount}, only {steps:,} of the {horizon:,} steps count, but the later or terminal "
+            "rewards are so large that they would matter. Make them smaller, or the horizon shorter."
         )
 
 

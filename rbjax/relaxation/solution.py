@@ -20,6 +20,7 @@ from rbjax.relaxation.bellman import PolicyIteration
 from rbjax.relaxation.certificate import Certified, certify
 from rbjax.relaxation.components import end_components
 from rbjax.relaxation.decomposition import solve_decomposed
+from rbjax.relaxation.fluid import usual_reward
 from rbjax.relaxation.programs import SolverFailure, solve_direct, solve_refined
 from rbjax.relaxation.timed.passes import by_kind_state
 from rbjax.relaxation.timed.pricing import roughly_by_prices
@@ -27,7 +28,7 @@ from rbjax.relaxation.unvisited import RETURN, RULES, at_random, policy_from
 
 _DIRECT_ENTRIES = 50_000
 _ACCURATE, _ACCURATE_OVER_TIME, _ACCEPTABLE = 1e-9, 3e-7, 1e-6
-_CAP_GROWTH = 1e3
+_CAP_GROWTH, _NEAR_THE_USUAL = 1e3, 8
 # Policy iteration cannot see which end component is better through a smaller chance than this.
 _LEAST_EXIT = 1e-6
 
@@ -133,9 +134,9 @@ def guide_for(problem: Problem, *, may_be_rough: bool) -> Guide:
 
 
 def has_rough_guide(problem: Problem) -> bool:
-    """A rough policy would take a prohibitive penalty now and then, and so drown the controls in it."""
+    """It is rough on the scale of the largest reward, so that must not be far from the usual ones."""
     is_slow = problem.is_timed and timed.begins_with_prices(problem)
-    return is_slow and bool(np.abs(problem.r_by_step).max() <= problem.reward_size)
+    return is_slow and bool(np.abs(problem.r_by_step).max() <= _NEAR_THE_USUAL * usual_reward(problem))
 
 
 class Values(NamedTuple):

@@ -52,7 +52,7 @@ def lookup(table: Table, index: jax.Array) -> jax.Array:
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def of_step(table: Table, clock: Any) -> Any:
+def at_clock(table: Table, clock: Any) -> Any:
     """The entry of a table by step for the step at that clock. At clock 0 it is the first."""
     if len(table) == 1:
         return table[0]

@@ -110,7 +110,7 @@ def measure(ready: Ready, runner: Runner) -> dict[Cell, Measured | Failure]:
 def _find_bounds(ready: Ready) -> None:
     """Those that are not yet known. A task whose LP fails finds that out for itself."""
     for cell, job in first_jobs(ready).items():
-        with contextlib.suppress(Failure):
+        with contextlib.suppress(Exception):
             objective_of(cell.problem).bound(job.run.setup, cell.arms)
 
 

@@ -121,6 +121,14 @@ def test_each_step_takes_every_form_that_the_plain_key_does():
     assert padded.has_state.tolist() == [[True] * 3, [True, True, False]] and padded.terminal_rewards[1, 1] == 2
 
 
+def test_the_other_constructors_take_rewards_by_step():
+    keys = {"rewards_by_step": [[0, 1], [0, 2]], "budget_by_step": pandas.DataFrame({"calls": [1, 0]})}
+    chances = {"bad_passive": 0.1, "bad_active": 0.4, "good_passive": 0.7, "good_active": 0.8}
+    matrices = {"passive": [[0.9, 0.1], [0.3, 0.7]], "active": [[0.6, 0.4], [0.2, 0.8]]}
+    for make, arm in ((rbjax.RestlessBandit.two_state, chances), (rbjax.RestlessBandit.from_matrices, matrices)):
+        assert make(**arm, **keys).keys_over_time() == list(keys)
+
+
 def test_a_key_takes_the_place_of_its_rival():
     problem = seasons().replace(budget=5, transitions=seasons().transitions_by_step[0])
     assert problem.keys_over_time() == [] and problem.budget == 5 and problem.terminal_rewards is not None
@@ -143,7 +151,7 @@ def bandit_with(**keys):
         (lambda: rbjax.WeaklyCoupledMDP(**ARM, costs=[0, 2], budgets_per_arm=[[1], [0]]), "budgets_per_arm_by_step"),
         (lambda: rbjax.WeaklyCoupledMDP(**ARM, costs=[0, 2], budgets_per_arm=[1, 0, 1]), "budgets_per_arm_by_step"),
         (lambda: bandit_with(budget_by_step=[1, 0]), "not budget and budget_by_step"),
-        (lambda: bandit_with(budget=None, budget_by_step=[1, 0.5]), r"budget_by_step\[1\].*budget_fraction_by_step"),
+        (lambda: bandit_with(budget=None, budget_by_step=[1, 0.5]), r"budget_by_step\[1\].*whole number"),
         (lambda: bandit_with(budget=None, budget_by_step=[1, 1], horizon=3), "2 steps, but the horizon is 3"),
         (lambda: bandit_with(budget=None, budget_by_step=1), "a list with an entry for each step"),
         (lambda: bandit_with(budget=None, budget_by_step=[1] * 10_001), "the limit is 10,000"),
@@ -151,6 +159,7 @@ def bandit_with(**keys):
         (lambda: bandit_with(terminal_rewards=[1, 2], horizon=2), r"terminal_rewards has shape \[2\]"),
         (lambda: bandit_with(rewards=None, rewards_by_step=[[[0, 1]] * 3, [[0, None]] * 3]), "at all steps or at none"),
         (lambda: seasons().replace(horizon=6), "12 steps, but the horizon is 6"),
+        (lambda: bandit_with(terminal_rewards=[1e15] * 3, horizon=50, discount=0.5), "so large that they would matter"),
         (lambda: seasons().transitions, "problem.transitions_by_step"),
         (lambda: rbjax.relax(seasons(), start="stationary"), "no stationary start"),
         (lambda: rbjax.relax(PLAIN.replace(budget_by_step=[1, 9, 1]), arms=5), r"budget_by_step\[1\] is 9"),
@@ -175,3 +184,5 @@ def test_the_commands_take_the_keys(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["upper_bound"] == pytest.approx(6.310588, abs=1e-6)
     assert cli.run(["simulate", "three-state", "--budget", "3,0,2"]) == 2
     assert "budget_by_step" in capsys.readouterr().err
+    assert cli.run(["simulate", "three-state", "--budget", "3", "--set", "budget_by_step=3,0"]) == 2
+    assert "both give the budget" in capsys.readouterr().err

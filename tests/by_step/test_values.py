@@ -84,7 +84,9 @@ def rule_of(name, raw, problem):
     if name == "lp_index":
         return oracles.lp_index(raw, KINDS, y, np.where(np.arange(4)[:, None] == 1, 1e3, prices))
     if name == "myopic":
-        return oracles.by_scores(raw, KINDS, np.diff(raw.by_step["r"])[..., 0])
+        gains = np.diff(raw.by_step["r"])[..., 0]
+        gains[-1] += raw.discount * np.diff(raw.by_step["P"][-1] @ raw.terminal[0])[..., 0]
+        return oracles.by_scores(raw, KINDS, gains)
     return {"lp_update": oracles.lp_update, "round_robin": oracles.round_robin}[name](raw, KINDS)
 
 
@@ -119,12 +121,36 @@ def test_the_optimum_is_that_of_brute_force(coupled):
     assert rbjax.exact_optimum(problem_of(raw, 0), 3) == pytest.approx(best, abs=1e-12)
 
 
-def test_myopic_looks_to_the_next_steps_reward_and_at_last_to_the_terminal_one():
+def test_myopic_looks_to_the_next_steps_reward_and_counts_the_terminal_one_in_the_last():
     raw = model(7, varying=["P"])
-    by_state, terminal = np.random.default_rng(0).random((4, 3)), [0, 1, 5]
+    P, by_state, terminal = raw.by_step["P"][:, 0], np.random.default_rng(0).random((4, 3)), [0, 1, 5]
     problem = problem_of(raw).replace(rewards_by_step=by_state, terminal_rewards=terminal)
-    expected = [(P[0, :, 1] - P[0, :, 0]) @ r for P, r in zip(raw.by_step["P"], [*by_state[1:], terminal], strict=True)]
+    following = [*by_state[1:3], by_state[3] + P[3, :, 0] @ terminal, terminal]
+    expected = [(moves[:, 1] - moves[:, 0]) @ r for moves, r in zip(P, following, strict=True)]
     assert np.allclose(rbjax.policies.Myopic().state_scores(problem), expected)
+
+
+def test_scores_may_cover_the_steps_that_a_discount_leaves_out():
+    problem = problem_of(model(7, steps=9, discount=0.01))
+    assert problem.steps < len(problem.rewards_by_step) == len(problem.budget_fraction_by_step) == 9
+    by_gain = rbjax.policies.Priority(scores=np.diff(problem.rewards_by_step)[..., 0])
+    assert rbjax.exact_reward(problem, by_gain, 4) == pytest.approx(rbjax.exact_reward(problem, "myopic", 4))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("penalty", "share"), [(0, 0.2), (1e9, 0.2), (0, 1e-7)])
+def test_many_types_over_few_steps_are_solved_to_many_digits(penalty, share):
+    raw = model(8, kinds=110, states=2, steps=20, population="types", varying=[])
+    raw.r[:3, 1] -= penalty
+    found = rbjax.relax(problem_of(raw).replace(budget_fraction=share))
+    assert found.duality_gap <= 1e-9 * abs(found.upper_bound)
+
+
+def test_a_moderate_penalty_rules_out_a_rough_guide():
+    raw = model(8, kinds=60, states=2, steps=40, population="individuals", varying=[])
+    assert solution.has_rough_guide(problem_of(raw))
+    raw.r[:3, 1, 1] = -300
+    assert not solution.has_rough_guide(problem_of(raw))
 
 
 @pytest.mark.parametrize("policy", ["id", "myopic", "lp_index"])

@@ -96,7 +96,7 @@ class ChainBatch(CountingBatch):
         def padded(array: np.ndarray) -> np.ndarray:
             return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, lanes - self.count)])
 
-        if self.run.shares_limits:
+        if self.run.has_changing_limits:
             limits = real_limits(self.setup.problem, self.run.arms)[..., None]
         else:
             limits = padded(self.each(lambda run: real_limits(run.setup.problem, run.arms)[0]).T[None])

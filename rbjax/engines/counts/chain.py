@@ -22,7 +22,7 @@ from rbjax.policies.faults import NO_FAULT, Fault
 from rbjax.policies.single_arm import varies_by_step
 from rbjax.problems.model import Problem
 from rbjax.sampling import discrete
-from rbjax.sampling.fusion import of_step, stored
+from rbjax.sampling.fusion import at_clock, stored
 from rbjax.sampling.multinomial import Multinomial, alike
 from rbjax.schedule import Schedule, schedule_in_use
 
@@ -112,7 +112,7 @@ class Lanes(NamedTuple):
 
     def context_at(self, clock: jax.Array) -> Context:
         """What the rule is told."""
-        limits = of_step(self.context.limits, clock)
+        limits = at_clock(self.context.limits, clock)
         return self.context._replace(clock=clock, limits=jnp.broadcast_to(limits, (len(limits), self.first.shape[1])))
 
 

@@ -20,7 +20,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import shuffling_words
 from rbjax.policies.single_arm import action_table
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import at_step, lookup, of_step, stored
+from rbjax.sampling.fusion import at_clock, at_step, lookup, stored
 
 
 class Order(NamedTuple):
@@ -94,7 +94,7 @@ class Prefix(NamedTuple):
         return jnp.where(actions < usual, self.coding.actions - usual, -usual) + actions
 
     def _ideal_codes(self, constants: Constants, states: jax.Array, clock: jax.Array) -> jax.Array:
-        likeliest = 0 if self.offsets is None else of_states(of_step(self.offsets, clock), states)
+        likeliest = 0 if self.offsets is None else of_states(at_clock(self.offsets, clock), states)
         codes = self.coding.codes(states, likeliest)
         if not len(self.drawing):
             return codes

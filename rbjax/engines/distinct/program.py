@@ -13,7 +13,7 @@ from rbjax.engines.distinct.ranking import RankTree
 from rbjax.engines.jobs import Phase
 from rbjax.engines.per_arm.loop import Constants
 from rbjax.sampling import alias, streams
-from rbjax.sampling.fusion import lookup, of_step, stored
+from rbjax.sampling.fusion import at_clock, lookup, stored
 from rbjax.sampling.streams import Purpose
 
 Rule = Prefix | RankTree
@@ -36,7 +36,7 @@ def advance(
     def step(index: jax.Array, states: jax.Array) -> tuple[jax.Array, jax.Array]:
         clock = phase.clock + index
         codes = stored(rule.choose(constants, memory, states, clock))
-        return _moved(coding, of_step(tables.moves, clock), states, codes, key, clock), codes
+        return _moved(coding, at_clock(tables.moves, clock), states, codes, key, clock), codes
 
     no_tally = jnp.zeros((slots, start.states.shape[1], sum(part.shape[-1] for part in tables.payoffs), 2), jnp.int64)
     last = measured_steps(step, start._replace(tally=no_tally), coding, tables, weights, phase)

@@ -18,7 +18,7 @@ from rbjax.engines.per_arm.loop import Constants
 from rbjax.engines.setup import Setup
 from rbjax.engines.worker import Worker
 from rbjax.policies.step import Step
-from rbjax.sampling.fusion import lookup, of_step, stored
+from rbjax.sampling.fusion import at_clock, lookup, stored
 
 _BRANCHES = 8
 
@@ -62,7 +62,7 @@ class RankTree(NamedTuple):
     def choose(self, constants: Constants, memory: tuple[()], states: jax.Array, clock: jax.Array) -> jax.Array:
         """Each arm's code."""
         budget = loop.limits_at(constants, clock)[:, 0].astype(jnp.int32)
-        rank, place, willing = (of_step(table, clock) for table in (self.rank, self.place, self.willing))
+        rank, place, willing = (at_clock(table, clock) for table in (self.rank, self.place, self.willing))
         cut = jnp.where(budget < self.coding.arms, self._rank_after(budget, states, place), willing)
         cut = stored(jnp.minimum(cut, willing))
 
@@ -78,7 +78,7 @@ class RankTree(NamedTuple):
 
         if self.is_tied is None:
             return by_rank()
-        return lax.cond(lookup(of_step(self.is_tied, clock), cut).any(), by_the_rule, by_rank)
+        return lax.cond(lookup(at_clock(self.is_tied, clock), cut).any(), by_the_rule, by_rank)
 
     def _rank_after(self, count: jax.Array, states: jax.Array, place: Any) -> jax.Array:
         """[lanes]: the rank of the arm that has `count` others before it, if there is one."""

@@ -19,7 +19,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import RandomOrderRule
 from rbjax.problems.timetable import at
 from rbjax.sampling import dealing
-from rbjax.sampling.fusion import of_step, stored
+from rbjax.sampling.fusion import at_clock, stored
 from rbjax.sampling.streams import Purpose, subkey
 from rbjax.schedule import Schedule, schedule_in_use
 
@@ -71,7 +71,7 @@ def advance_bulk(
         return _Obeyed(following, budgets.spent(following), visits, spent, bulk.done + 1)
 
     def goes_on(bulk: _Obeyed) -> jax.Array:
-        return (bulk.done < phase.steps) & (bulk.asked <= of_step(budgets.limits, phase.clock + bulk.done)).all()
+        return (bulk.done < phase.steps) & (bulk.asked <= at_clock(budgets.limits, phase.clock + bulk.done)).all()
 
     nothing_spent = jnp.zeros((most_steps, groups.shape[1], budgets.limits.shape[1]), jnp.int64)
     start = _Obeyed(groups, budgets.spent(groups), jnp.zeros((slots, *groups.shape)), nothing_spent, jnp.int32(0))

@@ -22,7 +22,7 @@ from rbjax.engines.worker import Worker
 from rbjax.policies.id import first_refused
 from rbjax.sampling import alias
 from rbjax.sampling.bits import MASK_SIZE
-from rbjax.sampling.fusion import at_step, of_step, stored
+from rbjax.sampling.fusion import at_clock, at_step, stored
 from rbjax.sampling.streams import Purpose, subkey, word_pairs
 from rbjax.schedule import rounded_up, schedule_in_use
 
@@ -50,7 +50,9 @@ def advance_tails(
 
     def step(index: jax.Array, carried: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         in_one_lane = jax.vmap(partial(_step, rules, shape, phase.clock + index), in_axes=(0, 0, 1), out_axes=(0, 1))
-        moved, visits = in_one_lane(carried[0], of_step(rules.budgets.limits, phase.clock + index) - spent[index], keys)
+        moved, visits = in_one_lane(
+            carried[0], at_clock(rules.budgets.limits, phase.clock + index) - spent[index], keys
+        )
         return moved, tallies.added(carried[1], index, visits[:-1])
 
     no_visits = jnp.zeros((slots, rules.moves.shape[1], len(codes)), jnp.int64)

@@ -109,7 +109,7 @@ class Tiles(Batch[np.ndarray]):
         self.codebook, self.tables = self.setup.derived(codes.codebook_of), self._tables(shape.codebooks)
         self.padding = np.min_scalar_type(self.codebook.padding + 1).type(self.codebook.padding)
         self._lay_out(self._replications(), shape)
-        by_step = limits(self.setup.problem, run.arms).astype(np.int32) if run.shares_limits else None
+        by_step = limits(self.setup.problem, run.arms).astype(np.int32) if run.has_changing_limits else None
         self.limits = worker.put(by_step)
         self.no_requests = worker.put(np.zeros(entries, np.int32))
 

@@ -11,7 +11,7 @@ from rbjax.engines.id_kernel.codes import KernelTables
 from rbjax.engines.id_kernel.layout import split_fields
 from rbjax.engines.jobs import Phase
 from rbjax.sampling import alias, bits
-from rbjax.sampling.fusion import at_step, lookup, of_step, stored
+from rbjax.sampling.fusion import at_clock, at_step, lookup, stored
 from rbjax.sampling.streams import word_pairs
 from rbjax.schedule import schedule_in_use
 
@@ -77,7 +77,7 @@ class Tile:
     def limits_at(self, clock: jax.Array) -> Any:
         """On the active arms, and on the passive ones."""
         own = self.owner.active_limit, self.owner.passive_limit
-        return own if self._limits is None else of_step(self._limits, clock)
+        return own if self._limits is None else at_clock(self._limits, clock)
 
     def offsets(self, parity: int) -> jax.Array:
         """The place in its block of each arm in the low (0) or high (1) half of the pairs."""

@@ -61,7 +61,7 @@ class ArmBatch(Batch[np.ndarray]):
         """Each lane's blank step and its start, and the large fields of a step that they all share."""
         blanks = [self.setup.derived(_blank_step, job.run.arms, self.width) for job in self.jobs]
         shares_types = self.setup.problem.has_individuals and blanks[0].types is not None
-        names = ["types"] * shares_types + ["limits_by_step"] * self.run.shares_limits
+        names = ["types"] * shares_types + ["limits_by_step"] * self.run.has_changing_limits
         shared, blanks = {name: getattr(blanks[0], name) for name in names}, [_without(each, names) for each in blanks]
         replication = np.minimum(np.arange(lanes), self.count - 1)
         job = np.repeat(np.arange(len(self.jobs)), [len(job.replications) for job in self.jobs])[replication]

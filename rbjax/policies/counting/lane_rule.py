@@ -18,7 +18,7 @@ from rbjax.policies.step import Step
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.sampling import streams
-from rbjax.sampling.fusion import lookup, of_step
+from rbjax.sampling.fusion import at_clock, lookup
 from rbjax.sampling.streams import POLICY_STREAMS
 
 _BUDGET_ROUNDING = 1e-12
@@ -183,7 +183,9 @@ class LaneRule(CountRule):
 
     def _context(self, step: Step) -> Context:
         arms = step.arms.astype(float)
-        limits = step.limits.astype(float) if step.unit_cost else arms * of_step(self.terms.budgets_per_arm, step.clock)
+        limits = (
+            step.limits.astype(float) if step.unit_cost else arms * at_clock(self.terms.budgets_per_arm, step.clock)
+        )
         clock = None if step.clock is None else step.clock.astype(jnp.int32)
         return Context(arms, limits, clock, step.stream(POLICY_STREAMS - 2))
 

@@ -36,8 +36,9 @@ def attempts(problem: Problem, capped: Iterable[Problem]) -> Iterator[Certified]
     """
     passes, (mildest, *harsher) = Passes(problem), capped
     entries, is_long, is_small = _entries(problem), problem.steps > _SIMPLEX_STEPS, _is_small(problem)
-    suits_interior = entries <= _INTERIOR_ENTRIES and (problem.types <= _INTERIOR_KINDS or is_long)
-    suits_simplex = is_small or (suits_interior and entries <= _GUIDED_ENTRIES)
+    has_few_kinds = problem.types <= _INTERIOR_KINDS or entries <= _SIMPLEX_ENTRIES
+    suits_interior = entries <= _INTERIOR_ENTRIES and (has_few_kinds or is_long)
+    suits_simplex = suits_interior and entries <= _GUIDED_ENTRIES
     prices_first = begins_with_prices(problem)
     prices = np.zeros((problem.steps, len(problem.c)))
     for relaxed in [mildest, *harsher[-1:]] * is_small:
@@ -110,7 +111,10 @@ def _certified(passes: Passes, odds: np.ndarray, prices: np.ndarray) -> Certifie
 
 
 def _settled_where_closed(passes: Passes, prices: np.ndarray) -> np.ndarray:
-    """A budget of 0 allows any price that deters all arms. The least of those is what its first unit would earn."""
+    """A budget of 0 allows any price that deters all arms. The least of those is what its first unit would earn.
+
+    Where an action needs several such budgets, the first is given the whole price.
+    """
     if not (is_closed := np.broadcast_to(passes.problem.b_by_step == 0, prices.shape)).any():
         return prices
     prices, values, reached = np.where(is_closed, 0, prices), np.zeros(passes.kind_states), passes.reachable()
@@ -122,6 +126,7 @@ def _settled_where_closed(passes: Passes, prices: np.ndarray) -> np.ndarray:
             gains = (worth - values)[spends] / passes.costs[budget][spends]
             most = gains.max(initial=-np.inf if passes.problem.spends_exactly else 0)
             prices[step, budget] = most + _TIE * abs(most)
+            worth -= prices[step, budget] * passes.costs[budget]
     return prices
 
 
