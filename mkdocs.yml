@@ -11,6 +11,7 @@ nav:
       - Problems and files: formats.md
       - Coupled MDPs: coupled.md
       - Horizons and discounts: horizons.md
+      - From a log to a plan: logs.md
   - Policies:
       - Built-in policies: policies.md
       - Your own policies: own-policies.md

@@ -44,6 +44,9 @@ def timed_lp():
         "three-state, 1,000 and 10,000 steps": lambda scale: rbjax.load("three-state", horizon=1000 * scale, start=0),
         "2,000 patients, 20 and 200 steps": lambda scale: patients(2000, horizon=20 * scale, start="uniform"),
         "5,000 and 50,000 patients, 40 steps": lambda scale: patients(5000 * scale, horizon=40, start="uniform"),
+        "`typed`, with 8 and 80 types, 40 steps": lambda scale: rbjax.load(
+            "typed", types=8 * scale, horizon=40, start=0
+        ),
     }.items():
         small, large = (seconds_of(partial(rbjax.relax, make(scale))) for scale in (1, 10))
         yield Row(name, large, "a tenth of the size", small, 1 / 15)

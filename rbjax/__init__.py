@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from rbjax.files import load as load
     from rbjax.files import save as save
     from rbjax.files import sweep as sweep
+    from rbjax.logs import from_log as from_log
+    from rbjax.logs.logged import Logged as Logged
     from rbjax.problems.constructors import RestlessBandit as RestlessBandit
     from rbjax.problems.constructors import WeaklyCoupledMDP as WeaklyCoupledMDP
     from rbjax.problems.model import Problem as Problem
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from rbjax.studies.rested import RestedComparison as RestedComparison
     from rbjax.studies.rested import simulate_rested as simulate_rested
     from rbjax.studies.result import Result as Result
+    from rbjax.studies.robustness import Robustness as Robustness
+    from rbjax.studies.robustness import robustness as robustness
     from rbjax.studies.simulation import simulate as simulate
     from rbjax.studies.slack import Slack as Slack
     from rbjax.studies.slack import slack as slack

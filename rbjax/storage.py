@@ -35,8 +35,29 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def read_text(path: Path) -> str:
     """A CSV file's text."""
-    with _reading(path, 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")', MAX_TEXT_BYTES):
-        return path.read_text(encoding="utf-8-sig")
+    with opened_text(path, MAX_TEXT_BYTES) as file:
+        return file.read()
+
+
+@contextmanager
+def opened_text(path: Path, most_bytes: int) -> Iterator[IO[str]]:
+    """The same, to be read in parts."""
+    kind = 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")'
+    with _reading(path, kind, most_bytes), path.open(encoding="utf-8-sig") as file:
+        yield file
+
+
+def read_workbook(path: Path) -> dict[str, Any]:
+    """Each page of an .xlsx file as a pandas frame of all its cells, in which an empty one is empty text."""
+    import pandas
+
+    with _reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
+        with zipfile.ZipFile(path) as archive:
+            _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_TEXT_BYTES)
+        try:
+            return pandas.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+        except Exception as error:  # A damaged file can raise nearly anything.
+            raise ValueError(str(error)) from None
 
 
 def read_array(path: Path) -> np.ndarray:

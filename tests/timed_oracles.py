@@ -40,6 +40,23 @@ class Model:
     actions = property(lambda self: self.P.shape[2])
 
 
+def on_beliefs(model, ages):
+    """The model of two-state arms that are seen only when active: bad 1, good 1, bad 2, …, and last unseen."""
+    size = 2 * ages + 1
+    P, laws = np.zeros((model.types, size, 2, size)), np.zeros((model.types, size, 2))
+    for kind, state in np.ndindex(model.types, size):
+        passive, active = model.P[kind, :, 0], model.P[kind, :, 1]
+        limit = passive[[1, 0], [0, 1]] / (passive[0, 1] + passive[1, 0])
+        laws[kind, state] = (
+            active[state % 2] @ np.linalg.matrix_power(passive, state // 2) if state < size - 1 else limit
+        )
+        P[kind, state, 0, min(state + 2, size - 1)], P[kind, state, 1, :2] = 1, laws[kind, state]
+    by_step = {name: laws @ table if name == "r" else table for name, table in model.by_step.items()}
+    ending = None if model.terminal is None else np.einsum("msh,mh->ms", laws, model.terminal)
+    costs = np.broadcast_to([0.0, 1.0], (1, *P.shape[:3]))
+    return replace(model, P=P, r=laws @ model.r, c=costs, by_step=by_step, terminal=ending)
+
+
 def at(problem, time):
     changes = getattr(problem, "by_step", {})
     return replace(problem, **{name: table[time] for name, table in changes.items()}) if changes else problem

@@ -16,7 +16,7 @@ from rbjax.policies.faults import Fault
 from rbjax.policies.interface import Controller, build
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
-from rbjax.problems import names, validation
+from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_problem
 from rbjax.programs import NO_CONTROLLER
 from rbjax.relaxation.solution import for_policies
@@ -65,7 +65,7 @@ class Agent:
                 f"All {self._clock:,} steps that count in {self.problem.name} are over. To go on, make a new Agent "
                 "for problem.replace(start=states)."
             )
-        numbers = names.positions("states", states, self.problem.state_names)
+        numbers = self.problem.numbers_of("states", states)
         checked = validation.states("states", numbers, self.arms, self.problem.states)
         if self._clock == 0:
             self._begin(checked)

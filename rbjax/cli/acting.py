@@ -19,7 +19,8 @@ from rbjax.policies.names import BUILT_IN, LabelledPolicy, label_of, options_of
 from rbjax.policies.priority import UniformRandom
 from rbjax.problems import validation
 from rbjax.problems.model import Problem
-from rbjax.problems.names import name_of, positions
+from rbjax.problems.names import name_of
+from rbjax.problems.observed import as_stated, by_name
 from rbjax.problems.start import lists_each_arm
 
 Rows = list[dict[str, str]]
@@ -41,7 +42,7 @@ class Request(NamedTuple):
         problem = problem.first(arms)
         if not isinstance(problem.start, int) and not lists_each_arm(problem.start, problem, arms):
             raise InputError("act needs each arm's state. Give the table a column start, or give --start.")
-        numbers = np.broadcast_to(positions("start", problem.start, problem.state_names), arms)
+        numbers = np.broadcast_to(problem.numbers_of("start", problem.start), arms)
         states = validation.states("start", numbers, arms, problem.states)
         return cls(problem, states, *policy, seed_number(seed))
 
@@ -76,6 +77,8 @@ def in_series(request: Request, path: Path, deliver: Callable[[Rows], None]) -> 
     else:
         lineup = roster.lined_up([], table)
     agent, states = _as_first_seen(request, lineup, table).agent(), request.states[lineup.rows]
+    if agent.problem.hidden:  # Its chains may have another length.
+        states = np.asarray(agent.problem.numbers_of("start", by_name(states, request.problem)))
     if saved:
         is_same = np.array_equal(lineup.sources, np.arange(len(saved.roster)))
         try:
@@ -94,7 +97,7 @@ def in_series(request: Request, path: Path, deliver: Callable[[Rows], None]) -> 
 
 def _settings(request: Request) -> dict[str, Any]:
     """What must stay the same in a series. The budget, and a list of individuals, need not."""
-    problem, policy = request.problem, request.policy
+    problem, policy = as_stated(request.problem), request.policy
     chosen = {name: value for name, value in options_of(policy).items() if value is not None}
     P, r, _, _, terminal = problem.timetable
     arrays = (P, r, problem.c, problem.fractions, *([] if terminal is None else [terminal]))

@@ -8,7 +8,7 @@ from typing import Any
 import rbjax
 from rbjax import files, instances, storage
 from rbjax.arguments import given
-from rbjax.cli import cache
+from rbjax.cli import cache, logs
 from rbjax.cli.output import show
 from rbjax.errors import InputError, choose, spelling
 from rbjax.files import keys
@@ -29,7 +29,7 @@ def run(options: Namespace) -> None:
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
     """Those of these options that were typed, as keywords."""
-    return given(**{name: getattr(options, name) for name in names})
+    return given(**{name: getattr(options, name, None) for name in names})
 
 
 def _items(text: str | None) -> list[str] | None:
@@ -101,8 +101,21 @@ def _show(options: Namespace, data: Any, text: str) -> None:
 
 def simulate(options: Namespace) -> None:
     """`rbjax simulate`."""
-    result = rbjax.simulate(_problem(options), _policies(options), options.arms, **_given(options, *_SETTINGS))
-    _show(options, result.to_dict(), result.summary())
+    problem, policies, keywords = _problem(options), _policies(options), _given(options, *_SETTINGS)
+    if options.model:
+        policies = logs.planned(policies, options.model, problem)
+    if options.by_arm:
+        keywords["record"] = logs.recording(options.by_arm, [options.problem, options.model])
+    result = rbjax.simulate(problem, policies, options.arms, **keywords)
+    _show_with_outcomes(options, result, result.to_dict(), result.summary())
+
+
+def _show_with_outcomes(options: Namespace, result: Any, data: Any, text: str) -> None:
+    """The result is shown even if the outcomes cannot be written."""
+    try:
+        text += logs.write_by_arm(result, options.by_arm) if options.by_arm else ""
+    finally:
+        _show(options, data, text)
 
 
 def study(options: Namespace) -> None:
@@ -113,13 +126,17 @@ def study(options: Namespace) -> None:
     keywords |= given(arms=_counts("--arms", options.arms), budgets=_counts("--budget", options.budget))
     keywords |= given(budget_fractions=_items(options.budget_fraction), start=_start(options))
     if any(source.lower().endswith(".toml") for source in options.problem):
-        others = _given(options, "set", "axes", "policy", "unvisited", "order", "scores", "shuffle")
+        others = _given(options, "set", "axes", "policy", "unvisited", "order", "scores", "shuffle", "model")
         if len(options.problem) > 1 or others:
             raise InputError("A .toml file lists its own problems and policies. Edit it, and give no others beside it.")
         keywords = study_file.read_study(options.problem[0]) | keywords | _objective(options)
     else:
         keywords["problems"] = [problem for source in options.problem for problem in _problems(options, source)]
         keywords["policies"] = _policies(options)
+        if options.model:
+            keywords["policies"] = logs.planned(keywords["policies"], options.model, keywords["problems"][0])
+    if options.by_arm:
+        keywords["record"] = logs.recording(options.by_arm, [*options.problem, options.model], keywords.get("record"))
     if options.dry_run:
         expected = rbjax.forecast(**keywords)
         _show(options, expected.to_dict(), repr(expected))
@@ -128,8 +145,11 @@ def study(options: Namespace) -> None:
         return
     result = rbjax.study(**keywords)
     min_arms = keywords.get("min_arms", 1)
-    show(storage.to_json(result.to_dict(min_arms)) if options.json else _study_text(result, options, min_arms))
-    if all(row["status"] != "ok" for row in result.rows):
+    has_results = any(row["status"] == "ok" for row in result.rows)
+    data, text = (result.to_dict(min_arms), "") if options.json else (None, _study_text(result, options, min_arms))
+    options.by_arm = has_results and options.by_arm
+    _show_with_outcomes(options, result, data, text)
+    if not has_results:
         raise InputError("No row has a result, for the reasons above.")
 
 
@@ -167,6 +187,23 @@ def act(options: Namespace) -> None:
         deliver(acting.alone(request))
     else:
         acting.in_series(request, Path(options.memory).expanduser(), deliver)
+
+
+def from_log(options: Namespace) -> None:
+    """`rbjax from-log`."""
+    if options.out:
+        choose("file ending", Path(options.out).suffix, files.SAVED_AS)
+        logs.require_new(options.out)
+    keywords: dict[str, Any] = _parameters(options)
+    keywords |= _given(options, "budget", "budget_fraction", "constraint", "start", "population", "every")
+    logged = rbjax.from_log(options.problem, **keywords)
+    if options.out:
+        files.save(logged.problem, options.out)
+    _show(
+        options,
+        logged.to_dict(),
+        f"{logged!r}\n" + (f"Saved as {options.out}." if options.out else "Add --out FILE to save it."),
+    )
 
 
 def limit(options: Namespace) -> None:
@@ -257,9 +294,8 @@ def list_instances(options: Namespace) -> None:
         _show(options, listed, "\n".join(line.rstrip() for line in lines))
     elif not options.out:
         show(to_text(_problem(options).to_dict()), end="")
-    elif Path(options.out).expanduser().exists():
-        raise InputError(f"{options.out} exists, and may hold your edits. Delete it, or choose another name.")
     else:
+        logs.require_new(options.out)
         files.save(_problem(options), options.out)
         show(options.out)
 
@@ -280,4 +316,4 @@ def bench(options: Namespace) -> None:
 COMMANDS = {
     action.__name__: action for action in (simulate, study, analyze, act, limit, slack, index, tune, trace, plot, bench)
 }
-COMMANDS["instances"] = list_instances
+COMMANDS |= {"instances": list_instances, "from-log": from_log}

@@ -8,7 +8,8 @@ import numpy as np
 
 from rbjax import files, indices
 from rbjax.errors import InputError, whole_number
-from rbjax.problems.model import Problem, require_bandit, require_unchanging_arms
+from rbjax.indices.problems import whittle_of
+from rbjax.problems.model import Problem, require_bandit
 from rbjax.problems.names import Names, name_of
 
 KINDS = ("whittle", "gittins", "lp")
@@ -48,8 +49,7 @@ def of_problem(source: str, load: Callable[[], Problem], kind: str, discount: An
     if kind == "lp":
         return _shown(kind, discount, indices.lp(problem), problem.state_names, by_step=problem.is_timed)
     require_bandit(problem, "The Whittle index", remedy="Use analyze for its prices.")
-    require_unchanging_arms(problem, "The Whittle index")
-    return _shown(kind, discount, indices.whittle(problem.transitions, problem.rewards, discount), problem.state_names)
+    return _shown(kind, discount, whittle_of(problem, discount), problem.state_names)
 
 
 def _shown(

@@ -12,7 +12,7 @@ _POLICIES = (
     "set_expansion_lp_index, set_optimization, two_set, diffusion, lp_update, round_robin, passive, "
     "module:name, or a policy's .json file"
 )
-_PROBLEM = "a built-in name (see: rbjax instances), or a .json, .npz, .csv, .mat or .npy file"
+_PROBLEM = "a built-in name (see: rbjax instances), or a .json, .npz, .csv, .xlsx, .mat or .npy file"
 _HELP = {
     "--set": "a parameter of a built-in problem or a key of a file, such as k=5; may be repeated; in a study, "
     "lists such as seed=0,1,2 or seed=0..199 give an instance for each value",
@@ -40,6 +40,8 @@ _HELP = {
     "--schedule": "cpu or gpu: how batches are laid out (default: by the device); results do not depend on it",
     "--true-gap": "find the bound's slack, and the exact optimum at small N, even where that is not cheap",
     "--no-true-gap": "find neither",
+    "--model": "plan on this problem, such as one from from-log, and run on the other",
+    "--by-arm": "a .csv file for each arm's calls and reward",
     "--min-arms": "fit only N from this on",
     "--scheduler": "the address of a Dask scheduler, such as tcp://node01:8786, whose workers do the simulating",
     "--json": "print JSON",
@@ -95,13 +97,16 @@ _COMMANDS = [
     _command(
         "study",
         "Measure how the gap shrinks with N. --policy, --arms and the budgets take comma lists.",
-        f"--arms {_OF_POLICY} {_OF_PROBLEM} --min-arms {_OF_RUN} --true-gap --no-true-gap --all --dry-run",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --model --by-arm --min-arms {_OF_RUN} --true-gap --no-true-gap "
+        "--all --dry-run",
         {"nargs": "+", "help": f"{_PROBLEM}; or one .toml file that describes the whole study"},
         arms="values of N, such as 1e2,1e3,1e4 (default: 100,300,1000,3000,10000)",
         out="a folder for the tables and the figure; the work is saved there, and the same command carries on",
     ),
     _command(
-        "simulate", "Estimate one policy's reward and gap at one N.", f"--arms {_OF_POLICY} {_OF_PROBLEM} {_OF_RUN}"
+        "simulate",
+        "Estimate one policy's reward and gap at one N.",
+        f"--arms {_OF_POLICY} {_OF_PROBLEM} --model --by-arm {_OF_RUN}",
     ),
     _command(
         "analyze",
@@ -115,6 +120,15 @@ _COMMANDS = [
         f"--arms {_OF_POLICY} {_OF_PROBLEM} --seed --json",
         policy=f"{_POLICIES} (default: whittle)",
         memory="a file that carries the step and the policy's memory to the next call; the first call makes it",
+    ),
+    _command(
+        "from-log",
+        "Estimate a problem from a log of what the arms did.",
+        "--set --budget-fraction --budget --constraint --horizon --discount --start --json",
+        {"metavar": "LOG", "help": "a .csv or .xlsx file with the columns arm, step, state and action"},
+        population="individuals (default), types (one for each group) or identical",
+        every="how long a step is: day, week, month or a number (default: 1, or the usual gap between dates)",
+        out="a .json or .npz file for the problem",
     ),
     _command(
         "limit",
@@ -162,7 +176,7 @@ _COMMANDS = [
         "Redraw a saved study, or export its table, without simulating.",
         "--min-arms --transpose",
         {"metavar": "DIR", "help": "the folder that study --out named"},
-        kind="gap, semilog, ratio, scaled (√N·gap), cdf, budget or steps (default: by what the study varies)",
+        kind="gap, semilog, ratio, scaled (√N·gap), cdf, budget, steps or groups (default: by what the study varies)",
         quantity="for a table: gap (default), true_gap, scaled, total_gap (N·gap), reward or ratio",
         caption="for a .tex table",
         label="for a .tex table",

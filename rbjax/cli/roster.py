@@ -10,6 +10,7 @@ import numpy as np
 
 from rbjax.problems.model import Problem
 from rbjax.problems.names import name_of
+from rbjax.problems.observed import as_stated
 
 
 class Member(NamedTuple):
@@ -39,7 +40,7 @@ def has_ids(problem: Problem) -> bool:
 def listed(problem: Problem, states: np.ndarray) -> list[Member]:
     """The table's arms, as if they all joined now."""
     ids = problem.type_names if has_ids(problem) else None
-    P, r = problem.timetable.P, problem.timetable.r
+    P, r = (stated := as_stated(problem).timetable).P, stated.r
     return [
         Member(
             name_of(ids, arm),

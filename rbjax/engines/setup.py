@@ -11,7 +11,7 @@ from rbjax.engines.poisson import PoissonSolution
 from rbjax.engines.tallies import PayoffTables
 from rbjax.engines.timed_values import TimedValues
 from rbjax.memo import Memo
-from rbjax.policies.interface import Controller, is_built_in
+from rbjax.policies.interface import Controller, is_built_for, is_built_in
 from rbjax.policies.traits import Traits
 from rbjax.problems.model import Problem
 from rbjax.problems.start import Start
@@ -84,6 +84,8 @@ class Setup:
     def traits(self) -> Traits:
         """The controller's. A user's subclass may act otherwise, so it inherits no fast path."""
         traits = self.controller.engine_traits
+        if traits.keeps_to_the_lp and not is_built_for(self.controller, self.problem):
+            traits = traits._replace(keeps_to_the_lp=False)
         return traits if is_built_in(self.controller) else traits._replace(has_fixed_order=False, priorities=None)
 
     @property

@@ -19,7 +19,7 @@ from rbjax.problems.names import is_labelled
 from rbjax.problems.timetable import BY_STEP
 
 SAVED_AS = (".json", ".npz")
-SUFFIXES = (*SAVED_AS, *sheets.SUFFIXES, ".mat", ".npy")
+SUFFIXES = (*SAVED_AS, *sheets.SUFFIXES, sheets.WORKBOOK, ".mat", ".npy")
 MAX_INSTANCES = 10**5
 
 
@@ -27,8 +27,8 @@ def load(source: Any, /, **parameters: object) -> Problem:
     """Reads a problem from a file or a table, or makes a built-in one.
 
     Args:
-        source: A .json, .npz, .csv, .tsv, .txt, .mat or .npy file, a pandas frame in the layout of a CSV file, or a
-            name that `rbjax instances` lists.
+        source: A .json, .npz, .csv, .tsv, .txt, .xlsx, .mat or .npy file, a pandas frame in the layout of a CSV
+            file, or a name that `rbjax instances` lists.
         parameters: Those of a built-in problem, or keys that are added to a file's own or take their place. Any problem
             takes `budget`, `budget_fraction`, `constraint`, `horizon`, `discount`, `start`, `draw_start`,
             `terminal_rewards` and the keys that are by step.
@@ -78,11 +78,13 @@ def sweep(source: Any, /, **parameters: object) -> list[Problem]:
 def _from_file(path: Path, values: dict[str, Any]) -> tuple[Problem, list[str]]:
     """The problem, and warnings of how the file was read."""
     if (suffix := path.suffix.lower()) not in SUFFIXES:
-        remedy = " Save the sheet as CSV UTF-8." * (suffix in (".xlsx", ".xls", ".ods"))
+        remedy = " Save the sheet as .xlsx, or as CSV UTF-8." * (suffix in (".xls", ".ods"))
         raise InputError(f"{path} is not a problem file: its name must end in one of {', '.join(SUFFIXES)}.{remedy}")
     content = read(path)
     try:
-        if isinstance(content, dict):
+        if suffix == sheets.WORKBOOK:
+            problem, notes = _from_table(sheets.from_workbook(content, tables.HEADERS), values, path.stem)
+        elif isinstance(content, dict):
             problem, notes = _from_keys(path, content, values)
         elif isinstance(content, str) and (sheets.has_header(content, tables.HEADERS) or not matrices.is_bare(content)):
             problem, notes = _from_table(sheets.from_text(content, tables.HEADERS), values, path.stem)
@@ -124,8 +126,9 @@ def _from_keys(path: Path, data: dict[str, Any], values: dict[str, Any]) -> tupl
 
 
 def read(path: Path) -> Any:
-    """What a file holds: its keys, its one array, or its text."""
+    """What a file holds: its keys, its one array, its pages or its text."""
     readers = {".json": storage.read_json, ".npz": _read_npz, ".mat": storage.read_matlab, ".npy": storage.read_array}
+    readers[sheets.WORKBOOK] = storage.read_workbook
     return readers.get(path.suffix.lower(), storage.read_text)(path)
 
 

@@ -14,9 +14,9 @@ from rbjax.files import matrices, sheets
 from rbjax.problems.timetable import BUDGET_KEYS, BY_STEP, overridden
 from rbjax.problems.validation import flag
 
-OF_BANDIT = (*BUDGET_KEYS, "constraint")
+OF_BANDIT = (*BUDGET_KEYS, "constraint", "observed")
 OF_COUPLED = ("costs", "budgets_per_arm", "budgets_per_arm_by_step")
-_NAMES = ("state_names", "action_names", "type_names")
+_NAMES = ("state_names", "action_names", "type_names", "groups")
 _OF_ARMS = ("transitions", "rewards", "transitions_by_step", "rewards_by_step", "terminal_rewards")
 _ARRAYS = (*_OF_ARMS, "fractions", "available", "has_state", "start", *_NAMES, *OF_COUPLED)
 ALL = (*_ARRAYS, "axes", "population", "horizon", "discount", "draw_start", *OF_BANDIT)

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,18 @@ from rbjax.files import numerals, words
 from rbjax.problems import validation
 
 SUFFIXES = (".csv", ".tsv", ".txt")
+WORKBOOK = ".xlsx"
 _DELIMITERS = ",;\t|"
-_LINES_ABOVE_HEADER = 50
-_SPARE_COLUMNS = 4
+LINES_ABOVE_HEADER = 50
+SPARE_COLUMNS = 4
+
+
+class Header(NamedTuple):
+    """The number of rows `above` it, the `delimiter`, and its plain `names`."""
+
+    above: int
+    delimiter: str
+    names: list[str]
 
 
 class Sheet(NamedTuple):
@@ -29,10 +38,10 @@ class Sheet(NamedTuple):
             cells, at = self.columns[column], int(np.argmax(wrong))
             raise InputError(f"Line {cells.index[at]:,} has {column} {str(cells.iloc[at])!r:.40}. {remedy}")
 
-    def texts(self, column: str) -> np.ndarray:
-        """With no spaces around them. None may be empty."""
+    def texts(self, column: str, *, may_be_empty: bool = False) -> np.ndarray:
+        """With no spaces around them."""
         texts = np.strings.strip(self.columns[column].to_numpy(str))
-        self.reject(column, texts == "", "Fill it in, or delete the line.")
+        self.reject(column, (texts == "") & (not may_be_empty), "Fill it in, or delete the line.")
         return texts
 
     def flags(self, column: str) -> np.ndarray:
@@ -67,57 +76,93 @@ class Sheet(NamedTuple):
 
 def has_header(text: str, headers: Sequence[Collection[str]]) -> bool:
     """Whether a line near the top has any of the names of one of `headers`."""
-    found = _header(text, headers)[2]
-    return any(name in names for names in headers for name in found)
+    return _matches(header_in(text, headers), headers) > 0
 
 
 def from_text(text: str, headers: Sequence[Collection[str]]) -> Sheet:
     """The table whose header has most of the names of one of `headers`. Titles above it and empty rows are left out."""
+    header = header_in(text, headers)
+    frame = rows_below(header, io.StringIO(text), dtype=object, na_filter=False)
+    return _sheet(frame[(frame.to_numpy() != "").any(axis=1)], header.names, header.delimiter)
+
+
+def rows_below(header: Header, source: Any, **options: Any) -> Any:
+    """A frame whose columns are numbered, and whose index is the line. The `options` are those of `read_csv`."""
     import pandas
 
-    above, delimiter, names = _header(text, headers)
+    width = len(header.names)
     try:
         frame = pandas.read_csv(
-            io.StringIO(text), sep=delimiter, skiprows=above + 1, header=None, names=range(len(names) + _SPARE_COLUMNS),
-            dtype=object, na_filter=False, skip_blank_lines=False, skipinitialspace=True,
+            source, sep=header.delimiter, skiprows=header.above + 1, header=None, names=range(width + SPARE_COLUMNS),
+            skip_blank_lines=False, skipinitialspace=True, **options,
         )  # fmt: skip
-    except ValueError as error:
+    except pandas.errors.ParserError as error:
         raise InputError(f"The table cannot be read: {str(error).strip()}. Correct that line.") from None
     # A first line with too many cells would be taken to begin with an index.
-    too_long = (frame.to_numpy()[:, len(names) :] != "").any(axis=1) | (not isinstance(frame.index, pandas.RangeIndex))
+    too_long = np.full(len(frame), not isinstance(frame.index, pandas.RangeIndex))
+    for spare in range(width, width + SPARE_COLUMNS):
+        too_long |= (
+            (cells.view(np.uint8) > 0) if (cells := frame[spare].to_numpy()).dtype == "S1" else cells.astype(bool)
+        )
     if too_long.any():
         raise InputError(
-            f"Line {above + 2 + too_long.argmax():,} has more cells than the header. If its numbers have decimal "
-            "commas, save the table with semicolons between the cells."
+            f"Line {header.above + 2 + too_long.argmax():,} has more cells than the header. If its numbers have "
+            "decimal commas, save the table with semicolons between the cells."
         )
-    frame.index += above + 2
-    return _sheet(frame[(frame.to_numpy() != "").any(axis=1)], names, delimiter)
+    frame.index += header.above + 2
+    return frame
 
 
-def from_frame(frame: Any) -> Sheet:
+def from_workbook(pages: Mapping[str, Any], headers: Sequence[Collection[str]]) -> Sheet:
+    """The same, from the one page of a workbook that has such a header."""
+    found = []
+    for title, page in pages.items():
+        top = [list(map(words.plain, row)) for row in page.head(LINES_ABOVE_HEADER + 1).itertuples(index=False)]
+        header = _best([Header(above, "", names) for above, names in enumerate(top)], headers)
+        found.append((_matches(header, headers), title, header))
+    most, title, header = max(found, key=lambda each: each[0])
+    if len(rivals := [name for count, name, _ in found if count == most]) > 1 and most:
+        raise InputError(f"The sheets {rivals[0]} and {rivals[1]} both hold such a table. Keep one of them.")
+    frame = pages[title].iloc[header.above + 1 :]
+    frame.index += 1
+    return _sheet(frame[(frame.to_numpy() != "").any(axis=1)], header.names, "")
+
+
+def from_frame(frame: Any, *, as_text: bool = True) -> Sheet:
     """The same for a pandas frame, whose rows are counted from 1. An index with a name is a column too."""
     if frame.ndim != 2:
-        raise InputError("A problem needs a pandas frame, not a series. Give a frame with the columns of a CSV file.")
-    frame = frame.reset_index(drop=frame.index.name is None and frame.index.nlevels == 1)
+        raise InputError("This needs a pandas frame, not a series. Give a frame with the columns of a CSV file.")
+    frame = frame.reset_index(drop=all(name is None or name in frame.columns for name in frame.index.names))
     frame.index += 1
-    return _sheet(frame.astype(object).fillna(""), list(map(words.plain, frame.columns)), "")
+    return _sheet(frame.astype(object).fillna("") if as_text else frame, list(map(words.plain, frame.columns)), "")
 
 
 def _sheet(frame: Any, names: list[str], delimiter: str) -> Sheet:
+    return Sheet({name: frame.iloc[:, number] for name, number in numbered(names).items()}, delimiter)
+
+
+def numbered(names: list[str]) -> dict[str, int]:
+    """The place of each column that has a name."""
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"The header has the column {repeated[0]} twice. Keep one of them.")
-    return Sheet({name: frame.iloc[:, number] for number, name in enumerate(names) if name}, delimiter)
+    return {name: number for number, name in enumerate(names) if name}
 
 
-def _header(text: str, headers: Sequence[Collection[str]]) -> tuple[int, str, list[str]]:
-    """The number of rows above it, the delimiter, and its names."""
-    top, candidates = text.split("\n", _LINES_ABOVE_HEADER + 1)[: _LINES_ABOVE_HEADER + 1], []
+def header_in(text: str, headers: Sequence[Collection[str]]) -> Header:
+    """The line near the top that has most of the names of one of `headers`."""
+    top, candidates = text.split("\n", LINES_ABOVE_HEADER + 1)[: LINES_ABOVE_HEADER + 1], []
     for delimiter in _DELIMITERS:
         try:
             rows = list(csv.reader(top, delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             continue
-        candidates += [(above, delimiter, list(map(words.plain, row))) for above, row in enumerate(rows)]
-    return max(
-        candidates, key=lambda each: max(len(set(each[2]) & set(names)) for names in headers), default=(0, ",", [])
-    )
+        candidates += [Header(above, delimiter, list(map(words.plain, row))) for above, row in enumerate(rows)]
+    return _best(candidates, headers)
+
+
+def _best(candidates: list[Header], headers: Sequence[Collection[str]]) -> Header:
+    return max(candidates, key=lambda each: _matches(each, headers), default=Header(0, ",", []))
+
+
+def _matches(header: Header, headers: Sequence[Collection[str]]) -> int:
+    return max(len(set(header.names) & set(names)) for names in headers)

@@ -1,37 +1,25 @@
 """The two layouts of a table: a row for each two-state arm, or a row for each transition."""
 
 import re
-import unicodedata
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rbjax.errors import InputError, spelling
 from rbjax.files import unread
+from rbjax.files.labels import Labels, with_rest_first
 from rbjax.files.sheets import Sheet
 from rbjax.problems import validation
+from rbjax.problems.beliefs import UNSEEN, WHEN_ACTIVE
 from rbjax.problems.timetable import BY_STEP
 
 _TWO_STATE = ("bad_passive", "bad_active", "good_passive", "good_active")
 _LONG = ("state", "action", "next_state", "probability", "reward")
 HEADERS = (_TWO_STATE, _LONG)
-_OPTIONAL = {_TWO_STATE: ("id", "start", "available"), _LONG: ("arm", "type", "step", "cost")}
-_RESTING = (
-    "passive",
-    "none",
-    "no",
-    "rest",
-    "wait",
-    "idle",
-    "nothing",
-    "do_nothing",
-    "no_action",
-    "no_call",
-    "off",
-    "false",
-)
-_ACTING = ("active", "act", "yes", "call", "treat", "pull", "play", "repair", "on", "true")
+_OPTIONAL = {_TWO_STATE: ("id", "start", "available", "group"), _LONG: ("arm", "type", "step", "cost", "group")}
+_OF_SIGHTINGS = ("last_seen", "since")
+_NOT_SEEN = ("", "unseen", "never")
 _SAME_AT_EACH_STEP = ("available", "has_state")
 _SUMMARIES = ("total", "sum", "average", "mean", "median")
 _NOT_CHANCES = {
@@ -53,10 +41,12 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
     if not len(sheet.columns[wanted[0]]):
         raise InputError("The table has a header, but no rows. Add some.")
     costs = [name for name in sheet.columns if name.startswith("cost") and wanted == _LONG]
-    read = [name for name in sheet.columns if name in (*wanted, *_OPTIONAL[wanted], *costs)]
+    is_hidden = wanted == _TWO_STATE and spelling(str(given.get("observed"))) == WHEN_ACTIVE
+    optional = _OPTIONAL[wanted] + _OF_SIGHTINGS * is_hidden
+    read = [name for name in sheet.columns if name in (*wanted, *optional, *costs)]
 
     def keys_in(each: Sheet) -> dict[str, Any]:
-        return _two_state(each) if wanted == _TWO_STATE else _long(each, costs, given)
+        return _two_state(each, is_hidden) if wanted == _TWO_STATE else _long(each, costs, given)
 
     def could_be(column: str, meant: str) -> bool:
         try:
@@ -66,7 +56,7 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
         return True
 
     others = [name for name in sheet.columns if name not in read]
-    notes = unread.column_notes(others, read, _OPTIONAL[wanted], given, could_be)
+    notes = unread.column_notes(others, read, optional, given, could_be)
     return keys_in(sheet), notes
 
 
@@ -77,7 +67,7 @@ def _chances(sheet: Sheet, column: str, chances: np.ndarray) -> np.ndarray:
     return chances
 
 
-def _two_state(sheet: Sheet) -> dict[str, Any]:
+def _two_state(sheet: Sheet, is_hidden: bool) -> dict[str, Any]:
     good = np.stack([_chances(sheet, *each) for each in sheet.numbers(_TWO_STATE).items()], axis=-1).reshape(-1, 2, 2)
     data: dict[str, Any] = {"transitions": np.stack([1 - good, good], axis=-1), "rewards": [0, 1]}
     data |= {"axes": "sas", "population": "individuals"}
@@ -87,81 +77,46 @@ def _two_state(sheet: Sheet) -> dict[str, Any]:
         sheet.reject("id", sheet.columns["id"].duplicated(), "An earlier line has it too. Keep one line for each arm.")
         if spelling(data["type_names"][-1]) in _SUMMARIES:
             sheet.reject("id", np.arange(len(good)) == len(good) - 1, "That looks like no arm. Delete the line.")
-    if "start" in sheet.columns:
-        states = _Labels.of([sheet.texts("start")])
-        known = [{"0": 0, "bad": 0, "1": 1, "good": 1}.get(name.casefold(), -1) for name in states.names]
-        data["start"] = start = np.take(known, states.codes[0])
-        sheet.reject("start", start < 0, "Write bad or good, or 0 or 1.")
+    if is_hidden and {"start", *_OF_SIGHTINGS} & set(sheet.columns):
+        data["start"] = _sightings(sheet)
+    elif "start" in sheet.columns:
+        data["start"] = _bad_or_good(sheet, "start")
+    if "group" in sheet.columns:
+        data["groups"] = _groups(sheet)
     if "available" in sheet.columns:
         data["available"] = np.ones(good.shape, bool)
         data["available"][..., 1] = sheet.flags("available")[:, None]
     return data
 
 
-class _Labels(NamedTuple):
-    """The different `names` in some columns, and for each column the `codes` that number its cells."""
-
-    names: list[str]
-    codes: list[np.ndarray]
-
-    @classmethod
-    def of(cls, columns: list[np.ndarray]) -> "_Labels":
-        """Whole numbers come in their order, and other names as they first appear. Letter case does not matter."""
-        import pandas
-
-        codes, spellings = pandas.factorize(np.concatenate(columns))
-        texts = [_whole(unicodedata.normalize("NFC", text)) for text in spellings.tolist()]
-        first: dict[str, str] = {}
-        for text in texts:
-            first.setdefault(text.casefold(), text)
-        labels = cls(texts, np.split(codes, len(columns))).ordered(list(first.values()))
-        return labels.ordered(sorted(labels.names, key=int)) if labels.are_numbers else labels
-
-    @property
-    def are_numbers(self) -> bool:
-        """Whether all the names are whole numbers."""
-        return all(name.removeprefix("-").isdecimal() for name in self.names)
-
-    @property
-    def worth_keeping(self) -> list[str] | None:
-        """The names, unless they are only 0, 1, 2, …."""
-        return None if self.names == list(map(str, range(len(self.names)))) else self.names
-
-    def ordered(self, names: list[str], what: str = "") -> "_Labels":
-        """Numbered as in `names`, which the user gave as the key `what`."""
-        places = {name.strip().casefold(): place for place, name in enumerate(names)}
-        if unknown := [name for name in self.names if name.casefold() not in places]:
-            raise InputError(f"The table has {unknown[0]!r}, which is not among {what}. Add it.")
-        renumbered = np.array([places[name.casefold()] for name in self.names])
-        return _Labels(names, [renumbered[codes] for codes in self.codes])
-
-    def as_given(self, given: Mapping[str, Any], what: str) -> "_Labels":
-        """In the order of the names that the user gave, unless the table has numbers for them to name."""
-        if given.get(what) is None or self.are_numbers:
-            return self
-        return self.ordered(list(map(str, np.ravel(given[what]))), what)
+def _bad_or_good(sheet: Sheet, column: str, others: tuple[str, ...] = ()) -> np.ndarray:
+    """0 or 1, or 2 for the `others` that are allowed."""
+    states = Labels.of([sheet.texts(column, may_be_empty="" in others)])
+    numbers = {"0": 0, "bad": 0, "1": 1, "good": 1} | dict.fromkeys(others, 2)
+    found = np.take([numbers.get(name.casefold(), -1) for name in states.names], states.codes[0])
+    sheet.reject(
+        column, found < 0, "Write bad or good, or 0 or 1." + " If it was never seen, write unseen." * bool(others)
+    )
+    return found
 
 
-def _whole(text: str) -> str:
-    """A spreadsheet may write 2 as 2.0 or 2,00."""
-    whole, _, decimals = text.replace(",", ".").partition(".")
-    return whole if whole.removeprefix("-").isdecimal() and decimals in ("0", "00") else text
+def _sightings(sheet: Sheet) -> list[str]:
+    """Each arm's state by name, from what was last seen and how many steps ago that was."""
+    if len(columns := [name for name in ("last_seen", "start") if name in sheet.columns]) != 1:
+        raise InputError("The table needs just one of the columns last_seen and start, to say what was last seen.")
+    seen = _bad_or_good(sheet, columns[0], _NOT_SEEN)
+    ages = np.ones(len(seen), int)
+    if "since" in sheet.columns:
+        labels = Labels.of([sheet.texts("since", may_be_empty=True)])
+        ages = np.take([int(name) if re.fullmatch(r"\d{1,9}", name) else 0 for name in labels.names], labels.codes[0])
+        remedy = "Write how many steps ago it was seen. That is 1 for an arm that was acted on at the last step."
+        sheet.reject("since", (ages < 1) & (seen < 2), remedy)
+    return [f"{('bad', 'good')[state]} {age}" if state < 2 else UNSEEN for state, age in zip(seen, ages, strict=True)]
 
 
-def _with_rest_first(actions: _Labels, costs: list[np.ndarray]) -> _Labels:
-    """Action 0 is the one that refused arms take. The order of the rows cannot say which that is."""
-    words = list(map(spelling, actions.names))
-    resting = [number for number, word in enumerate(words) if word in _RESTING]
-    if not resting and costs:
-        resting = np.flatnonzero(np.bincount(actions.codes[0], np.abs(costs).sum(axis=0)) == 0).tolist()
-    if not resting and len(words) == 2:
-        resting = [1 - number for number, word in enumerate(words) if word in _ACTING]
-    if len(resting) != 1:
-        raise InputError(
-            f"It is not clear which of the actions {', '.join(actions.names[:12])} is the passive one. "
-            "List them with that one first, as in --set action_names=wait,call."
-        )
-    return actions.ordered([actions.names[resting[0]], *np.delete(actions.names, resting[0]).tolist()])
+def _groups(sheet: Sheet) -> np.ndarray:
+    labels = Labels.of([sheet.texts("group", may_be_empty=True)])
+    return np.take(labels.names, labels.codes[0])
 
 
 def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -171,11 +126,11 @@ def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> di
             "The table has both the columns arm and type. Keep the one that says whose transitions these are."
         )
     chances, rewards, *costs = sheet.numbers(["probability", "reward", *cost_columns]).values()
-    states = _Labels.of([sheet.texts("state"), sheet.texts("next_state")]).as_given(given, "state_names")
-    actions = _Labels.of([sheet.texts("action")]).as_given(given, "action_names")
+    states = Labels.of([sheet.texts("state"), sheet.texts("next_state")]).as_given(given, "state_names")
+    actions = Labels.of([sheet.texts("action")]).as_given(given, "action_names")
     if not actions.are_numbers and given.get("action_names") is None:
-        actions = _with_rest_first(actions, costs)
-    kinds = _Labels.of([sheet.texts(by[0]) if by else np.full(len(states.codes[0]), "0")]).as_given(given, "type_names")
+        actions = with_rest_first(actions, costs)
+    kinds = Labels.of([sheet.texts(by[0]) if by else np.full(len(states.codes[0]), "0")]).as_given(given, "type_names")
     steps = _steps(sheet) if "step" in sheet.columns else np.zeros(len(chances), int)
     shape = (int(steps.max()) + 1, len(kinds.names), len(states.names), len(actions.names), len(states.names))
     if len(actions.names) != 2 and not costs and "costs" not in given:
@@ -190,6 +145,11 @@ def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> di
         data = {key: array[0] if key in _SAME_AT_EACH_STEP else array[:, 0] for key, array in data.items()}
     else:
         data |= {"population": "individuals" if by == ["arm"] else "types", "type_names": kinds.worth_keeping}
+    if by == ["arm"] and "group" in sheet.columns:
+        data["groups"] = (by_row := _groups(sheet))[np.unique(kinds.codes[0], return_index=True)[1]]
+        sheet.reject(
+            "group", by_row != data["groups"][kinds.codes[0]], "An earlier line has that arm in another group."
+        )
     if "step" not in sheet.columns:
         data |= {key: data.pop(key + BY_STEP)[0] for key in ("transitions", "rewards")}
     return data | {"axes": "sas", "state_names": states.worth_keeping, "action_names": actions.worth_keeping}
@@ -197,7 +157,7 @@ def _long(sheet: Sheet, cost_columns: list[str], given: Mapping[str, Any]) -> di
 
 def _steps(sheet: Sheet) -> np.ndarray:
     """Counted from the lowest number, so that a table may begin at 0, at 1 or at a year."""
-    labels, remedy = _Labels.of([sheet.texts("step")]), "Number the steps with whole numbers, such as 0, 1, 2."
+    labels, remedy = Labels.of([sheet.texts("step")]), "Number the steps with whole numbers, such as 0, 1, 2."
     [codes] = labels.codes
     sheet.reject("step", np.take([not re.fullmatch(r"-?\d{1,9}", name) for name in labels.names], codes), remedy)
     numbers, steps = np.unique(np.take(list(map(int, labels.names)), codes), return_inverse=True)

@@ -19,7 +19,7 @@ _SYNONYMS = {
 }  # fmt: skip
 _COLUMN_WORDS = (
     "state", "status", "action", "probability", "arm", "type", "id", "weight", "count", "share", "eligible",
-    "unavailable", "step", *_KEY_WORDS, *(word for word in _SYNONYMS if len(word) > 1),
+    "unavailable", "step", "seen", *_KEY_WORDS, *(word for word in _SYNONYMS if len(word) > 1),
 )  # fmt: skip
 _OTHER_WAYS = {
     "reward": "use a row for each transition",
@@ -61,8 +61,8 @@ def column_notes(
     for name in names:
         absent = [column for column in optional if column not in read]
         meant = words.resembled(name, absent) or next((each for each in absent if name[:5] == each[:5] != each), None)
-        # Ids change no number, so one that is missed needs only a warning.
-        if meant and meant != "id" and could_be(name, meant):
+        # Ids and groups change no number, so one that is missed needs only a warning.
+        if meant and meant not in ("id", "group") and could_be(name, meant):
             raise InputError(f"The column {name} looks like {meant}. If it is, call it that. If not, rename it.")
         if remedy := _remedy(name, given):
             raise InputError(f"This layout cannot use the column {name}. Delete or rename it, and {remedy}.")
@@ -76,7 +76,7 @@ def column_notes(
 
 def _remedy(column: str, given: Collection[str]) -> str | None:
     """How to say what a column says, if that is part of the model."""
-    key = next((key for key in (column, column + "s") if key in keys.ALL and key != "population"), None)
+    key = next((key for key in (column, column + "s") if key in keys.ALL and key not in ("population", "groups")), None)
     if key in given:
         return None
     if column == "step":

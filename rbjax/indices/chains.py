@@ -84,7 +84,7 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     ]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     values[breaking >= 0] = np.nan
-    message = _explain(values, breaking, batch, discount)
+    message = explanation(values, breaking, batch, discount)
     values[~can_act] = -np.inf
     if not batch:
         return Indices(values[0], bool(breaking[0] < 0), int(breaking[0]), message)
@@ -222,7 +222,9 @@ def _first_sensitivities(P: np.ndarray, discount: float) -> tuple[np.ndarray, np
     return np.ascontiguousarray(solved[:, :-1]), multichain | ~(np.abs(solved[:, -1]).max(axis=1) < _LARGEST_INVERSE)
 
 
-def _explain(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...], discount: float) -> str:
+def explanation(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...], discount: float) -> str:
+    """Of any `values` [arms, S] that are not finite. The user gave the arms in the shape `batch`."""
+
     def name(arm: np.integer) -> str:
         return validation.entry("Arm ", np.unravel_index(arm, batch)) if batch else "The arm"
 

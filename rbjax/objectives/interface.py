@@ -13,10 +13,10 @@ from rbjax.engines.setup import Goal, Setup
 from rbjax.estimation.estimates import Estimate
 from rbjax.estimation.samples import Samples
 from rbjax.objectives.settings import Settings
-from rbjax.policies.interface import build
+from rbjax.policies.interface import build, is_built_for
 from rbjax.policies.names import LabelledPolicy
 from rbjax.problems.model import Problem
-from rbjax.relaxation.solution import Relaxation, guide_for, started
+from rbjax.relaxation.solution import Relaxation, guide_for, remembering, started
 
 T = TypeVar("T")
 
@@ -78,10 +78,10 @@ class Objective(Goal):
         recording: Mapping[str, Recordable] | None = None,
     ) -> Setup:
         """Builds the policy for N arms of the problem. `start` is as the user gave it."""
-        problem, parsed = started(problem, arms, start)
+        problem, parsed = remembering(begun := started(problem, arms, start), policy.policy.ages_needed(begun.problem))
         controller = build(policy.policy, problem)
         follows_the_lp = controller.followed() is not None or controller.engine_traits.keeps_to_the_lp
-        guide = guide_for(problem, may_be_rough=not follows_the_lp)
+        guide = guide_for(problem, may_be_rough=not (follows_the_lp and is_built_for(controller, problem)))
         setup = Setup(problem, guide, controller, parsed, self, policy.label, recording or {})
         if not guide.is_rough:
             _ = setup.relaxation  # While the problem still has it in its memo.

@@ -9,6 +9,7 @@ from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.lp_update import LPUpdate
 from rbjax.policies.names import save
+from rbjax.policies.planned import Planned
 from rbjax.policies.priority import LPIndex, Myopic, Priority, Scoring, UniformRandom, Whittle
 from rbjax.policies.set_expansion import SetExpansion, SetExpansionLPIndex
 from rbjax.policies.set_optimization import SetOptimization
@@ -26,6 +27,7 @@ __all__ = [
     "LPUpdate",
     "Myopic",
     "Passive",
+    "Planned",
     "Policy",
     "Priority",
     "RandomTiebreak",

@@ -56,6 +56,10 @@ class Policy(ABC):
     def build(self, problem: Problem) -> "Policy":
         """Does the work that needs the problem, once and on the host."""
 
+    def ages_needed(self, problem: Problem) -> int:
+        """If the arms are seen only when active: for how many steps it must be able to remember what it saw."""
+        return 0
+
     def as_controller(self, problem: Problem) -> object:
         """What engines run, if this is what a `build` returned."""
         return self
@@ -78,6 +82,11 @@ def _with_build_note(own_build: Callable[..., Any]) -> Callable[..., Any]:
 def build_note_of(controller: "Frozen") -> BuildNote | None:
     """None unless a `build` made it."""
     return vars(controller).get("_build_note")
+
+
+def is_built_for(controller: "Frozen", problem: Problem) -> bool:
+    """Unless it is known to have been built on another problem."""
+    return (note := build_note_of(controller)) is None or note.fingerprint == problem.fingerprint
 
 
 def changed(controller: F, **values: Any) -> F:
@@ -251,11 +260,11 @@ def build(policy: Policy, problem: Problem) -> Controller:
 def _require_fit(controller: Frozen, problem: Problem) -> None:
     """Refuses a controller that was built for another problem, and does not fit this one."""
     for part in with_parts(controller):
-        if (note := build_note_of(part)) is None or note.fingerprint == problem.fingerprint:
+        if (note := build_note_of(part)) is None or is_built_for(part, problem):
             continue
         if reason := misfit(part.premises(), note.outline, Outline.of(problem), part.may_take()):
             raise InputError(
                 f"The controller that {note.policy} built for {note.problem} does not fit the problem that "
                 f"it is run on, {problem.name}: {reason}. Pass the policy itself, which is then built for this "
-                "problem, or build it on a model that differs only in its transitions and rewards."
+                "problem, or plan it on a model that differs only in its transitions and rewards."
             )

@@ -16,6 +16,7 @@ from rbjax.policies.ftva import FTVA
 from rbjax.policies.id import ID, RandomTiebreak
 from rbjax.policies.interface import Policy
 from rbjax.policies.lp_update import LPUpdate
+from rbjax.policies.planned import Planned
 from rbjax.policies.priority import LPIndex, Myopic, Priority, UniformRandom, Whittle
 from rbjax.policies.set_expansion import SetExpansion, SetExpansionLPIndex
 from rbjax.policies.set_optimization import SetOptimization
@@ -100,6 +101,8 @@ def resolve(
 
 def label_of(policy: object) -> str:
     """What results call a policy or name that has no label of its own."""
+    if isinstance(policy, Planned):
+        return f"planned {label_of(policy.policy)}"
     if not isinstance(policy, str | Path):
         return next((name for name, kind in BUILT_IN.items() if type(policy) is kind), type(policy).__name__)
     name = str(policy).strip()
@@ -115,6 +118,8 @@ def is_built_in_name(name: str) -> bool:
 
 def options_of(policy: Policy) -> dict[str, Any]:
     """The options of a built-in policy. Nothing is known of those of the user's own."""
+    if isinstance(policy, Planned):
+        return options_of(resolve(policy.policy)) | {"model": policy.model.summary()}
     return dict(vars(policy)) if type(policy) in BUILT_IN.values() else {}
 
 

@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 
 from rbjax import indices
 from rbjax.errors import InputError
+from rbjax.indices.problems import whittle_of
 from rbjax.policies.interface import Controller, Policy
 from rbjax.policies.planned_priority import PlannedPriority
 from rbjax.policies.priority_rules import rule_for
 from rbjax.problems import names, validation
-from rbjax.problems.model import Problem, require_bandit, require_unchanging_arms
+from rbjax.problems.model import Problem, require_bandit
 from rbjax.problems.timing import checked_discount
 
 _ROUNDING = 1e-11
@@ -84,7 +85,7 @@ class Priority(Scoring):
     def state_scores(self, problem: Problem) -> ArrayLike:
         if self.scores is not None:
             return validation.numeric("scores", names.in_order("scores", self.scores, problem.state_names))
-        order = validation.numeric("order", names.positions("order", self.order, problem.state_names))
+        order = validation.numeric("order", problem.numbers_of("order", self.order))
         if order.ndim != 1:
             raise InputError(f"order has shape {list(order.shape)}, but must be a list of states.")
         unknown = ~np.isin(order, np.arange(problem.states))
@@ -137,9 +138,8 @@ class Whittle(Scoring):
         checked_discount(self.discount)
 
     def state_scores(self, problem: Problem) -> np.ndarray:
-        require_unchanging_arms(problem, "The Whittle index")
         discount = self.discount or problem.discount or 1
-        result = indices.whittle(problem.transitions, problem.rewards, discount, axes="sas")
+        result = whittle_of(problem, discount)
         if not np.all(result.indexable):
             how = " Whittle(discount=0.9) discounts the index alone, and --discount the problem too." * (discount == 1)
             raise InputError(

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbjax.errors import InputError, choose, real_number, whole_number
-from rbjax.problems import names, validation
+from rbjax.problems import beliefs, names, timing, validation
 from rbjax.problems.arms import Given
 from rbjax.problems.model import CONSTRAINTS, Problem
+from rbjax.problems.observed import ages_needed, hidden_of, on_beliefs
 from rbjax.problems.start import StartLike
 from rbjax.problems.timetable import BY_STEP, Listed, Timetable, horizon_of, keyed
 
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     state_names: NamesLike
     action_names: NamesLike
     type_names: NamesLike
+    groups: NamesLike
+    observed: str
     name: str
 
 
@@ -68,9 +71,12 @@ class RestlessBandit(Problem):
         budget_fraction_by_step: Likewise.
         budget_by_step: Likewise.
         terminal_rewards: `terminal_rewards[s]` is earned in the state that is reached after the last step.
+        observed: `when_active` if the arms have two states, which are seen only when they are acted on. The problem's
+            states are then what was last seen and how long ago, such as `good 3`, and `unseen`.
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
+        groups: A label for each individual, by which `by_group` sums up their outcomes.
         name: What results call the problem.
 
     Example:
@@ -101,9 +107,11 @@ class RestlessBandit(Problem):
         budget_fraction_by_step: ArrayLike | None = None,
         budget_by_step: ArrayLike | None = None,
         terminal_rewards: Any = None,
+        observed: str = "always",
         state_names: NamesLike = None,
         action_names: NamesLike = None,
         type_names: NamesLike = None,
+        groups: NamesLike = None,
         name: str = "problem",
     ) -> None:
         moves = Listed.of(transitions=transitions, transitions_by_step=transitions_by_step)
@@ -112,7 +120,12 @@ class RestlessBandit(Problem):
         length, labels = horizon_of(horizon, moves, earned, budgets), (state_names, action_names, type_names)
         given = Given(moves, earned, terminal_rewards, None, available, has_state, axes, *labels)
         self._set_arms(given, population, fractions, None, name)
+        self._set_groups(groups)
         self._set(constraint=self._checked_constraint(constraint))
+        if choose("observed", observed, beliefs.OBSERVED) == beliefs.WHEN_ACTIVE:
+            steps = timing.checked_horizon(length)
+            start = beliefs.UNSEEN if start is None and (steps or timing.checked_discount(discount)) else start
+            self._set(**on_beliefs(self, ages_needed(hidden_of(self), self.fractions, steps, start)))
         self._set_objective(length, discount, start, draw_start)
         self._set(timetable=self._timetable_with(budgets))
 
@@ -264,6 +277,7 @@ class WeaklyCoupledMDP(Problem):
         state_names: What to call the states. A name is accepted wherever a state's number is.
         action_names: What to call the actions.
         type_names: What to call the kinds of arm, such as patients' IDs.
+        groups: A label for each individual, by which `by_group` sums up their outcomes.
         name: What results call the problem.
 
     Example:
@@ -294,6 +308,7 @@ class WeaklyCoupledMDP(Problem):
         state_names: NamesLike = None,
         action_names: NamesLike = None,
         type_names: NamesLike = None,
+        groups: NamesLike = None,
         name: str = "problem",
     ) -> None:
         moves = Listed.of(transitions=transitions, transitions_by_step=transitions_by_step)
@@ -305,6 +320,7 @@ class WeaklyCoupledMDP(Problem):
         given = Given(moves, earned, terminal_rewards, costs, available, has_state, axes, *labels)
         b = budgets.mapped(_budgets_per_arm).table()
         self._set_arms(given, population, fractions, b.shape[1], name)
+        self._set_groups(groups)
         self._set(timetable=self.timetable._replace(b=b), constraint="at_most")
         self._set_objective(length, discount, start, draw_start)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from rbjax.errors import InputError
 from rbjax.problems import timetable, timing
+from rbjax.problems.beliefs import Hidden
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.timetable import Timetable
 
@@ -22,6 +23,8 @@ class ProblemData:
     """
 
     timetable: Timetable
+    # If the arms are seen only when active: their own two states. The others are then beliefs.
+    hidden: Hidden | None = None
     c: np.ndarray
     fractions: np.ndarray
     constraint: str
@@ -300,6 +303,7 @@ class ProblemData:
         digest.update(b"" if whole is None else f"budget {' '.join(map(str, whole))}".encode())
         digest.update(b"" if self.timetable.steps == 1 else f"steps {len(P)} {len(r)} {len(b)}".encode())
         digest.update(b"" if terminal is None else b"terminal" + terminal.tobytes())
+        digest.update(b"" if self.hidden is None else b"hidden" + self.hidden.chances.tobytes())
         if self.is_timed or self.start is not None:
             start = np.asarray(self.start if isinstance(self.start, np.ndarray) else str(self.start))
             digest.update(repr((self.horizon, self.discount, start.dtype.kind)).encode() + start.tobytes())

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from rbjax.arguments import given
 from rbjax.errors import InputError, choose, whole_number
 from rbjax.memo import Memo
-from rbjax.problems import names, timetable, timing, validation
+from rbjax.problems import beliefs, names, observed, timetable, timing, validation
 from rbjax.problems.arms import Given, arms_of
 from rbjax.problems.data import ProblemData
 from rbjax.problems.rebuilding import rebuilt
@@ -45,6 +45,10 @@ class Problem(ProblemData):
     state_names: np.ndarray | None
     action_names: np.ndarray | None
     type_names: np.ndarray | None
+    # Each individual's label, by which outcomes can be summed up. It changes no number.
+    groups: np.ndarray | None = None
+    # How many individuals there were before `first` took some.
+    individuals_listed: int | None = None
     # Whether `r` holds the means of rewards that were given for each next state.
     has_rewards_by_move: bool
     # The single values that `load` was given, which become columns of a study.
@@ -68,6 +72,18 @@ class Problem(ProblemData):
             ordered = names.in_order("fractions", fractions, self.type_names)
             shares = validation.distributions("fractions", validation.shaped("fractions", ordered, shares.shape, "[M]"))
         self._set(fractions=shares)
+
+    def _set_groups(self, groups: Any) -> None:
+        if groups is None:
+            return
+        if not self.has_individuals:
+            raise InputError("groups needs population 'individuals'. Set that, or remove groups.")
+        labels = validation.unconverted("groups", names.listed(names.in_order("groups", groups, self.type_names)))
+        if labels.shape != (self.types,):
+            raise InputError(
+                f"groups has shape {list(labels.shape)}. Give a label for each of {self.types:,} individuals."
+            )
+        self._set(groups=labels.astype(str))
 
     def _set_objective(self, horizon: object, discount: object, start: object, draw_start: object) -> None:
         self._set(horizon=timing.checked_horizon(horizon), discount=timing.checked_discount(discount))
@@ -136,6 +152,9 @@ class Problem(ProblemData):
         arrays |= given(budgets_per_arm_by_step=budgets_per_arm_by_step, terminal_rewards=terminal_rewards)
         spending = given(budget_fraction=budget_fraction, budget=budget, constraint=constraint)
         objective = given(horizon=horizon, discount=discount, start=start, draw_start=draw_start)
+        if self.hidden and (arrays or objective):
+            # The horizon and the start decide how long its chains are.
+            return self._rebuilt(arrays | spending | objective | given(start=observed.by_name(start, self)))
         if arrays:
             changed = self._rebuilt(arrays | spending | objective)
         else:
@@ -186,6 +205,15 @@ class Problem(ProblemData):
         """The same problem, which remembers these as its `parameters`."""
         return self._with(parameters=parameters)
 
+    def numbers_of(self, what: str, states: Any) -> Any:
+        """`states`, with each name turned into its number. Messages call them `what`."""
+        named = self.hidden.as_named(states, beliefs.ages_in(self.states)) if self.hidden else states
+        return names.positions(what, named, self.state_names)
+
+    def is_state_name(self, text: str) -> bool:
+        """In any letter case."""
+        return names.is_name(text, self.state_names) or bool(self.hidden and self.hidden.sighting(text))
+
     def with_every_step(self) -> Self:
         """The same with no discount, so that its tables by step reach to the horizon."""
         return self._with(discount=None)
@@ -228,7 +256,9 @@ class Problem(ProblemData):
         """The problem from which the policy for N arms is made."""
         if self.has_individuals and arms > self.types:
             raise InputError(f"arms is {arms:,}, but the problem lists only {self.types:,} individuals.")
-        problem = self.kinds(slice(arms)) if self.has_individuals and arms < self.types else self
+        problem = self
+        if self.has_individuals and arms < self.types:
+            problem = self.kinds(slice(arms))._with(individuals_listed=self.individuals_listed or self.types)
         if (whole := self.timetable.whole) is None:
             return problem
         if whole.max() > arms:
@@ -246,9 +276,9 @@ class Problem(ProblemData):
         """The problem with only some kinds of arm, or with them in another order."""
         shares = self.fractions[part] if self.has_shares else np.ones(len(self.fractions[part]))
         by_kind = given(available=self.available, has_state=self.has_state)
-        by_kind |= given(start_distribution=self.start_distribution, type_names=self.type_names)
+        by_kind |= given(start_distribution=self.start_distribution, type_names=self.type_names, groups=self.groups)
         arrays = {name: array[part] for name, array in by_kind.items()} | {"c": self.c[:, part]}
-        arrays["timetable"] = self.timetable.of_kinds(part)
+        arrays |= {"timetable": self.timetable.of_kinds(part), "hidden": self.hidden and self.hidden.of_kinds(part)}
         return self._with(**arrays, fractions=shares / shares.sum(), start=start_of_kinds(self, part))
 
     def type_counts(self, arms: int) -> np.ndarray:
@@ -273,11 +303,14 @@ class Problem(ProblemData):
 
     def to_dict(self) -> dict[str, Any]:
         """The keys and values of the problem's file."""
+        if self.hidden:
+            start = given(start=observed.by_name(self.start, self))
+            return observed.as_stated(self).to_dict() | {"observed": beliefs.WHEN_ACTIVE} | start
         data: dict[str, Any] = {"axes": "sas"} | keyed("transitions", self.as_given_by_step(self.timetable.P))
         data |= keyed("rewards", self.as_given_by_step(self.barred(self.timetable.r)))
         data |= given(terminal_rewards=self.terminal_rewards)
         data |= given(population=self.population, fractions=self.fractions if self.has_shares else None)
-        data |= given(has_state=self.has_state, type_names=self.type_names)
+        data |= given(has_state=self.has_state, type_names=self.type_names, groups=self.groups)
         data |= given(state_names=self.state_names, action_names=self.action_names)
         data |= given(horizon=self.horizon, discount=self.discount, start=self.start)
         return data | given(draw_start=self.draw_start or None)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rbjax.errors import InputError
 from rbjax.problems import layout
+from rbjax.problems.observed import as_stated
 from rbjax.problems.timetable import BY_STEP, keyed, overridden
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ def rebuilt(problem: P, changes: dict[str, Any]) -> P:
         raise InputError(
             f"{problem.name} is a {type(problem).__name__}, which has no {foreign[0]}. Change its {budgets} instead."
         )
-    keys = problem.to_dict() | keyed("rewards", problem.as_given_by_step(problem.timetable.r))
+    own, problem = problem.to_dict(), as_stated(problem)
+    keys = own | keyed("rewards", problem.as_given_by_step(problem.timetable.r))
     keys["available"] = None if problem.available is None else problem.as_given(problem.available)
     changing = {name.removesuffix(BY_STEP) for name in changes}
     if "transitions" in changing:
@@ -34,7 +36,8 @@ def rebuilt(problem: P, changes: dict[str, Any]) -> P:
             "transitions", layout.laid_out(problem.as_given_by_step(problem.timetable.P), changes.get("axes"))
         )
     changed = type(problem)(**overridden(keys, changes) | {"name": problem.name})
-    _require_enough(problem, changed, changing, [name for name in _ARRAYS if name in known and name not in changing])
+    kept = [name for name in _ARRAYS if name in known and name not in changing]
+    _require_enough(problem, as_stated(changed), changing, kept)
     return changed
 
 

@@ -110,7 +110,7 @@ def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | 
     else:
         uniform = has_state / has_state.sum(axis=1, keepdims=True)
     is_word = isinstance(start, str) and not start.strip().lstrip("+-")[:1].isdigit()
-    if is_word and not names.is_name(str(start), problem.state_names):
+    if is_word and not problem.is_state_name(str(start)):
         name = choose("start (or give a state)", start, ["stationary", "uniform"])
         return Start("uniform", uniform, is_uniform=has_state is None) if name == "uniform" else None
     if arms and (listed := listed_arms(start, problem)) not in (None, arms):
@@ -129,10 +129,10 @@ def parse_start(start: object, problem: "Problem", arms: int | None) -> Start | 
 
 def _in_numbers(start: Any, problem: "Problem") -> Any:
     """With any names as numbers."""
-    if isinstance(start, str) and not names.is_name(start, problem.state_names):
+    if isinstance(start, str) and not problem.is_state_name(start):
         return start
     ordered = names.in_order("start", start, problem.state_names, problem.type_names)
-    return names.positions("start", ordered, problem.state_names)
+    return problem.numbers_of("start", ordered)
 
 
 def _numbered_start(start: Any, problem: "Problem", arms: int | None, uniform: np.ndarray) -> Start:

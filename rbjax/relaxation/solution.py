@@ -14,6 +14,7 @@ import numpy as np
 from rbjax.errors import InputError, choose
 from rbjax.problems.magnitudes import ordinary_size
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.observed import lengthened, ready_for, spread_over
 from rbjax.problems.start import Start, StartLike, listed_arms, parse_start
 from rbjax.relaxation import timed
 from rbjax.relaxation.bellman import PolicyIteration
@@ -84,7 +85,7 @@ def relax(
         0.08
     """
     unvisited = choose("rule for unvisited states", unvisited, RULES)
-    problem = require_problem(problem).with_budget_per_arm(arms, start)
+    problem, start = ready_for(require_problem(problem).with_budget_per_arm(arms, start), start)
     if problem.start_distribution is None or start is not None:
         problem = _with_its_start(problem, start)
     return problem.solutions.get((problem.fingerprint, unvisited), lambda: _relax(problem, unvisited))
@@ -176,12 +177,23 @@ class Started(NamedTuple):
 
 def started(problem: Problem, arms: int, start: object = None) -> Started:
     """For N arms. The LP of a timed problem is the one for their very kinds and budgets."""
-    problem = problem.first(arms)
+    problem, start = ready_for(problem.first(arms), start)
     parsed = start_of(start, problem, arms)
     if not problem.is_timed:
         return Started(problem.in_the_long_run(), parsed)
     parsed = parsed if problem.draw_start else parsed.dealt_out(problem)
     return Started(problem.as_simulated(arms).starting_from(parsed.shares(problem, arms)), parsed)
+
+
+def remembering(begun: Started, ages: int) -> Started:
+    """The same, where beliefs have at least so many ages."""
+    if (problem := lengthened(begun.problem, ages)) is begun.problem:
+        return begun
+    start, last = begun.start, begun.problem.states - 1
+    states = None if start.states is None else np.where(start.states == last, problem.states - 1, start.states)
+    state = problem.states - 1 if start.state == last else start.state
+    moved = replace(start, distribution=spread_over(start.distribution, problem.states), states=states, state=state)
+    return Started(problem, replace(moved, is_uniform=False))
 
 
 def for_policies(problem: Problem, arms: int) -> Problem:

@@ -10,7 +10,7 @@ AGAINST_ARMS = {
     "ratio": "reward / LP bound",
     "scaled": "√N · gap",
 }
-KINDS = (*AGAINST_ARMS, "cdf", "budget", "steps")
+KINDS = (*AGAINST_ARMS, "cdf", "budget", "steps", "groups")
 MOST_PANELS = 12
 _FEWEST_FOR_A_CDF = 5
 

@@ -26,6 +26,7 @@ from rbjax.objectives.precision import FEWEST
 from rbjax.objectives.settings import Settings
 from rbjax.policies import names
 from rbjax.relaxation.timed import rewards_by_step
+from rbjax.reports.outcomes import ArmNames
 from rbjax.runtime.runner import Runner, Task, require_room
 from rbjax.runtime.signature import STREAMS_VERSION
 from rbjax.sampling.streams import GENERATOR
@@ -121,6 +122,9 @@ def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
         return measured
     samples, bound = measured.samples, objective_of(cell.problem).bound(prepared.job.run.setup, cell.arms)
     by_type, by_type_se = samples.reward_by_type() or (None, None)
+    recorded = {
+        name.removeprefix(RECORDED): each for name, each in samples.records.items() if name.startswith(RECORDED)
+    }
     result = Result(
         problem=cell.instance.label,
         policy=cell.policy_label,
@@ -148,9 +152,8 @@ def _outcome(cell: Cell, prepared: _Prepared) -> Measured | Failure:
         run_seconds=task.run_seconds,
         warnings=list(measured.warnings),
         rewards=samples.rewards.copy(),
-        recorded={
-            name.removeprefix(RECORDED): each for name, each in samples.records.items() if name.startswith(RECORDED)
-        },
+        recorded=recorded,
+        arm_names=ArmNames.of(cell.problem, cell.arms, recorded),
         **_over_time(samples),
     )
     return Measured(result, samples.controls, samples.unseen, samples.run, samples.run.work * result.replications)

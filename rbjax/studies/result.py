@@ -1,11 +1,16 @@
 """The result of one simulation."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rbjax.estimation.estimates import Estimate
+from rbjax.reports import outcomes
+from rbjax.reports.outcomes import ArmNames
+
+if TYPE_CHECKING:
+    import pandas
 
 _TIMED = ("horizon", "discount", "reward_by_step", "reward_by_step_se", "lp_reward_by_step")
 
@@ -47,6 +52,7 @@ class Result:
         reward_by_step_se: Its standard error.
         lp_reward_by_step: What the LP's solution earns at each step. Only its total is a bound.
         recorded: What `record` asked for, by name. Each array has a first axis of replications.
+        arm_names: With records by arm: each arm's id and group, where the problem has them.
         provenance: What it takes to get the same numbers again.
 
     Example:
@@ -89,6 +95,7 @@ class Result:
     lp_reward_by_step: np.ndarray | None = None
     provenance: dict[str, Any] = field(default_factory=dict)
     recorded: dict[str, np.ndarray] = field(default_factory=dict)
+    arm_names: ArmNames = field(default_factory=ArmNames)
 
     @property
     def replications(self) -> int:
@@ -100,10 +107,33 @@ class Result:
         """Reward over bound; NaN if the bound is zero."""
         return self.reward.mean / self.upper_bound if self.upper_bound else float("nan")
 
+    def by_arm(self) -> "pandas.DataFrame":
+        """Each arm's mean `actions` and `reward`, and its chance of being `never_served`, with standard errors.
+
+        It needs `record=["actions_by_arm", "reward_by_arm"]`, or one of the two.
+        """
+        import pandas
+
+        return pandas.DataFrame(outcomes.by_arm(self.recorded, self.arm_names))
+
+    def by_group(self, labels: Any = None) -> "pandas.DataFrame":
+        """The same for each group, per arm, with quantiles of the group's `total` reward and of one `arm`'s.
+
+        Args:
+            labels: Each arm's group: as a list, or as a dict or a pandas series by id. One text makes one group of
+                all. By default they are the problem's `groups`, or its types.
+
+        Returns:
+            A line for each group.
+        """
+        import pandas
+
+        return pandas.DataFrame(outcomes.by_group(self.recorded, self.arm_names, labels))
+
     def row(self) -> dict[str, Any]:
         """The result as plain values, without the replications and the provenance."""
         row: dict[str, Any] = {}
-        left_out = ("rewards", "recorded", "provenance", *(_TIMED if self.reward_by_step is None else ()))
+        left_out = ("rewards", "recorded", "arm_names", "provenance", *(_TIMED if self.reward_by_step is None else ()))
         for name, value in vars(self).items():
             if isinstance(value, Estimate):
                 row |= {name: value.mean, f"{name}_se": value.se}

@@ -21,6 +21,7 @@ from rbjax.objectives.settings import Settings
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.problems.model import Problem
 from rbjax.problems.start import StartLike
+from rbjax.reports.outcomes import ArmNames
 from rbjax.reports.summary import attention
 from rbjax.runtime.cluster import connected
 from rbjax.runtime.devices import Hardware
@@ -264,7 +265,7 @@ def _so_far(
     provenance: dict[str, Any],
 ) -> Study:
     """Each cell's row, with the columns on what lies `past` its curve, and what is kept of its replications."""
-    rows, rewards, recorded = [], [], []
+    rows, rewards, recorded, names = [], [], [], []
     for cell in cells:
         outcome, labels = outcomes.get(cell), (cell.instance.label, cell.policy_label, cell.arms)
         result = outcome.result if isinstance(outcome, Measured) else None
@@ -275,7 +276,8 @@ def _so_far(
         rows.append(row | cell.columns() | (result.row() if result else {}) | past.get(cell, {}))
         rewards.append(result.rewards if result else np.empty(0))
         recorded.append(result.recorded if result else {})
-    return Study(rows, rewards, [], provenance, recorded)
+        names.append(result.arm_names if result else ArmNames())
+    return Study(rows, rewards, [], provenance, recorded, names)
 
 
 def _differences(cells: list[Cell], outcomes: Mapping[Cell, Measured | Failure]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from rbjax.arguments import labelled
 from rbjax.errors import InputError, choose
 from rbjax.objectives.settings import OPTIONS, Settings
 from rbjax.policies import names
+from rbjax.policies.planned import Planned
 from rbjax.studies.study import study
 
 _ONLY_IN_A_CALL = ("unvisited", "scheduler", "out", "progress")
@@ -51,7 +52,9 @@ def _problem(source: str, folder: Path, options: dict[str, Any]) -> Any:
 
 
 def _policy(name: str, folder: Path, options: dict[str, Any]) -> Any:
-    return names.resolve(_beside(name, folder), options=options, folder=folder)
+    model = options.pop("model", None)
+    policy = names.resolve(_beside(name, folder), options=options, folder=folder)
+    return policy if model is None else Planned(policy, files.load(_beside(str(model), folder)))
 
 
 def _beside(name: str, folder: Path) -> str:

@@ -2,19 +2,23 @@
 
 import html
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rbjax import storage
-from rbjax.errors import choose
+from rbjax.arguments import given
+from rbjax.errors import InputError, choose
 from rbjax.estimation import fits
-from rbjax.estimation.rows import as_columns, varied
+from rbjax.estimation.rows import as_columns, instance_of, varied
 from rbjax.problems.validation import MAX_ARMS
-from rbjax.reports import kinds, summary, tables
+from rbjax.reports import kinds, outcomes, summary, tables
 from rbjax.reports.comparison import Comparison
+from rbjax.reports.outcomes import ArmNames
 from rbjax.reports.summary import Section
 
 if TYPE_CHECKING:
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
 _TEXTS = ("study.json", "table.csv", "fits.csv", "differences.csv", "table.md", "table.tex")
 EXPORTS = (*_TEXTS, *(f"{kind}.png" for kind in ("gap", "scaled", "cdf", "budget", "steps")))
 _MORE = "See also .table, .compare(), .fit(), .differences, .notes() and .plot(). .export(folder) writes them as files."
+_NAMED = ".arm-"  # No record's label has a hyphen.
 _LABELS = {"problem": str, "policy": str, "arms": int, "status": str, "warnings": list}
 _NUMBERS = "upper_bound reward reward_se gap gap_se gap_low gap_high ratio reward_min reward_max"
 _MEASURED = dict.fromkeys(_NUMBERS.split(), float) | {"convergence": str, "engine": str, "replications": int}
@@ -47,6 +52,7 @@ class Study:
         pairs: The rows of `differences`.
         provenance: What it takes to get the same numbers again.
         recorded: For each row, what `record` asked for, by name.
+        arm_names: For each row, as in a `Result`.
 
     Example:
         >>> study = rbjax.study(rbjax.load("three-state"), "id", [100, 1000], replications=64)
@@ -59,6 +65,7 @@ class Study:
     pairs: list[dict[str, Any]]
     provenance: dict[str, Any]
     recorded: list[dict[str, np.ndarray]] = field(default_factory=list)
+    arm_names: list[ArmNames] = field(default_factory=list)
 
     @property
     def finished(self) -> bool:
@@ -87,6 +94,29 @@ class Study:
         """The reward of each policy less that of each later one, paired by replication."""
         return _frame(as_columns(self.pairs))
 
+    def by_arm(self) -> "pandas.DataFrame":
+        """`Result.by_arm` for each row, one under another. `N` is the row's number of arms."""
+        return self._outcomes(outcomes.by_arm, range(len(self.rows)))
+
+    def by_group(self, labels: Any = None) -> "pandas.DataFrame":
+        """`Result.by_group`, likewise."""
+        return self._outcomes(partial(outcomes.by_group, labels=labels), range(len(self.rows)))
+
+    def _outcomes(self, columns_of: Callable[..., dict[str, np.ndarray]], numbers: Iterable[int]) -> "pandas.DataFrame":
+        import pandas
+
+        frames, names = [], ("problem", *varied(self.rows), "policy")
+        for number in numbers:
+            if (row := self.rows[number])["status"] == "ok":
+                labels = {name: row.get(name) for name in names} | {
+                    "N": row["arms"],
+                    "replications": row["replications"],
+                }
+                frames.append(_frame(labels | columns_of(self.recorded[number], self.arm_names[number])))
+        if not frames:
+            raise InputError("No row has a result yet. See notes(), or run the study again to carry on.")
+        return pandas.concat(frames, ignore_index=True)
+
     def fit(self, min_arms: int = 1) -> "pandas.DataFrame":
         """The law of each problem's and policy's gap over N ≥ `min_arms`, with its constant and exponent.
 
@@ -95,15 +125,22 @@ class Study:
         return _frame(as_columns(fits.fit(self.rows, min_arms)))
 
     def plot(
-        self, kind: str | None = None, *, min_arms: int = 1, ax: Any = None, path: storage.PathLike | None = None
+        self,
+        kind: str | None = None,
+        *,
+        min_arms: int = 1,
+        labels: Any = None,
+        ax: Any = None,
+        path: storage.PathLike | None = None,
     ) -> "Figure":
         """Draws the study, at the width of one column of a paper for each panel.
 
         Args:
             kind: Against N: `gap` (log-log), `semilog`, `ratio` (reward over bound) or `scaled` (√N·gap). At the
-                largest N: `cdf` (of the ratio over instances), `budget` or `steps`. By default it shows what the study
-                varies.
+                largest N: `cdf` (of the ratio over instances), `budget`, `steps` or `groups`. By default it shows what
+                the study varies.
             min_arms: The least N in the fits.
+            labels: For `groups`: as in `by_group`.
             ax: Your own matplotlib axes to draw on: one for all, or one for each panel.
             path: A file to save it to, ending in .png, .pdf or .svg.
 
@@ -113,8 +150,20 @@ class Study:
         from rbjax.reports import figures
 
         kind = kinds.usual_kind(self.rows) if kind is None else choose("kind of plot", kind, kinds.KINDS)
+        if kind == "groups":
+            return self._plot_groups(labels, ax, path)
         fitted = fits.fit(self.rows, min_arms, advises=False) if kind in kinds.AGAINST_ARMS else []
         return figures.draw(self.rows, fitted, kind, ax, path)
+
+    def _plot_groups(self, labels: Any, ax: Any, path: storage.PathLike | None) -> "Figure":
+        from rbjax.reports import outcome_figures
+
+        if len(titles := set(map(instance_of, self.rows))) != 1:
+            raise InputError(f"A figure by group shows one problem, and the study has {len(titles):,}. Use by_group.")
+        arms = max(row["arms"] for row in self.rows)
+        numbers = [number for number, row in enumerate(self.rows) if row["arms"] == arms]
+        by_policy = self._outcomes(partial(outcomes.by_group, labels=labels), numbers).groupby("policy", sort=False)
+        return outcome_figures.by_group(dict(iter(by_policy)), f"{titles.pop()}, N = {arms:,}", ax, path)
 
     def compare(self, quantity: str = "gap", *, transpose: bool = False) -> Comparison:
         """A table with a line for each policy and a column for each N, or the other way round if it is to `transpose`.
@@ -180,6 +229,8 @@ class Study:
         """The part of a saved study that is JSON, and the part that is arrays."""
         record = {"rows": self.rows, "differences": self.pairs, "provenance": self.provenance}
         recorded = {f"{row}.{name}": array for row, each in enumerate(self.recorded) for name, array in each.items()}
+        for row, names in enumerate(self.arm_names):
+            recorded |= {f"{row}{_NAMED}{name}": array for name, array in given(**names._asdict()).items()}
         return record, {"rewards": np.concatenate([[], *self.rewards])} | recorded
 
     @classmethod
@@ -191,11 +242,13 @@ class Study:
             raise ValueError("the replications do not match the rows")
         pairs = [_restored(pair, _PAIR) for pair in record["differences"]]
         recorded = [dict[str, np.ndarray]() for _ in rows]
+        named = ([arrays.pop(f"{row}{_NAMED}{name}", None) for name in ArmNames._fields] for row in range(len(rows)))
+        arm_names = [ArmNames(*each) for each in named]
         for name, array in arrays.items():
             row, label = name.split(".", 1)
             recorded[int(row)][label] = array
         by_row = np.split(rewards, np.cumsum(counts, dtype=int))[:-1]
-        return cls(rows, by_row, pairs, dict(record["provenance"]), recorded)
+        return cls(rows, by_row, pairs, dict(record["provenance"]), recorded, arm_names)
 
 
 def _restored(saved: dict[str, Any], kinds: dict[str, type]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rbjax import indices
 from rbjax.errors import InputError
+from rbjax.indices.problems import whittle_of
 from rbjax.objectives.choice import setup_for
 from rbjax.problems.model import Problem, require_problem
 from rbjax.problems.names import name_of
@@ -158,7 +158,7 @@ def analyze(problem: Problem, *, unvisited: str = "return", arms: int | None = N
     found["notes"] += filter(None, [chain.warning])
     if problem.unit_cost:
         try:
-            whittle = indices.whittle(problem.transitions, problem.rewards)
+            whittle = whittle_of(problem)
             found["indexable"] = bool(np.all(whittle.indexable))
             found["notes"] += filter(None, [whittle.message])
         except InputError as error:

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import rbjax
-from rbjax.policies import Controller, CountController, Priority
+from rbjax.policies import Controller, CountController, Planned, Priority
+from tests import timed_oracles as oracles
 from tests.timed_oracles import Model
 
 SEEDS_OF_A_DESIGN = 12
@@ -19,6 +20,7 @@ FOR_ANY_PROBLEM = ("id", "id", "id", "random_tiebreak", "random_tiebreak", "lp_u
 BY_SCORES = ("priority", "whittle", "myopic", "uniform_random", "own_on_arms", "own_on_counts", "own_on_host")
 FOR_BANDITS = (*BY_SCORES, "lp_index", "lp_index", "round_robin")
 FOR_THE_LONG_RUN = ("ftva", "set_expansion", "set_expansion_lp_index", "set_optimization", "two_set")
+CAN_BE_PLANNED = ("id", "random_tiebreak", "lp_index", "lp_update", "whittle", "myopic")
 ON_ARMS_ALONE = ("round_robin", "own_on_arms")
 
 
@@ -71,10 +73,26 @@ class Design:
     number: int
 
     @property
+    def is_observed_when_active(self):
+        is_plain = self.states == 2 and self.objective in ("horizon", "both") and self.rows in ("dense", "skewed")
+        can_be = is_plain and not (self.is_coupled or self.has_unavailable)
+        return bool(can_be and np.random.default_rng([7, self.number]).random() < 0.7)
+
+    @property
+    def is_planned(self):
+        """Whether the policy is built on a wrong model."""
+        can_be = self.policy in CAN_BE_PLANNED and self.rows == "dense" and (self.policy, self.size) != ("id", "large")
+        return bool(can_be and np.random.default_rng([8, self.number]).random() < 0.4)
+
+    @property
     def over_time(self):
         """What changes by step, and whether there are terminal rewards. They have a stream of their own."""
         random = np.random.default_rng([5, self.number])
-        names = ["budgets_per_arm", "terminal", *["P", "r"] * (self.policy != "whittle")]
+        names = [
+            "budgets_per_arm",
+            "terminal",
+            *["P", "r"][self.is_observed_when_active :] * (self.policy != "whittle"),
+        ]
         changes = self.objective in ("horizon", "both") and random.random() < 0.7
         return [name for name in names if changes and random.random() < 0.6]
 
@@ -118,6 +136,8 @@ class Case:
     outsized: float
     has_whole_budget: bool
     scores: np.ndarray = field(repr=False)
+    # If the arms are seen only when active: their own two states. The `model` is then that of the beliefs.
+    hidden: Model | None = None
 
     @classmethod
     def drawn(cls, seed):
@@ -145,15 +165,34 @@ class Case:
         start, scores = _start(design, arms, random), np.where(np.isfinite(rewards[..., 1]), scores, -np.inf)
         model = _over_time(model, design, arms if has_whole_budget else None, seed)
         start = "uniform" if model.by_step and str(start) == "stationary" else start
-        return cls(seed, design, model, arms, fractions, start, *units, outsized, has_whole_budget, scores)
+        case = cls(seed, design, model, arms, fractions, start, *units, outsized, has_whole_budget, scores)
+        return case._on_beliefs() if design.is_observed_when_active else case
+
+    def _on_beliefs(self):
+        """Only the number of ages is rbjax's own."""
+        case = replace(self, hidden=self.model, start=self.start if str(self.start) in "01" else self.seed % 2)
+        model = oracles.on_beliefs(self.model, case.problem().states // 2)
+        scores = 1.0 + np.random.default_rng([9, self.seed]).permutation(model.r[..., 0].size)
+        return replace(case, model=model, scores=scores.reshape(model.types, -1))
+
+    def believed(self):
+        """The case of the model on which the policy is built. Its chances are a fifth of the way to even ones."""
+        if not self.design.is_planned:
+            return self
+        true = self.hidden or self.model
+        by_step = {
+            name: 0.8 * table + 0.2 / true.states if name == "P" else table for name, table in true.by_step.items()
+        }
+        wrong = replace(true, P=0.8 * true.P + 0.2 / true.states, by_step=by_step)
+        return replace(self, hidden=wrong) if self.hidden else replace(self, model=wrong)
 
     @property
     def is_timed(self):
         return self.design.objective != "long_run"
 
     def problem(self):
-        model, own = self.model, slice(None) if self.design.population else 0
-        keys = {"population": model.population, "axes": "sas"}
+        model, own = self.hidden or self.model, slice(None) if self.design.population else 0
+        keys = {"population": model.population, "axes": "sas"} | ({"observed": "when_active"} if self.hidden else {})
         if model.population == "types":
             keys["fractions"] = self.fractions
         if self.is_timed:
@@ -174,11 +213,16 @@ class Case:
         return rbjax.RestlessBandit(constraint=model.constraint, **keys)
 
     def _keyed(self, key, name, as_given):
-        if name in self.model.by_step:
-            return {f"{key}_by_step": list(map(as_given, self.model.by_step[name]))}
-        return {key: as_given(getattr(self.model, name))}
+        if name in (model := self.hidden or self.model).by_step:
+            return {f"{key}_by_step": list(map(as_given, model.by_step[name]))}
+        return {key: as_given(getattr(model, name))}
 
     def policy(self):
+        return (
+            Planned(self.plain_policy(), self.believed().problem()) if self.design.is_planned else self.plain_policy()
+        )
+
+    def plain_policy(self):
         scores = self.scores if self.design.population else self.scores[0]
         if self.design.policy == "priority":
             return Priority(scores=np.where(np.isfinite(scores), scores // 2 - 1, 0))

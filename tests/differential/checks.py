@@ -64,7 +64,8 @@ def _compare(case):
     comparisons = (_lp, _engines_agree, _brute_force, _exact_reward, _optimum, _bound, _nears_the_bound, _mean_field)
     comparisons += (_long_run_optimum, _slack)
     compared = [each.__name__.strip("_") for each in comparisons if results and each(case, problem, results)]
-    return ["budgets", *["records"] * case.design.records, *case.design.over_time, *compared]
+    features = [*case.design.over_time, *["planned"] * case.design.is_planned, *["observed"] * bool(case.hidden)]
+    return ["budgets", *["records"] * case.design.records, *features, *compared]
 
 
 def _engines(case):
@@ -205,8 +206,11 @@ def _rule(case, problem):
     """The policy's definition, with rbjax's own single-arm policy or indices, since the LP may leave those open."""
     model, kinds, name = case.model, _kinds(case), case.design.policy
     orders, can_act = list(itertools.permutations(range(case.arms))), np.isfinite(model.r[..., 1])
+    believed = case.believed().problem()
+    if case.design.is_planned and (believed.states != problem.states or _is_named(case.start, "stationary")):
+        return []  # The plan's states or its start are then not the model's own.
     if name in ("id", "random_tiebreak"):
-        followed = setup_for(problem, name, case.arms, case.start).policy_by_step
+        followed = setup_for(believed, name, case.arms, case.start).policy_by_step
         followed = np.broadcast_to(followed, (model.horizon, *model.r.shape))
         if name == "random_tiebreak":
             return [oracles.in_order(model, kinds, followed, orders)]
@@ -215,7 +219,7 @@ def _rule(case, problem):
     if name.startswith("own"):
         return [oracles.by_scores(model, kinds, case.scores)]
     if name in BY_SCORES or (name == "lp_index" and not case.is_timed):
-        scores = np.reshape(case.policy().state_scores(problem.first(case.arms)), (-1, *can_act.shape))
+        scores = np.reshape(case.plain_policy().state_scores(believed.first(case.arms)), (-1, *can_act.shape))
         scores = np.broadcast_to(scores, (model.horizon, *can_act.shape))
         return [oracles.by_scores(model, kinds, np.where(can_act, scores, -np.inf))]
     if name == "passive":
@@ -223,6 +227,7 @@ def _rule(case, problem):
     if name == "round_robin" and can_act.all():
         return [oracles.round_robin(model, kinds)]
     has_one_plan = case.design.rows == "dense" and can_act.all() and not (case.outsized or case.design.is_coupled)
+    has_one_plan &= not (case.hidden or case.design.is_planned)
     is_oracles = name == "lp_update" and case.design.objective in ("horizon", "both") and has_one_plan
     return [oracles.lp_update(model, kinds)] if is_oracles else []
 
@@ -309,7 +314,7 @@ def _nears_the_bound(case, problem, results):
     """A policy that follows the LP loses only by the noise. In the long run that needs the LP's own start."""
     name, design = case.design.policy, case.design
     follows = name in _FOLLOW_THE_LP if case.is_timed else name in ("id", "diffusion") and design.rows == "dense"
-    if design.size != "large" or not follows or (name == "diffusion" and not design.settles):
+    if design.size != "large" or design.is_planned or not follows or (name == "diffusion" and not design.settles):
         return False
     for result in results:
         _assert_near(case, result.reward, result.upper_bound / case.reward_unit, _noise(case))

@@ -11,7 +11,7 @@ from tests.differential.sequences import check_sequence
 from tests.support import long
 
 
-@pytest.mark.parametrize("design", [0, 1, 9, 21, *map(long, (3, 4, 5, 8, 16, 39))])
+@pytest.mark.parametrize("design", [0, 1, 9, 21, *map(long, (3, 4, 5, 8, 16, 39, 27, 54))])
 def test_random_cases_agree_with_every_reference(design):
     seeds = range(design * SEEDS_OF_A_DESIGN, design * SEEDS_OF_A_DESIGN + 3)
     assert any([checks.check(Case.drawn(seed)) for seed in seeds])

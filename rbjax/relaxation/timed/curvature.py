@@ -5,19 +5,20 @@ what that does to the spending at its own step and at later ones. The Hessian of
 squares of all switches' effects, over the temperature. Arms forget, so effects die out, and a band of it is enough.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from rbjax.relaxation.chains import block_diagonal
 from rbjax.relaxation.timed.passes import Passes
 
 NEVER = 1e-13  # A chance that is taken for zero.
 _SWITCHES_A_PRICE, _FEWEST_SWITCHES = 20, 2000
 _FORGOTTEN, _FEWEST_LAGS = 1e-6, 8
 _STEPS_AT_ONCE, _MOST_RAISES = 32, 10
-_SPARSE = 0.02
+_SPARSE, _LOST = 0.03, 1e-5  # The share of the chances that are not zero, and of a switch's arms that is let go.
 
 
 class _Switches(NamedTuple):
@@ -76,30 +77,60 @@ def _odds(importance: np.ndarray, count: int) -> np.ndarray:
 
 
 def _effects(passes: Passes, policy: np.ndarray, switches: _Switches) -> np.ndarray:
-    """[switches, lags·K], for as many lags as it takes them to die out.
+    """[switches, lags·K], for as many lags as it takes them to die out."""
+    is_sparse = passes.moves.nnz <= _SPARSE * passes.problem.P_by_step.size
+    effects, energies = list[np.ndarray](), list[float]()
+    for lag, spent in enumerate((_sparsely if is_sparse else _densely)(passes, policy, switches)):
+        effects.append(spent * (switches.when + lag < len(policy))[:, None])
+        energies.append(float(np.sum(effects[-1] ** 2)))
+        is_forgotten = lag >= _FEWEST_LAGS and sum(energies[lag * 2 // 3 :]) <= _FORGOTTEN * sum(energies)
+        if is_forgotten or switches.when[0] + lag + 1 == len(policy):
+            break
+    return np.hstack(effects)
 
-    The switches of one kind are laid in *packs*, so that each pack moves by one matrix product. Where the transitions
-    change, they must be of one step too.
+
+def _sparsely(passes: Passes, policy: np.ndarray, switches: _Switches) -> Iterator[np.ndarray]:
+    """The effects [switches, K] at each lag. It holds only the rows A·M·S that each switch has reached."""
+    count, (actions, kind_states), last = len(switches.when), passes.shape, len(passes.problem.P_by_step) - 1
+    costs, rows = passes.costs.reshape(len(passes.costs), -1), actions * kind_states
+    own = np.repeat(np.arange(count), 2)
+    row = (switches.actions * kind_states + (switches.kind * passes.problem.states + switches.state)[:, None]).ravel()
+    y, size = np.tile([1.0, -1.0], count), np.sqrt(switches.weighs)[:, None]
+    for lag in itertools.count():
+        yield size * np.stack([np.bincount(own, y * each[row], count) for each in costs], axis=1)
+        columns = np.minimum(switches.when + lag, last)[own] * rows + row
+        starts = np.searchsorted(own, np.arange(count + 1))
+        moved = sparse.csr_array((y, columns, starts), (count, passes.moves.shape[0])) @ passes.moves
+        own = np.repeat(np.arange(count), np.diff(moved.indptr))
+        places = np.minimum(switches.when + lag + 1, len(policy) - 1)[own] * rows + moved.indices
+        split = policy.ravel()[places[:, None] + kind_states * np.arange(actions)] * moved.data[:, None]
+        entry, action = np.nonzero(np.abs(split) > _LOST)
+        own, row, y = own[entry], action * kind_states + moved.indices[entry], split[entry, action]
+        size = size * np.sqrt(passes.discount)
+
+
+def _densely(passes: Passes, policy: np.ndarray, switches: _Switches) -> Iterator[np.ndarray]:
+    """The same. The switches of one kind are laid in *packs*, so that each pack moves by one matrix product.
+
+    Where the transitions change, a pack's must be of one step too.
     """
-    problem, steps = passes.problem, len(policy)
-    pack, seat, labels = _packed(switches.kind + problem.types * np.minimum(switches.when, len(problem.P_by_step) - 1))
+    problem, steps, table = passes.problem, len(policy), passes.problem.P_by_step.swapaxes(2, 3)
+    pack, seat, labels = _packed(switches.kind + problem.types * np.minimum(switches.when, len(table) - 1))
     firsts, kinds = np.divmod(labels, problem.types)
     when = np.zeros((len(kinds), seat.max() + 1), int)
     y, when[pack, seat] = np.zeros((*when.shape, problem.actions, problem.states)), switches.when
     for action, sign in zip(switches.actions.T, (1, -1), strict=True):
         y[pack, seat, action, switches.state] = sign * np.sqrt(switches.weighs)
-    by_kind, move = policy.reshape(steps, problem.actions, problem.types, -1), _mover(passes, kinds, firsts)
+    by_kind = policy.reshape(steps, problem.actions, problem.types, -1)
     costs = problem.c[:, kinds].transpose(1, 3, 2, 0).reshape(len(kinds), -1, len(problem.c))
-    effects, energies = list[np.ndarray](), list[float]()
-    for lag in range(steps - switches.when[0]):
+    for lag in itertools.count():
         flat = y.reshape(*when.shape, -1)
-        effects.append((flat @ costs)[pack, seat] * (switches.when + lag < steps)[:, None])
-        energies.append(float(np.sum(effects[-1] ** 2)))
-        if lag >= _FEWEST_LAGS and sum(energies[lag * 2 // 3 :]) <= _FORGOTTEN * sum(energies):
-            break
+        yield (flat @ costs)[pack, seat]
+        if lag < len(table):
+            moves = table[np.minimum(firsts + lag, len(table) - 1), kinds].reshape(len(kinds), -1, problem.states)
+            moves *= np.sqrt(passes.discount)
         y = by_kind[np.minimum(when + lag + 1, steps - 1), :, kinds[:, None]]
-        y *= move(flat, lag)[:, :, None]
-    return np.hstack(effects)
+        y *= (flat @ moves)[:, :, None]
 
 
 def _packed(kind: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -110,25 +141,3 @@ def _packed(kind: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     pack[order], seat[order] = np.divmod(np.arange(len(kind)) - np.repeat(np.cumsum(counts) - counts, counts), size)
     pack[order] += np.repeat(np.cumsum(packs) - packs, counts)
     return pack, seat, np.repeat(kinds, packs)
-
-
-def _mover(passes: Passes, kinds: np.ndarray, firsts: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray]:
-    """Takes packs from [packs, seats, A·S] to [packs, seats, S], with the root of the discount.
-
-    They are of these `kinds`, and it is told their lag behind the entries `firsts` of the transitions by step.
-    """
-    problem, root = passes.problem, np.sqrt(passes.discount)
-    table = problem.P_by_step.swapaxes(2, 3)
-
-    def moves_at(lag: int) -> np.ndarray:
-        return table[np.minimum(firsts + lag, len(table) - 1), kinds].reshape(len(kinds), -1, problem.states)
-
-    if len(table) > 1:
-        return lambda y, lag: root * (y @ moves_at(lag))
-    moves = root * moves_at(0)
-    if np.count_nonzero(moves) > _SPARSE * moves.size:
-        return lambda y, _: y @ moves
-    arrivals = block_diagonal(moves).T.tocsr()
-    return lambda y, _: (
-        (arrivals @ y.swapaxes(1, 2).reshape(-1, y.shape[1])).reshape(len(y), -1, y.shape[1]).swapaxes(1, 2)
-    )

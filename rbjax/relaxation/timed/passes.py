@@ -27,14 +27,19 @@ def by_kind_state(array: np.ndarray, problem: Problem) -> np.ndarray:
 
 
 class Passes:
-    """A timed problem in the form that the passes take. `rewards` is a table by step."""
+    """A timed problem in the form that the passes take. `rewards` is a table by step.
+
+    `moves` holds each step's P as [A·M·S, M·S], one under another.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.discount = problem, problem.discount or 1.0
         self.rewards, self.costs = by_action(problem.r_by_step), by_action(problem.c)
         self.kind_states, self.shape = problem.types * problem.states, self.rewards.shape[1:]
         self.fractions = np.repeat(problem.fractions, problem.states)
-        self._moves = _moves_by_step(problem)
+        self.moves, rows = _moves_by_step(problem), problem.rows
+        # Cut from one matrix, since making each step's alone would take far longer.
+        self._moves = [self.moves[first : first + rows] for first in range(0, self.moves.shape[0], rows)]
         self._arrivals = [each.T.tocsr() for each in self._moves]
 
     @cached_property
@@ -88,9 +93,7 @@ class Passes:
         return np.array(reached)
 
 
-def _moves_by_step(problem: Problem) -> list[sparse.csr_array]:
-    """Each step's P as [A·M·S, M·S]. They are cut from one matrix, since making each alone would take far longer."""
+def _moves_by_step(problem: Problem) -> sparse.csr_array:
     blocks = block_diagonal(np.moveaxis(problem.P_by_step, 3, 1).reshape(-1, problem.states, problem.states))
     columns = problem.types * problem.states
-    whole = sparse.csr_array((blocks.data, (blocks.row, blocks.col % columns)), (blocks.shape[0], columns))
-    return [whole[first : first + problem.rows] for first in range(0, whole.shape[0], problem.rows)]
+    return sparse.csr_array((blocks.data, (blocks.row, blocks.col % columns)), (blocks.shape[0], columns))

@@ -1,0 +1,199 @@
+"""A log's columns, each as its different cells and a code for every row. Ten million rows make no Python objects."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from rbjax import storage
+from rbjax.errors import InputError
+from rbjax.files import sheets, words
+from rbjax.files.sheets import Header, Sheet
+from rbjax.problems.names import is_labelled
+
+NAMES = ("arm", "id", "step", "state", "action", "next_state", "reward", "group")
+MAX_BYTES = 2 * 10**9
+# As spreadsheets, R and pandas write that there is no value.
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_OTHER_NAMES = {"date": "step", "week": "step", "day": "step", "time": "step", "month": "step", "status": "state"}
+_LOOKED_AT, _WIDEST = 2**18, 256  # Characters at the top of a file; bytes in a cell.
+_MANY_REWARDS, _FEW = 500, 1024
+
+
+class Column(NamedTuple):
+    """The different `cells` as text, or as numbers if they are rewards, and each row's place among them as `codes`."""
+
+    cells: np.ndarray
+    codes: np.ndarray
+
+
+class Columns(NamedTuple):
+    """The `columns` that rbjax reads, the names of the `others`, and what gives the `line` of each row."""
+
+    columns: dict[str, Column]
+    others: list[str]
+    line: Callable[[int], int]
+    delimiter: str
+
+    def reject(self, name: str, wrong: np.ndarray, remedy: str) -> None:
+        """Raises an error for the first row that `wrong` marks, if there is one."""
+        if wrong.any():
+            (cells, codes), row = self.columns[name], int(wrong.argmax())
+            raise InputError(f"Line {self.line(row):,} has {name} {str(cells[codes[row]])!r:.40}. {remedy}")
+
+    def reject_cells(self, name: str, wrong: np.ndarray, remedy: str) -> None:
+        """The same, where `wrong` marks the different cells."""
+        if wrong.any():
+            self.reject(name, wrong[self.columns[name].codes], remedy)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """Of each row, with NaN where there is none."""
+        import pandas
+
+        cells, codes = self.columns[name]
+        if cells.dtype.kind == "f":
+            return cells[codes]
+        first, is_given, values = _first_rows(codes, len(cells)), ~np.isin(cells, MISSING), np.full(len(cells), np.nan)
+        given = pandas.Series(cells[is_given], list(map(self.line, first[is_given])), object)
+        values[is_given] = Sheet({name: given}, self.delimiter).numbers([name])[name]
+        return values[codes]
+
+
+def read(source: Any) -> Columns:
+    """From a CSV or Excel file, or a pandas frame. Empty rows are left out."""
+    if is_labelled(source):
+        return _checked(_from_sheet(sheets.from_frame(source, as_text=False)))
+    if (suffix := source.suffix.lower()) == sheets.WORKBOOK:
+        return _checked(_from_sheet(sheets.from_workbook(storage.read_workbook(source), [NAMES])))
+    if suffix not in sheets.SUFFIXES:
+        raise InputError(f"A log's name must end in one of {', '.join([*sheets.SUFFIXES, sheets.WORKBOOK])}.")
+    return _checked(_from_file(source))
+
+
+def _from_sheet(sheet: Sheet) -> Columns:
+    import pandas
+
+    columns, lines = {}, np.zeros(0)
+    for name, series in sheet.columns.items():
+        if name == "reward" and series.dtype.kind == "f":
+            columns[name] = Column(series.to_numpy(float, na_value=np.nan), np.arange(len(series)))
+        elif name in NAMES:
+            # Python takes True for 1, which is right here. Numbers of a frame's own have no doubtful marks.
+            codes, cells = pandas.factorize(series)
+            if name == "reward" and all(isinstance(cell, int | float | np.number) or cell in MISSING for cell in cells):
+                values = np.array([np.nan if cell in MISSING else cell for cell in cells] + [np.nan], float)
+            else:
+                values = np.strings.strip(np.array([*map(str, cells), *[""] * bool((codes < 0).any())], str))
+            columns[name], lines = Column(values, codes % max(len(values), 1)), series.index
+    others = [name for name in sheet.columns if name not in NAMES]
+    return Columns(columns, others, lambda row: int(lines[row]), sheet.delimiter)
+
+
+def _from_file(path: Path) -> Columns:
+    with storage.opened_text(path, MAX_BYTES) as file:
+        top = file.read(_LOOKED_AT)
+        header = sheets.header_in(top, [NAMES])
+        places = {name: place for name, place in sheets.numbered(header.names).items() if name in NAMES}
+        others = [name for name in header.names if name and name not in NAMES]
+        columns = _parsed(file, header, places, top) if places else {}
+    return Columns(columns, others, lambda row: header.above + 2 + row, header.delimiter)
+
+
+def _parsed(file: IO[str], header: Header, places: dict[str, int], top: str) -> dict[str, Column]:
+    """Cells are read as bytes of a fixed width, which is guessed from the `top`, and raised if some cell fills it."""
+    rows = [line.split(header.delimiter) for line in top.splitlines()[header.above + 1 : -1]]
+    seen = {name: {row[place] for row in rows if len(row) > place} for name, place in places.items()}
+    types = {name: f"S{max(map(len, cells), default=0) // 8 * 8 + 8}" for name, cells in seen.items()}
+    if header.delimiter == "," and len(seen.get("reward", ())) > _MANY_REWARDS:
+        types["reward"] = "float64"
+    while True:
+        by_place = dict.fromkeys(range(len(header.names) + sheets.SPARE_COLUMNS), "S1")
+        by_place |= {places[name]: kind for name, kind in types.items()}
+        missing = {place: MISSING for place, kind in by_place.items() if kind == "float64"}
+        file.seek(0)
+        try:
+            frame = sheets.rows_below(header, file, dtype=by_place, na_values=missing, keep_default_na=False)
+        except ValueError as error:
+            if isinstance(error, InputError | UnicodeError) or not missing:
+                raise
+            types["reward"] = "S24"
+            continue
+        found = {name: _coded(np.asarray(frame[place], types[name])) for name, place in places.items()}
+        if not (full := [name for name, column in found.items() if _is_full(column.cells)]):
+            return {name: column._replace(cells=_decoded(column.cells)) for name, column in found.items()}
+        for name in full:
+            if (width := found[name].cells.itemsize) >= _WIDEST:
+                raise InputError(f"The column {name} has a cell of {_WIDEST} bytes or more. Shorten it.")
+            types[name] = f"S{min(4 * width, _WIDEST)}"
+
+
+def _coded(cells: np.ndarray) -> Column:
+    """Bytes are compared eight at a time, as numbers."""
+    import pandas
+
+    if cells.dtype.kind == "f":
+        return Column(cells, np.arange(len(cells)))
+    first, *rest = np.ascontiguousarray(cells).view(np.uint64).reshape(len(cells), cells.itemsize // 8).T
+    codes, distinct = pandas.factorize(first, size_hint=_FEW)
+    if not (rest := [word for word in rest if word.any()]):
+        return Column(distinct.view("S8").astype(cells.dtype), codes)
+    for word in rest:
+        own, different = pandas.factorize(word, size_hint=_FEW)
+        codes, distinct = pandas.factorize(codes * len(different) + own)
+    return Column(cells[_first_rows(codes, len(distinct))], codes)
+
+
+def _first_rows(codes: np.ndarray, count: int) -> np.ndarray:
+    first = np.full(count, len(codes) - 1)
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first
+
+
+def _is_full(cells: np.ndarray) -> bool:
+    return cells.dtype.kind == "S" and bool((np.strings.str_len(cells) == cells.itemsize).any())
+
+
+def _decoded(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype.kind == "f":
+        return cells
+    is_ascii = cells.view(np.uint8).max(initial=0) < 128
+    return np.strings.strip(cells.astype(str) if is_ascii else np.strings.decode(cells, "utf-8"))
+
+
+def _checked(log: Columns) -> Columns:
+    """With `id` as `arm`, all the columns that it needs, and no empty rows."""
+    columns = dict(log.columns)
+    if "id" in columns:
+        columns.setdefault("arm", columns.pop("id"))  # Beside arm, it numbers the rows.
+    for name in ("arm", "state", "action", "next_state" if "next_state" in columns else "step"):
+        if name not in columns:
+            raise InputError(_lacking(name, log))
+    is_empty = [np.isnan(cells) if cells.dtype.kind == "f" else cells == "" for cells, _ in columns.values()]
+    if not all(each.any() for each in is_empty) and len(columns["arm"].codes):
+        return log._replace(columns=columns)
+    kept = np.flatnonzero(
+        ~np.all([each[codes] for each, (_, codes) in zip(is_empty, columns.values(), strict=True)], 0)
+    )
+    if not len(kept):
+        raise InputError("The log has a header, but no rows. Add some.")
+    columns = {name: _of_rows(column, kept) for name, column in columns.items()}
+    return log._replace(columns=columns, line=lambda row: log.line(int(kept[row])))
+
+
+def _of_rows(column: Column, rows: np.ndarray) -> Column:
+    is_used = np.bincount(codes := column.codes[rows], minlength=len(column.cells)) > 0
+    return Column(column.cells[is_used], (np.cumsum(is_used) - 1)[codes])
+
+
+def meant(name: str) -> str | None:
+    """The column that one with another name may stand for."""
+    parts = [_OTHER_NAMES.get(part) or words.resembled(part, NAMES) for part in name.split("_")]
+    found = words.resembled(name, NAMES) or next(filter(None, parts), None)
+    return "arm" if found == "id" else found
+
+
+def _lacking(name: str, log: Columns) -> str:
+    found = f"The column {name} is missing" if log.columns else "No header was found"
+    hint = next((f" If it is {other}, call it {name}." for other in log.others if meant(other) == name), "")
+    return f"{found}. A log needs the columns arm (or id), step (or next_state), state and action.{hint}"
