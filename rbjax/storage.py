@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
 
 
 @contextmanager
-def opened_text(path: Path, most_bytes: int) -> Iterator[IO[str]]:
+def opened_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
     """The same, to be read in parts."""
     kind = 'text in UTF-8 (in a spreadsheet, save as "CSV UTF-8")'
     with _reading(path, kind, most_bytes), path.open(encoding="utf-8-sig") as file:

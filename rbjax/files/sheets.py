@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK = ".xlsx"
 _DELIMITERS = ",;\t|"
 LINES_ABOVE_HEADER = 50
-SPARE_COLUMNS = 4
+SPARE_COLUMNS, _LINES_AT_ONCE = 4, 2**20
 
 
 class Header(NamedTuple):
@@ -81,33 +81,44 @@ def has_header(text: str, headers: Sequence[Collection[str]]) -> bool:
 
 def from_text(text: str, headers: Sequence[Collection[str]]) -> Sheet:
     """The table whose header has most of the names of one of `headers`. Titles above it and empty rows are left out."""
+    import pandas
+
     header = header_in(text, headers)
-    frame = rows_below(header, io.StringIO(text), dtype=object, na_filter=False)
+    frame = pandas.concat(rows_below(header, io.StringIO(text), dtype=object, na_filter=False))
     return _sheet(frame[(frame.to_numpy() != "").any(axis=1)], header.names, header.delimiter)
 
 
-def rows_below(header: Header, source: Any, **options: Any) -> Any:
-    """A frame whose columns are numbered, and whose index is the line. The `options` are those of `read_csv`."""
+def rows_below(header: Header, source: Any, spare: int = SPARE_COLUMNS, **options: Any) -> Iterator[Any]:
+    """One frame after another, with numbered columns and the line as index. A line may have `spare` empty cells.
+
+    The `options` are those of `read_csv`.
+    """
     import pandas
 
-    width = len(header.names)
     try:
-        frame = pandas.read_csv(
-            source, sep=header.delimiter, skiprows=header.above + 1, header=None, names=range(width + SPARE_COLUMNS),
-            skip_blank_lines=False, skipinitialspace=True, **options,
-        )  # fmt: skip
+        with pandas.read_csv(
+            source, sep=header.delimiter, skiprows=header.above + 1, header=None, skip_blank_lines=False,
+            names=range(len(header.names) + spare), skipinitialspace=True, chunksize=_LINES_AT_ONCE, **options,
+        ) as frames:  # fmt: skip
+            yield from (_numbered(frame, header) for frame in frames)
     except pandas.errors.ParserError as error:
         raise InputError(f"The table cannot be read: {str(error).strip()}. Correct that line.") from None
+
+
+def _numbered(frame: Any, header: Header) -> Any:
+    """With the lines as its index, unless one has too many cells."""
+    import pandas
+
     # A first line with too many cells would be taken to begin with an index.
-    too_long = np.full(len(frame), not isinstance(frame.index, pandas.RangeIndex))
-    for spare in range(width, width + SPARE_COLUMNS):
-        too_long |= (
-            (cells.view(np.uint8) > 0) if (cells := frame[spare].to_numpy()).dtype == "S1" else cells.astype(bool)
-        )
+    has_lines = isinstance(frame.index, pandas.RangeIndex)
+    too_long = np.full(len(frame), not has_lines)
+    for cells in (frame[place].to_numpy() for place in frame.columns[len(header.names) :]):
+        too_long |= cells.view(np.uint8) > 0 if cells.dtype == "S1" else cells.astype(bool)
     if too_long.any():
+        line = header.above + 2 + (frame.index[too_long.argmax()] if has_lines else 0)
         raise InputError(
-            f"Line {header.above + 2 + too_long.argmax():,} has more cells than the header. If its numbers have "
-            "decimal commas, save the table with semicolons between the cells."
+            f"Line {line:,} has more cells than the header. If its numbers have decimal commas, save the table with "
+            "semicolons between the cells."
         )
     frame.index += header.above + 2
     return frame

@@ -20,7 +20,6 @@ from rbjax.relaxation.timed import advantages
 
 _ENTRIES_AT_ONCE = 2**18
 _FLOAT_TOLERANCES = Tolerances(tie=1e-9, noise=1e-11, tiny=1e-6)
-_EXTRAPOLATED_FROM = precise.MAX_STATES  # States.
 _IMPATIENCE, _AGREEMENT = 5e-7, 1e-6
 _LARGEST_INVERSE = 1e7  # Past this, solving in floats may leave fewer than eight digits.
 
@@ -62,6 +61,11 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
         >>> rbjax.indices.whittle(problem.transitions, problem.rewards).values.round(3).tolist()
         [0.374, 0.182, -0.021]
     """
+    return whittle_indices(transitions, rewards, discount, axes, precise.MAX_STATES)
+
+
+def whittle_indices(transitions: ArrayLike, rewards: ArrayLike, discount: float, axes: str | None, few: int) -> Indices:
+    """Where floats fall short, arms with more than a `few` states try extrapolation before high precision."""
     discount = real_number("discount", discount, 0, 1, ends="(]")
     P = validation.numeric("transitions", transitions)
     batch = P.shape[:-3]
@@ -79,7 +83,7 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
     scale = ordinary_size(r, (1, 2))[:, None]
     size = max(1, _ENTRIES_AT_ONCE // P[0].size)
     parts = [
-        _solve(*(each[i : i + size] for each in (P, r, can_act, scale)), discount=discount)
+        _solve(*(each[i : i + size] for each in (P, r, can_act, scale)), discount=discount, few=few)
         for i in range(0, len(P), size)
     ]
     values, breaking = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
@@ -146,7 +150,7 @@ def lp(problem: Problem) -> Indices:
 
 
 def _solve(
-    P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: np.ndarray, *, discount: float
+    P: np.ndarray, r: np.ndarray, can_act: np.ndarray, scale: np.ndarray, *, discount: float, few: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The indices and the breaking state of each arm: in floats, and again in high precision where those fall short."""
     scale = np.where(scale > 0, scale, 1)
@@ -155,7 +159,7 @@ def _solve(
         values, breaking, doubtful, swamped = sweep(X, r / scale[..., None], can_act, _FLOAT_TOLERANCES)
     for arm in np.flatnonzero(doubtful | ill_conditioned):
         rewards = r[arm] / scale[arm]
-        may_extrapolate = discount == 1 and len(rewards) > _EXTRAPOLATED_FROM
+        may_extrapolate = discount == 1 and len(rewards) > few
         if may_extrapolate and (limit := _extrapolated(P[arm], rewards, can_act[arm])):
             values[arm], breaking[arm] = limit
         elif precise.is_affordable(P[arm], rewards, discount):

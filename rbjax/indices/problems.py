@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbjax.errors import InputError
-from rbjax.indices.chains import Indices, explanation, whittle
+from rbjax.indices.chains import Indices, explanation, whittle, whittle_indices
 from rbjax.problems import beliefs
 from rbjax.problems.beliefs import Hidden
 from rbjax.problems.model import Problem, require_unchanging_arms
@@ -36,6 +36,7 @@ def _on_beliefs(hidden: Hidden, ages: int, discount: float) -> tuple[np.ndarray,
         own_states = np.r_[2 * np.minimum(age, length - 1) + np.arange(2 * ages) % 2, 2 * length]
         for kinds in np.array_split(alike, min(len(alike), 1 + 8 * len(alike) * length**2 // _ENTRIES_AT_ONCE)):
             chains = hidden.of_kinds(kinds).chains(length)
-            found = whittle(chains.P[0], chains.r[0], discount, axes="sas")
+            # Old ages nearly tie, which would send every chain to high precision.
+            found = whittle_indices(chains.P[0], chains.r[0], discount, "sas", few=0)
             values[kinds], breaking[kinds] = found.values[:, own_states], found.breaking_state
     return values, breaking

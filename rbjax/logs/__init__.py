@@ -72,7 +72,7 @@ def _estimated(
     if population == TYPES and not groups.names:
         raise InputError("population types gives each group its own chances, so the log needs a column group.")
     found = moves.moves_in(log, rows, next(iter(states.codes[1:]), None), len(arms.names), every)
-    if not len(found.reached):
+    if found.reached.max() < 0:
         raise InputError(
             f"The log shows no move: no arm has a state and an action at one step, and a state "
             f"{found.period or 'one step'} later. If its steps are further apart, say so with every."
@@ -80,8 +80,7 @@ def _estimated(
     kind = {IDENTICAL: 0 * groups.codes[0], TYPES: groups.codes[0], INDIVIDUALS: np.arange(len(arms.names))}[population]
     shape = (int(kind.max()) + 1, len(states.names), len(actions.names))
     validation.require_size("The log's array of transitions", int(np.prod(shape, dtype=float)) * shape[1])
-    places = _places(found.rows, kind, shape) * shape[1] + found.reached
-    counts = np.bincount(places, minlength=np.prod(shape) * shape[1]).reshape(shape[0], -1, shape[1])
+    counts = _counts(found, kind, shape)
     shrinks_to = groups.codes[0] if population == INDIVIDUALS else None
     belief = posterior.of_pooled(counts) if shrinks_to is None else posterior.of_individuals(counts, shrinks_to)
     arrays = {"transitions": belief.mean().reshape(*shape, -1)}
@@ -97,7 +96,20 @@ def _estimated(
 
 def _places(rows: Rows, kind: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """In a table [M, S, A]."""
-    return kind[rows.arm] * (shape[1] * shape[2]) + (rows.state * shape[2] + rows.action)
+    places = kind[rows.arm]
+    for size, number in zip(shape[1:], (rows.state, rows.action), strict=True):
+        places *= size
+        places += number
+    return places
+
+
+def _counts(found: Moves, kind: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """[M, S·A, S]."""
+    places, size = _places(found.rows, kind, shape), int(np.prod(shape)) * shape[1]
+    places *= shape[1]
+    places += found.reached
+    places[found.reached < 0] = size
+    return np.bincount(places, minlength=size + 1)[:-1].reshape(shape[0], -1, shape[1])
 
 
 def _rewards(

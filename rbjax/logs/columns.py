@@ -1,5 +1,7 @@
 """A log's columns, each as its different cells and a code for every row. Ten million rows make no Python objects."""
 
+import contextlib
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,9 +18,10 @@ NAMES = ("arm", "id", "step", "state", "action", "next_state", "reward", "group"
 MAX_BYTES = 2 * 10**9
 # As spreadsheets, R and pandas write that there is no value.
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_COUNTED = ("step", "state", "action", "next_state")  # Unlike an id, 07 is 7 there.
 _OTHER_NAMES = {"date": "step", "week": "step", "day": "step", "time": "step", "month": "step", "status": "state"}
 _LOOKED_AT, _WIDEST = 2**18, 256  # Characters at the top of a file; bytes in a cell.
-_MANY_REWARDS, _FEW = 500, 1024
+_ROWS_LOOKED_AT, _MANY_REWARDS, _FEW = 3000, 500, 1024
 
 
 class Column(NamedTuple):
@@ -96,44 +99,66 @@ def _from_file(path: Path) -> Columns:
         header = sheets.header_in(top, [NAMES])
         places = {name: place for name, place in sheets.numbered(header.names).items() if name in NAMES}
         others = [name for name in header.names if name and name not in NAMES]
-        columns = _parsed(file, header, places, top) if places else {}
+        columns = _parsed(file.buffer, header, places, top) if places else {}
     return Columns(columns, others, lambda row: header.above + 2 + row, header.delimiter)
 
 
-def _parsed(file: IO[str], header: Header, places: dict[str, int], top: str) -> dict[str, Column]:
-    """Cells are read as bytes of a fixed width, which is guessed from the `top`, and raised if some cell fills it."""
-    rows = [line.split(header.delimiter) for line in top.splitlines()[header.above + 1 : -1]]
+def _parsed(file: IO[bytes], header: Header, places: dict[str, int], top: str) -> dict[str, Column]:
+    """Numbers are read far sooner as such. If the rest of the file is not as tidy as its `top`, all is read as text."""
+    rows = [line.split(header.delimiter) for line in top.splitlines()[header.above + 1 : -1][:_ROWS_LOOKED_AT]]
     seen = {name: {row[place] for row in rows if len(row) > place} for name, place in places.items()}
-    types = {name: f"S{max(map(len, cells), default=0) // 8 * 8 + 8}" for name, cells in seen.items()}
+    texts = {name: f"S{max(map(len, cells), default=0) // 8 * 8 + 8}" for name, cells in seen.items()}
+    numbers = {name: "int64" for name in _COUNTED if name in seen and all(map(str.isdecimal, seen[name]))}
     if header.delimiter == "," and len(seen.get("reward", ())) > _MANY_REWARDS:
-        types["reward"] = "float64"
-    while True:
-        by_place = dict.fromkeys(range(len(header.names) + sheets.SPARE_COLUMNS), "S1")
-        by_place |= {places[name]: kind for name, kind in types.items()}
-        missing = {place: MISSING for place, kind in by_place.items() if kind == "float64"}
-        file.seek(0)
-        try:
-            frame = sheets.rows_below(header, file, dtype=by_place, na_values=missing, keep_default_na=False)
-        except ValueError as error:
-            if isinstance(error, InputError | UnicodeError) or not missing:
-                raise
-            types["reward"] = "S24"
-            continue
-        found = {name: _coded(np.asarray(frame[place], types[name])) for name, place in places.items()}
-        if not (full := [name for name, column in found.items() if _is_full(column.cells)]):
-            return {name: column._replace(cells=_decoded(column.cells)) for name, column in found.items()}
-        for name in full:
-            if (width := found[name].cells.itemsize) >= _WIDEST:
-                raise InputError(f"The column {name} has a cell of {_WIDEST} bytes or more. Shorten it.")
-            types[name] = f"S{min(4 * width, _WIDEST)}"
+        numbers["reward"] = "float64"
+    if rows and max(map(len, rows)) == len(header.names):
+        with contextlib.suppress(ValueError, OverflowError, RuntimeWarning), warnings.catch_warnings(action="error"):
+            return _as_types(file, header, places, texts | numbers, spare=0)
+    return _as_types(file, header, places, texts, sheets.SPARE_COLUMNS)
+
+
+def _as_types(
+    file: IO[bytes], header: Header, places: dict[str, int], types: dict[str, str], spare: int
+) -> dict[str, Column]:
+    """Text is read as bytes of a fixed width, and again with a greater one if some cell fills that."""
+    by_place = dict.fromkeys(range(len(header.names) + spare), "S1") | {places[name]: types[name] for name in types}
+    missing = {place: MISSING for place, kind in by_place.items() if kind == "float64"}
+    file.seek(0)
+    options: dict[str, Any] = {"na_filter": bool(missing), "na_values": missing, "keep_default_na": False}
+    parts = [
+        {name: _coded(np.asarray(frame[place], types[name])) for name, place in places.items()}
+        for frame in sheets.rows_below(header, file, spare, dtype=by_place, **options)
+    ]
+    found = {name: _joined([part[name] for part in parts]) for name in places}
+    if not (full := {name: cells.itemsize for name, (cells, _) in found.items() if _is_full(cells)}):
+        return {name: column._replace(cells=_decoded(column.cells)) for name, column in found.items()}
+    if max(full.values()) >= _WIDEST:
+        raise InputError(f"The column {max(full, key=full.__getitem__)} has a cell of {_WIDEST} bytes. Shorten it.")
+    wider = {name: f"S{min(4 * width, _WIDEST)}" for name, width in full.items()}
+    return _as_types(file, header, places, types | wider, spare)
+
+
+def _joined(parts: list[Column]) -> Column:
+    whole = _coded(np.concatenate([part.cells for part in parts]))
+    codes = np.split(whole.codes, np.cumsum([len(part.cells) for part in parts[:-1]], dtype=int))
+    return Column(whole.cells, np.concatenate([own[part.codes] for own, part in zip(codes, parts, strict=True)]))
 
 
 def _coded(cells: np.ndarray) -> Column:
+    distinct, codes = _factorised(cells)
+    return Column(distinct, narrow(codes))
+
+
+def _factorised(cells: np.ndarray) -> Column:
     """Bytes are compared eight at a time, as numbers."""
     import pandas
 
     if cells.dtype.kind == "f":
         return Column(cells, np.arange(len(cells)))
+    if cells.dtype.kind == "i":
+        if len(cells) and cells.min() >= 0 and cells.max() < len(cells):
+            return _in_use(Column(np.arange(cells.max() + 1), cells))
+        return Column(*pandas.factorize(cells, size_hint=_FEW)[::-1])
     first, *rest = np.ascontiguousarray(cells).view(np.uint64).reshape(len(cells), cells.itemsize // 8).T
     codes, distinct = pandas.factorize(first, size_hint=_FEW)
     if not (rest := [word for word in rest if word.any()]):
@@ -157,7 +182,7 @@ def _is_full(cells: np.ndarray) -> bool:
 def _decoded(cells: np.ndarray) -> np.ndarray:
     if cells.dtype.kind == "f":
         return cells
-    is_ascii = cells.view(np.uint8).max(initial=0) < 128
+    is_ascii = cells.dtype.kind == "i" or cells.view(np.uint8).max(initial=0) < 128
     return np.strings.strip(cells.astype(str) if is_ascii else np.strings.decode(cells, "utf-8"))
 
 
@@ -177,13 +202,19 @@ def _checked(log: Columns) -> Columns:
     )
     if not len(kept):
         raise InputError("The log has a header, but no rows. Add some.")
-    columns = {name: _of_rows(column, kept) for name, column in columns.items()}
+    columns = {name: _in_use(Column(cells, codes[kept])) for name, (cells, codes) in columns.items()}
     return log._replace(columns=columns, line=lambda row: log.line(int(kept[row])))
 
 
-def _of_rows(column: Column, rows: np.ndarray) -> Column:
-    is_used = np.bincount(codes := column.codes[rows], minlength=len(column.cells)) > 0
-    return Column(column.cells[is_used], (np.cumsum(is_used) - 1)[codes])
+def _in_use(column: Column) -> Column:
+    """Without the cells that no row has."""
+    is_used = np.bincount(column.codes, minlength=len(column.cells)) > 0
+    return column if is_used.all() else Column(column.cells[is_used], (np.cumsum(is_used) - 1)[column.codes])
+
+
+def narrow(numbers: np.ndarray) -> np.ndarray:
+    """Whole numbers from 0 on, in the fewest bytes that hold their differences. Fresh memory is what takes the time."""
+    return numbers.astype(np.min_scalar_type(-int(numbers.max(initial=0)) - 1))
 
 
 def meant(name: str) -> str | None:

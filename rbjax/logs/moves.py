@@ -9,7 +9,7 @@ import numpy as np
 from rbjax.errors import InputError
 from rbjax.files.labels import Labels, with_rest_first
 from rbjax.logs import steps
-from rbjax.logs.columns import MISSING, Column, Columns
+from rbjax.logs.columns import MISSING, Column, Columns, narrow
 from rbjax.problems import validation
 
 _LONGEST_NUMBER = 18  # Digits.
@@ -24,7 +24,7 @@ class Rows(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """The rows from which moves began, and the states that they `reached`.
+    """The rows, and the state that each `reached` one step later, which is −1 unless it makes a move.
 
     `last` is each arm's last known state, or −1. `breaks` counts the rows that a gap parts from their arm's next one.
     """
@@ -44,7 +44,7 @@ def names_in(log: Columns, *columns: str, may_be_missing: bool = False) -> Label
         log.reject_cells(columns[0], is_missing, "Fill it in, or delete the line.")
     if is_missing.all():
         raise InputError(f"The column {columns[0]} is empty. Fill it in.")
-    given, places = cells[~is_missing], np.full(len(cells), -1, np.int32)
+    given, places = cells[~is_missing], np.full(len(cells), -1, np.min_scalar_type(-len(cells) - 1))
     if len(columns) == 1 and _are_plain_numbers(given):
         order = np.argsort(given.astype(np.int64))
         names, places[np.flatnonzero(~is_missing)[order]] = given[order].tolist(), np.arange(len(order))
@@ -107,7 +107,9 @@ def _as_listed(found: Labels, listed: Any, what: str) -> Labels:
         places = np.array(list(map(int, found.names)))
     else:
         [places] = Labels(found.names, [np.arange(len(found.names))]).ordered(names, what).codes
-    return Labels(names, [np.r_[places, -1].astype(np.int32)[codes] for codes in found.codes])
+    return Labels(
+        names, [np.r_[places, -1].astype(np.min_scalar_type(-len(names) - 1))[codes] for codes in found.codes]
+    )
 
 
 def groups_in(log: Columns, arms: Labels) -> Labels:
@@ -136,8 +138,9 @@ def moves_in(log: Columns, rows: Rows, next_states: np.ndarray | None, arms: int
         assert next_states is not None
         return Moves(*_known(rows, next_states), last, 0, None)
     times = steps.times_of(log, every)
-    order = _order(rows.arm, np.unique(times.values, return_inverse=True)[1][log.columns["step"].codes])
-    rows, is_pair = Rows(*(each[order] for each in rows)), np.diff(rows.arm[order]) == 0
+    order = _order(rows.arm, narrow(np.unique(times.values, return_inverse=True)[1])[log.columns["step"].codes])
+    rows = Rows(*(each[order] for each in rows))
+    is_pair = rows.arm[1:] == rows.arm[:-1]
 
     def refuse(row: int, reason: str) -> None:
         first, second = sorted(np.arange(len(rows.arm))[order][row : row + 2].tolist())
@@ -145,29 +148,29 @@ def moves_in(log: Columns, rows: Rows, next_states: np.ndarray | None, arms: int
         raise InputError(f"{lines} are of the arm {str(cells[codes[first]])!r:.40}. {reason}")
 
     found = steps.spacing(times, log.columns["step"].codes[order], is_pair, refuse)
-    reached = np.r_[np.where(found.gaps == found.period, rows.state[1:], -1), -1].astype(np.int32)
+    is_move, reached = found.gaps == found.period, np.full_like(rows.state, -1)
+    np.copyto(reached[:-1], rows.state[1:], where=is_move)
     latest = rows.state
     if next_states is not None:
         own = next_states[order]
         if (differs := (own >= 0) & (reached >= 0) & (own != reached)).any():
             refuse(int(differs.argmax()), "The earlier step's next_state is not the later one's state. Correct one.")
         reached, latest = np.maximum(own, reached), np.where(own >= 0, own, latest)
-    is_known = latest >= 0
-    last[rows.arm[is_known]] = latest[is_known]
-    breaks = int(np.count_nonzero(is_pair) - np.count_nonzero(found.gaps == found.period))
+    known = slice(None) if latest.min() >= 0 else latest >= 0
+    last[rows.arm[known]] = latest[known]
+    breaks = int(np.count_nonzero(is_pair) - np.count_nonzero(is_move))
     return Moves(*_known(rows, reached), last, breaks, found.words)
 
 
 def _order(arm: np.ndarray, rank: np.ndarray) -> np.ndarray | slice:
     """By arm and then by step. Sorting keys with the row's number in them is far quicker than `argsort`."""
-    keys, bits = arm.astype(np.int64) * (int(rank.max()) + 1) + rank, len(arm).bit_length()
-    if (keys[1:] >= keys[:-1]).all():
+    if ((arm[1:] > arm[:-1]) | ((arm[1:] == arm[:-1]) & (rank[1:] >= rank[:-1]))).all():
         return slice(None)
+    keys, bits = arm.astype(np.int64) * (int(rank.max()) + 1) + rank, len(arm).bit_length()
     if int(keys.max()).bit_length() + bits > 63:
         return np.argsort(keys)
     return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
 def _known(rows: Rows, reached: np.ndarray) -> tuple[Rows, np.ndarray]:
-    is_known = (rows.state | rows.action | reached) >= 0
-    return Rows(*(each[is_known] for each in rows)), reached[is_known]
+    return rows, np.where((rows.state | rows.action) < 0, -1, reached)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbjax.errors import InputError, spelling, whole_number
-from rbjax.logs.columns import Columns
+from rbjax.logs.columns import Columns, narrow
 
 # After each run of punctuation has become a space.
 _FORMS = (
@@ -110,17 +110,17 @@ def spacing(times: Times, at: np.ndarray, is_pair: np.ndarray, refuse: Callable[
 
     `refuse` is given such a row, and what is wrong with its gap.
     """
-    gaps, unit = np.diff(times.values[at]), times.unit
+    gaps, unit = _gaps(times.values, at), times.unit
     if unit == "second":
-        days = np.diff((times.values // _DAY)[at])
+        days = _gaps(times.values // _DAY, at)
         # The time of day is only when someone got round to it, unless an arm has several steps a day.
         if 2 * np.count_nonzero((days == 0) & is_pair) <= np.count_nonzero(is_pair):
             gaps, unit = days, "day"
-    gaps, own = np.where(is_pair, gaps, -1), gaps[is_pair]
+    gaps[~is_pair] = -1
     if (gaps == 0).any():
         refuse(int((gaps == 0).argmax()), f"Both are at the same {unit}. Keep one row for each arm and step.")
-    if (period := times.period) is None and len(own):
-        lengths, counts = np.unique(own, return_counts=True)
+    if (period := times.period) is None and is_pair.any():
+        lengths, counts = np.unique(gaps[is_pair], return_counts=True)
         period = int(lengths[counts.argmax()])
         if (odd := is_pair & (gaps % period > 0)).any():
             remedy = "month" if unit == "day" and period >= _SHORTEST_MONTH else "day, week or month"
@@ -130,6 +130,10 @@ def spacing(times: Times, at: np.ndarray, is_pair: np.ndarray, refuse: Callable[
                 f"apart, so it is not clear what one step is. Correct the date, or give every={remedy}.",
             )
     return Spacing(gaps, period or 1, _counted(period or 1, unit))
+
+
+def _gaps(values: np.ndarray, at: np.ndarray) -> np.ndarray:
+    return np.diff(narrow(values - values.min())[at])
 
 
 def _counted(count: int, unit: str) -> str:

@@ -11,6 +11,7 @@ from rbjax.objectives.lengths import windows
 from rbjax.objectives.settings import MAX_REPLICATIONS, MAX_STEPS, Settings
 
 _DEFAULT_WORK, _WORK_OF_A_PILOT = 8e9, 1e9  # A pilot is often enough, and more can be added to it.
+RESTS_ON_UNSEEN = "The error bar is an allowance for events that are too rare to have been seen."
 FEWEST, PILOT = 32, 64
 _FEWEST_FOR_REL_ERROR = 16  # Fewer could stop on a variance that is small by luck.
 _MOST_REPLICATIONS = MAX_REPLICATIONS // 10
@@ -73,7 +74,7 @@ def concluded(samples: Samples, gap: Estimate, verdict: Verdict, settings: Setti
     if count == 1:
         notes.append("One replication gives no error bar.")
     elif samples.rests_on_unseen and gap.half_width > _PLAINLY_SEEN * abs(gap.mean):
-        notes.append("The error bar is an allowance for events that are too rare to have been seen.")
+        notes.append(RESTS_ON_UNSEEN)
     if precision in ("capped", "zero"):
         outcome = "cannot be told from zero" if precision == "zero" else "is less precise than rel_error asks"
         cap = "the most there may be" if count >= _MOST_REPLICATIONS else f"max_work is {settings.most_for_precision:g}"

@@ -1,5 +1,6 @@
 """What a plan from a log would earn on the models that could be the truth."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from rbjax import storage
 from rbjax.arguments import require_options_of
-from rbjax.errors import InputError, whole_number
+from rbjax.errors import InputError, ResultWarning, whole_number
 from rbjax.estimation.estimates import estimate, with_error
 from rbjax.estimation.rows import Row, gathered
 from rbjax.logs.logged import Logged
+from rbjax.objectives.precision import RESTS_ON_UNSEEN
 from rbjax.policies.names import PolicyLike, labelled_policies
 from rbjax.policies.planned import Planned
 from rbjax.reports import tables
@@ -126,7 +128,10 @@ def robustness(
     plans = {label: each if isinstance(each, Planned) else Planned(each, estimated) for label, each in named.items()}
     usual: dict[str, Any] = {"true_gap": False, "replications": None if options.get("rel_error") else _REPLICATIONS}
     size = estimated.arms_or_default(arms, options.get("start"))
-    found = study({_BELIEVED: [estimated], _POSSIBLE: drawn}, plans, size, **usual | options)
+    with warnings.catch_warnings():
+        # The error bars include it, and are small beside the spread.
+        warnings.filterwarnings("ignore", f".*{RESTS_ON_UNSEEN}", ResultWarning)
+        found = study({_BELIEVED: [estimated], _POSSIBLE: drawn}, plans, size, **usual | options)
     # Leaving out the models on which a plan fails would flatter it.
     if failed := [row for row in found.rows if row["status"] != "ok"]:
         raise InputError(f"{failed[0]['policy']} has no result on {len(failed):,} of the rows. {failed[0]['message']}")

@@ -48,7 +48,6 @@ def test_any_lasting_gain_or_loss_is_infinite(gap):
 
 
 def test_so_it_is_by_extrapolation(monkeypatch):
-    monkeypatch.setattr(chains, "_EXTRAPOLATED_FROM", 0)
     monkeypatch.setattr(chains.precise, "MAX_STATES", 0)
     assert indices.whittle(*choice_of_ends(1e-8)).values.tolist() == [np.inf, 0, 0]
 

@@ -262,7 +262,6 @@ def test_what_is_wrong_or_ambiguous_is_named(make, message):
 )
 def test_extrapolated_whittle_indices_are_those_of_high_precision(problem, monkeypatch):
     precise = indices.whittle(problem.transitions, problem.rewards).values
-    monkeypatch.setattr(chains, "_EXTRAPOLATED_FROM", 0)
     monkeypatch.setattr(chains.precise, "MAX_STATES", 0)
     assert indices.whittle(problem.transitions, problem.rewards).values == pytest.approx(precise, abs=1e-7)
 

@@ -52,7 +52,7 @@ def hessian_band(passes: Passes, policy: np.ndarray, shares: np.ndarray) -> np.n
 def _sample(passes: Passes, policy: np.ndarray, shares: np.ndarray) -> _Switches:
     """All if they are few, as they are near the end. Otherwise at even intervals of their importance."""
     pairs, is_mixed = np.transpose(np.triu_indices(policy.shape[1], 1)), policy.max(axis=1) < 1 - NEVER
-    when, kind_state = np.nonzero(is_mixed & (shares > 0))
+    when, kind_state = np.divmod(np.flatnonzero(is_mixed & (shares > NEVER)), shares.shape[1])
     chances = policy[when, :, kind_state][:, pairs].prod(axis=-1)
     mixed, pair = np.nonzero(chances > NEVER)
     when, kind_state, weights = when[mixed], kind_state[mixed], chances[mixed, pair] * shares[when, kind_state][mixed]
