@@ -49,15 +49,32 @@ def opened_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
 
 def read_workbook(path: Path) -> dict[str, Any]:
     """Each page of an .xlsx file as a pandas frame of all its cells, in which an empty one is empty text."""
+    import openpyxl
     import pandas
 
     with _reading(path, "an Excel workbook"), warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()), MAX_TEXT_BYTES)
         try:
-            return pandas.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+            with path.open("rb") as file:
+                values, typed = (openpyxl.load_workbook(file, True, data_only=each) for each in (True, False))
+                pages = {page.title: _cells_of(page, typed[page.title]) for page in values.worksheets}
         except Exception as error:  # A damaged file can raise nearly anything.
             raise ValueError(str(error)) from None
+        return {title: pandas.DataFrame(rows, dtype=object).fillna("") for title, rows in pages.items()}
+
+
+def _cells_of(page: Any, as_typed: Any) -> list[list[Any]]:
+    """Errors such as #REF! stay as they are shown. A formula whose value was not saved is refused."""
+    rows = []
+    for each in (page, as_typed):
+        each.reset_dimensions()  # Some programs state them wrongly.
+    for cells, typed in zip(page.rows, as_typed.rows, strict=True):
+        for cell, entry in zip(cells, typed, strict=True):
+            if entry.data_type == "f" and cell.value is None and cell.data_type == "n":
+                raise ValueError(f"the formula in {entry.coordinate} has no value. Open and save it in a spreadsheet")
+        rows.append([cell.value for cell in cells])
+    return rows
 
 
 def read_array(path: Path) -> np.ndarray:

@@ -15,6 +15,7 @@ from rbjax.policies.counting.lane_rule import LaneRule
 from rbjax.policies.interface import Controller, build, changed, with_parts
 from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.premises import Outline, Premise, misfit
+from rbjax.problems.beliefs import ages_in
 from rbjax.problems.model import Problem, require_problem
 from rbjax.relaxation.solution import for_policies
 
@@ -50,7 +51,13 @@ class Actor:
     def __init__(self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None) -> None:
         startup.local_devices()
         problem = for_policies(require_problem(problem), problem.arms_or_default(arms))
-        controller = build(one_policy(policy).policy, problem)
+        policy = one_policy(policy).policy
+        if (ages := policy.ages_needed(problem)) > ages_in(problem.states):
+            raise InputError(
+                f"This policy remembers what it saw for {ages:,} steps, but an Environment of {problem.name} tells it "
+                f"only {ages_in(problem.states):,}. Use simulate or Agent, which remember for as long as the policy."
+            )
+        controller = build(policy, problem)
         premises = reduce(operator.or_, (part.premises() for part in with_parts(controller)))
         self._controller, self._needs = jax.tree.map(jnp.asarray, controller), _Needs(premises, Outline.of(problem))
 

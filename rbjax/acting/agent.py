@@ -1,5 +1,6 @@
 """A policy in use: states in, actions out."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from rbjax.policies.names import PolicyLike, one_policy
 from rbjax.policies.step import Step
 from rbjax.problems import validation
 from rbjax.problems.model import Problem, require_problem
+from rbjax.problems.observed import ages_needed, by_name, lengthened
 from rbjax.programs import NO_CONTROLLER
 from rbjax.relaxation.solution import for_policies
 
@@ -43,16 +45,18 @@ class Agent:
         self, problem: Problem, policy: PolicyLike = "id", arms: float | None = None, *, seed: int = 0
     ) -> None:
         self.arms = whole_number("arms", require_problem(problem).arms_or_default(arms), 1, dynamics.MAX_ARMS)
-        self.problem = for_policies(problem, self.arms)
-        self.types = self.problem.arm_types(self.arms)
-        blank = dynamics.blank_step(self.problem, self.arms, self.arms)
-        keys = dynamics.first_replication_keys(seed_number(seed), self.arms)
-        self._worker = Worker.on_first_device()
+        self._given, self._policy = problem.first(self.arms), one_policy(policy).policy
+        self._keys = dynamics.first_replication_keys(seed_number(seed), self.arms)
+        self._worker, self._clock, self._memory = Worker.on_first_device(), 0, None
+        begun = for_policies(problem, self.arms)
+        self.types = begun.arm_types(self.arms)
+        self._build_for(lengthened(begun, self._policy.ages_needed(begun)))
+
+    def _build_for(self, problem: Problem) -> None:
+        self.problem, self._program_key = problem, NO_CONTROLLER
         with jax.enable_x64(True):
-            self._controller = self._worker.put(build(one_policy(policy).policy, self.problem))
-            self._blank = self._worker.put(replace(blank, keys=keys))
-        self._clock, self._memory = 0, None
-        self._program_key = NO_CONTROLLER
+            self._controller = self._worker.put(build(self._policy, problem))
+            self._blank = self._worker.put(replace(dynamics.blank_step(problem, self.arms, self.arms), keys=self._keys))
 
     def act(self, states: ArrayLike | Sequence[str]) -> np.ndarray:
         """This step's action for each arm, given each arm's state by number or by name."""
@@ -65,14 +69,30 @@ class Agent:
                 f"All {self._clock:,} steps that count in {self.problem.name} are over. To go on, make a new Agent "
                 "for problem.replace(start=states)."
             )
-        numbers = self.problem.numbers_of("states", states)
-        checked = validation.states("states", numbers, self.arms, self.problem.states)
+        checked = self._numbered(states, steps_ahead=0 if self._clock else self.problem.horizon or 0)
         if self._clock == 0:
             self._begin(checked)
         actions, memory, fault = self._call(_act, checked, self._memory, np.uint32(self._clock + 1))
         fault.raise_if_any(self._controller)
         self._clock, self._memory = self._clock + 1, memory
         return np.array(actions)
+
+    def _numbered(self, states: Any, steps_ahead: int = 0) -> np.ndarray:
+        """Checked. Chains of beliefs grow until they hold the ages that these states reach in so many steps."""
+        if self.problem.hidden and np.shape(states) == (self.arms,):
+            states = by_name(states, self._given)
+            if self.problem.horizon and (longer := self._with_room_for(states, steps_ahead)) is not self.problem:
+                self._build_for(longer)
+                self._program_key = trace_controller(self._controller, longer, self.arms, self.arms).program_key
+        return validation.states("states", self.problem.numbers_of("states", states), self.arms, self.problem.states)
+
+    def _with_room_for(self, states: Any, steps_ahead: int) -> Problem:
+        """A policy's memory may hold the numbers of states, so those stay once it has one."""
+        problem, hidden = self.problem, self.problem.hidden
+        assert hidden is not None
+        if jax.tree.leaves(self._memory) or math.isinf(hidden.oldest(states)):
+            return problem
+        return lengthened(problem, ages_needed(hidden, problem.fractions, max(steps_ahead - 1, 0), states))
 
     def _begin(self, states: np.ndarray) -> None:
         """Makes the memory before the first step."""

@@ -44,7 +44,7 @@ class ResumableAgent(Agent):
 
     def resume(self, checkpoint: Checkpoint, states: np.ndarray, sources: np.ndarray | None) -> None:
         """Goes on where another agent stopped. `sources` is as in `Controller.carried`, or None for the same arms."""
-        self._begin(states)
+        self._begin(self._numbered(states))
         self._clock = checkpoint.steps
         with jax.enable_x64(True):
             fresh = _plain_leaves(self._memory)
@@ -71,7 +71,7 @@ class ResumableAgent(Agent):
 
     def act_alone(self, states: np.ndarray) -> LoneStep | None:
         """The actions at any step, but for ties. None if the policy has a memory, or fails when it is told no step."""
-        self._begin(states)
+        self._begin(states := self._numbered(states))
         controller = self._controller
         plans_by_step = self.problem.is_timed and is_built_in(controller) and Premise.STEPS in controller.premises()
         if plans_by_step or len(self.problem.b_by_step) > 1 or jax.tree.leaves(self._memory):

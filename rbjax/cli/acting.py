@@ -46,6 +46,11 @@ class Request(NamedTuple):
         states = validation.states("start", numbers, arms, problem.states)
         return cls(problem, states, *policy, seed_number(seed))
 
+    @property
+    def named_states(self) -> np.ndarray:
+        """Sightings go by name, since an agent's chains of beliefs may have another length."""
+        return by_name(self.states, self.problem) if self.problem.hidden else self.states
+
     def agent(self) -> ResumableAgent:
         """At step 0."""
         return ResumableAgent(self.problem, self.policy, len(self.states), seed=self.seed)
@@ -54,9 +59,9 @@ class Request(NamedTuple):
 def alone(request: Request) -> Rows:
     """For a policy that needs to know nothing of earlier steps."""
     agent = request.agent()
-    step = None if isinstance(request.policy, UniformRandom) else agent.act_alone(request.states)
+    step = None if isinstance(request.policy, UniformRandom) else agent.act_alone(request.named_states)
     if step is None:
-        agent.act(request.states)  # A policy that fails in any case says why here.
+        agent.act(request.named_states)  # A policy that fails in any case says why here.
         reason = f"The policy {request.label} remembers earlier steps, draws at random or plans over time"
         if request.problem.timetable.steps > 1 or request.problem.terminal_rewards is not None:
             reason = f"The policy {request.label} meets a problem that changes by step"
@@ -76,9 +81,7 @@ def in_series(request: Request, path: Path, deliver: Callable[[Rows], None]) -> 
         lineup = roster.lined_up(saved.roster, table, saved.checkpoint.end_of_queue)
     else:
         lineup = roster.lined_up([], table)
-    agent, states = _as_first_seen(request, lineup, table).agent(), request.states[lineup.rows]
-    if agent.problem.hidden:  # Its chains may have another length.
-        states = np.asarray(agent.problem.numbers_of("start", by_name(states, request.problem)))
+    agent, states = _as_first_seen(request, lineup, table).agent(), request.named_states[lineup.rows]
     if saved:
         is_same = np.array_equal(lineup.sources, np.arange(len(saved.roster)))
         try:
@@ -101,13 +104,14 @@ def _settings(request: Request) -> dict[str, Any]:
     chosen = {name: value for name, value in options_of(policy).items() if value is not None}
     P, r, _, _, terminal = problem.timetable
     arrays = (P, r, problem.c, problem.fractions, *([] if terminal is None else [terminal]))
+    states = problem.states if problem.state_names is None else problem.state_names
     settings = {
         "policy": label_of(policy) if type(policy) in BUILT_IN.values() else request.label,
         "options": chosen,
         "seed": request.seed,
         "horizon": problem.horizon,
         "discount": problem.discount,
-        "states": problem.states if problem.state_names is None else problem.state_names,
+        "states": states if request.problem.hidden is None else {"when_active": states},
         "actions": problem.actions if problem.action_names is None else problem.action_names,
         "model": "individuals" if problem.has_individuals else roster.mark_of(*arrays),
     }

@@ -105,7 +105,7 @@ def simulate(options: Namespace) -> None:
     if options.model:
         policies = logs.planned(policies, options.model, problem)
     if options.by_arm:
-        keywords["record"] = logs.recording(options.by_arm, [options.problem, options.model])
+        keywords["record"] = logs.recording(options.by_arm)
     result = rbjax.simulate(problem, policies, options.arms, **keywords)
     _show_with_outcomes(options, result, result.to_dict(), result.summary())
 
@@ -136,7 +136,7 @@ def study(options: Namespace) -> None:
         if options.model:
             keywords["policies"] = logs.planned(keywords["policies"], options.model, keywords["problems"][0])
     if options.by_arm:
-        keywords["record"] = logs.recording(options.by_arm, [*options.problem, options.model], keywords.get("record"))
+        keywords["record"] = logs.recording(options.by_arm, keywords.get("record"))
     if options.dry_run:
         expected = rbjax.forecast(**keywords)
         _show(options, expected.to_dict(), repr(expected))
@@ -147,10 +147,10 @@ def study(options: Namespace) -> None:
     min_arms = keywords.get("min_arms", 1)
     has_results = any(row["status"] == "ok" for row in result.rows)
     data, text = (result.to_dict(min_arms), "") if options.json else (None, _study_text(result, options, min_arms))
-    options.by_arm = has_results and options.by_arm
-    _show_with_outcomes(options, result, data, text)
     if not has_results:
+        _show(options, data, text)
         raise InputError("No row has a result, for the reasons above.")
+    _show_with_outcomes(options, result, data, text)
 
 
 def _study_text(result: "rbjax.Study", options: Namespace, min_arms: int) -> str:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rbjax.studies.result import Result
     from rbjax.studies.study_result import Study
 
-_MOST_LINES = 40
+_MOST_LINES, _LONGEST_HEADER = 40, 10**4
 
 
 def planned(policies: Mapping[str, Any], source: str, problem: Problem) -> dict[str, Any]:
@@ -29,20 +29,28 @@ def require_new(path: str) -> None:
         raise InputError(f"{path} exists, and may hold your edits. Delete it, or choose another name.")
 
 
-def recording(path: str, inputs: list[str | None], record: Any = None) -> dict[str, Any]:
+def recording(path: str, record: Any = None) -> dict[str, Any]:
     """What to record for `--by-arm`, with any `record` of a study file. It refuses a path before any work is done."""
     from rbjax.reports.outcomes import RECORDS
 
     target = Path(path).expanduser()
     choose("ending for --by-arm", target.suffix, [".csv"])
-    if target.is_dir() or target.resolve() in [Path(each).expanduser().resolve() for each in inputs if each]:
-        raise InputError(f"--by-arm would write over {path}, which this command reads. Choose another name.")
+    if target.exists() and not _holds_outcomes(target):
+        raise InputError(f"--by-arm would write over {path}, which holds something else. Choose another name.")
     own = (
         record
         if isinstance(record, dict)
         else {name: name for name in ([record] if isinstance(record, str) else record or [])}
     )
     return own | {name: name for name in RECORDS.values()}
+
+
+def _holds_outcomes(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.readline(_LONGEST_HEADER)
+    return not header or header.rstrip().endswith(b",never_served,never_served_se")
 
 
 def write_by_arm(result: "Result | Study", path: str) -> str:

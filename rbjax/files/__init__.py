@@ -142,7 +142,7 @@ def from_dict(data: Mapping[str, Any], name: str) -> Problem:
     coupled = any(key in values for key in keys.OF_COUPLED)
     if coupled and any(key in values for key in keys.OF_BANDIT):
         raise InputError(
-            "Give either budget or budget_fraction and constraint (a restless bandit), "
+            "Give either budget or budget_fraction, constraint and observed (a restless bandit), "
             "or costs and budgets_per_arm (a weakly coupled MDP), not keys of both."
         )
     found = {key.removesuffix(BY_STEP) for key in values}

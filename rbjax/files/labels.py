@@ -12,6 +12,7 @@ _RESTING = (
     "passive",
     "none",
     "no",
+    "n",
     "rest",
     "wait",
     "idle",
@@ -21,10 +22,23 @@ _RESTING = (
     "no_call",
     "off",
     "false",
-    "control",
     "not_called",
 )
-_ACTING = ("active", "act", "yes", "call", "called", "treat", "treated", "pull", "play", "repair", "on", "true")
+_ACTING = (
+    "active",
+    "act",
+    "yes",
+    "call",
+    "called",
+    "treat",
+    "treated",
+    "treatment",
+    "pull",
+    "play",
+    "repair",
+    "on",
+    "true",
+)
 
 
 class Labels(NamedTuple):

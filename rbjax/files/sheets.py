@@ -13,6 +13,7 @@ from rbjax.problems import validation
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 WORKBOOK = ".xlsx"
+_FEWEST_COLUMNS = 4  # That any table needs.
 _DELIMITERS = ",;\t|"
 LINES_ABOVE_HEADER = 50
 SPARE_COLUMNS, _LINES_AT_ONCE = 4, 2**20
@@ -132,7 +133,7 @@ def from_workbook(pages: Mapping[str, Any], headers: Sequence[Collection[str]]) 
         header = _best([Header(above, "", names) for above, names in enumerate(top)], headers)
         found.append((_matches(header, headers), title, header))
     most, title, header = max(found, key=lambda each: each[0])
-    if len(rivals := [name for count, name, _ in found if count == most]) > 1 and most:
+    if len(rivals := [name for count, name, _ in found if count >= min(most, _FEWEST_COLUMNS)]) > 1 and most:
         raise InputError(f"The sheets {rivals[0]} and {rivals[1]} both hold such a table. Keep one of them.")
     frame = pages[title].iloc[header.above + 1 :]
     frame.index += 1

@@ -37,6 +37,8 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
         raise InputError(
             f"{found}. A table needs the columns {', '.join(_TWO_STATE)}; or {', '.join(_LONG)}."
             + hint * (missing == ["probability"])
+            + " If it is a log, make a model of it with from-log."
+            * ({"state", "action"} <= set(sheet.columns) and "probability" in missing)
         )
     if not len(sheet.columns[wanted[0]]):
         raise InputError("The table has a header, but no rows. Add some.")
@@ -56,7 +58,9 @@ def keys_of(sheet: Sheet, given: Mapping[str, Any]) -> tuple[dict[str, Any], lis
         return True
 
     others = [name for name in sheet.columns if name not in read]
-    notes = unread.column_notes(others, read, optional, given, could_be)
+    notes = unread.column_notes([name for name in others if name not in _OF_SIGHTINGS], read, optional, given, could_be)
+    if wanted == _TWO_STATE and (sightings := [name for name in others if name in _OF_SIGHTINGS]):
+        notes.append(f"The column {sightings[0]} is read only with observed={WHEN_ACTIVE}, and so it is ignored.")
     return keys_in(sheet), notes
 
 
@@ -111,6 +115,8 @@ def _sightings(sheet: Sheet) -> list[str]:
         ages = np.take([int(name) if re.fullmatch(r"\d{1,9}", name) else 0 for name in labels.names], labels.codes[0])
         remedy = "Write how many steps ago it was seen. That is 1 for an arm that was acted on at the last step."
         sheet.reject("since", (ages < 1) & (seen < 2), remedy)
+    elif alike := [name for name in sheet.columns if {"since", "ago"} & set(name.split("_"))]:
+        raise InputError(f"The column {alike[0]} looks like since. If it is, call it that. If not, rename it.")
     return [f"{('bad', 'good')[state]} {age}" if state < 2 else UNSEEN for state, age in zip(seen, ages, strict=True)]
 
 

@@ -17,11 +17,11 @@ from rbjax.logs.moves import Moves, Rows
 from rbjax.logs.rewards import mean_rewards
 from rbjax.problems import validation
 from rbjax.problems.beliefs import WHEN_ACTIVE
-from rbjax.problems.names import is_labelled
+from rbjax.problems.names import BAD_THEN_GOOD, is_labelled
 
 IDENTICAL, TYPES, INDIVIDUALS = POPULATIONS = ("identical", "types", "individuals")
 _FROM_THE_LOG = ("transitions", "transitions_by_step", "axes", "has_state", "type_names", "groups")
-_BAD_THEN_GOOD = (["0", "1"], ["bad", "good"], ["false", "true"], ["no", "yes"])
+_NOT_ESTIMATED = ("available", "cost", "costs", "count", "weight")
 
 
 def from_log(
@@ -51,6 +51,8 @@ def from_log(
     given = keys.merged({}, {spelling(key): keys.from_text(key, value) for key, value in parameters.items()})
     if own := [key for key in given if key in _FROM_THE_LOG]:
         raise InputError(f"{own[0]} comes from the log. Leave it out.")
+    if is_labelled(source) and (order := columns.order_of_states(source)):
+        given.setdefault("state_names", order)
     if not is_labelled(source) and not isinstance(source, str | Path):
         raise InputError(f"Expected a file or a pandas frame, but got {source!r:.60}.")
     path = None if is_labelled(source) else Path(source).expanduser()
@@ -67,7 +69,7 @@ def from_log(
 def _estimated(
     log: Columns, population: str, every: object, given: dict[str, Any], name: str
 ) -> tuple[Logged, list[str]]:
-    arms, states, actions = moves.names_in(log, "arm"), moves.states_in(log, given), moves.actions_in(log, given)
+    arms, states, actions = moves.arms_in(log), moves.states_in(log, given), moves.actions_in(log, given)
     groups, rows = moves.groups_in(log, arms), Rows(arms.codes[0], states.codes[0], actions.codes[0])
     if population == TYPES and not groups.names:
         raise InputError("population types gives each group its own chances, so the log needs a column group.")
@@ -116,12 +118,14 @@ def _rewards(
     log: Columns, rows: Rows, kind: np.ndarray, shape: tuple[int, ...], groups: np.ndarray | None, states: list[str]
 ) -> np.ndarray:
     if "reward" not in log.columns:
-        if [name.casefold() for name in states] not in _BAD_THEN_GOOD:
+        names = [name.casefold() for name in states]
+        if not (order := next((each for each in BAD_THEN_GOOD if sorted(each) == sorted(names)), None)):
             raise InputError(
                 f"The log has no column reward. Add one, or give a reward for each of the states "
-                f"{', '.join(states[:12])} in that order, as with --set rewards=... or from_log(..., rewards=...)."
+                f"{', '.join(states[:12])} in that order, as with --set rewards=... or from_log(..., rewards=...). "
+                "Correct any state that is misspelt."
             )
-        return np.broadcast_to([[0.0], [1.0]], shape)
+        return np.broadcast_to([[float(order.index(name))] for name in names], shape)
     rewards = log.numbers("reward")
     log.reject("reward", np.abs(rewards) > validation.MAX_MAGNITUDE, "Write a finite number.")
     is_known = ~np.isnan(rewards) & ((rows.state | rows.action) >= 0)
@@ -173,4 +177,8 @@ def _unread(log: Columns) -> list[str]:
         f"The column {name} is ignored. If it is the {meaning}, call it that."
         for name, meaning in meanings.items()
         if meaning in ("reward", "group", "step") and meaning not in log.columns
+    ] + [
+        f"The column {name} is ignored. Each row counts once, and costs and unavailable actions are given as keys."
+        for name in log.others
+        if name in _NOT_ESTIMATED
     ]

@@ -74,6 +74,12 @@ def read(source: Any) -> Columns:
     return _checked(_from_file(source))
 
 
+def order_of_states(frame: Any) -> list[str]:
+    """That of a frame's column `state`, if its type is an ordered category."""
+    types = [frame[name].dtypes for name in getattr(frame, "columns", ()) if words.plain(name) == "state"]
+    return [str(name) for each in types if getattr(each, "ordered", False) for name in each.categories]
+
+
 def _from_sheet(sheet: Sheet) -> Columns:
     import pandas
 
@@ -189,8 +195,13 @@ def _decoded(cells: np.ndarray) -> np.ndarray:
 def _checked(log: Columns) -> Columns:
     """With `id` as `arm`, all the columns that it needs, and no empty rows."""
     columns = dict(log.columns)
+    if "id" in columns and "arm" in columns and not _numbers_the_rows(columns["id"]):
+        raise InputError(
+            "The log has both the columns id and arm, and either could say whose row it is. Rename the other. If arm "
+            "is the arm of a trial, call it group."
+        )
     if "id" in columns:
-        columns.setdefault("arm", columns.pop("id"))  # Beside arm, it numbers the rows.
+        columns.setdefault("arm", columns.pop("id"))
     for name in ("arm", "state", "action", "next_state" if "next_state" in columns else "step"):
         if name not in columns:
             raise InputError(_lacking(name, log))
@@ -204,6 +215,12 @@ def _checked(log: Columns) -> Columns:
         raise InputError("The log has a header, but no rows. Add some.")
     columns = {name: _in_use(Column(cells, codes[kept])) for name, (cells, codes) in columns.items()}
     return log._replace(columns=columns, line=lambda row: log.line(int(kept[row])))
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    is_given = column.cells != ""
+    is_once = np.bincount(column.codes, minlength=len(is_given)) == 1
+    return bool((np.strings.isdecimal(column.cells) & is_once)[is_given].all())
 
 
 def _in_use(column: Column) -> Column:

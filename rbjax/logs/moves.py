@@ -13,6 +13,7 @@ from rbjax.logs.columns import MISSING, Column, Columns, narrow
 from rbjax.problems import validation
 
 _LONGEST_NUMBER = 18  # Digits.
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!")
 
 
 class Rows(NamedTuple):
@@ -38,10 +39,13 @@ class Moves(NamedTuple):
 
 def names_in(log: Columns, *columns: str, may_be_missing: bool = False) -> Labels:
     """In an order that is natural, and so not that of the rows: 2 before 10, and P2 before P10."""
+    for name in columns:
+        is_error = np.isin(log.columns[name].cells, _SPREADSHEET_ERRORS)
+        log.reject_cells(name, is_error, "Correct the formula, or leave the cell empty.")
     cells = np.concatenate([log.columns[name].cells for name in columns])
     is_missing = np.isin(cells, MISSING) if may_be_missing else cells == ""
-    if not may_be_missing:
-        log.reject_cells(columns[0], is_missing, "Fill it in, or delete the line.")
+    if may_be_missing and np.strings.isdecimal(cells[~is_missing]).all():  # Unlike an id, 07 is 7 here.
+        cells = np.array([cell if cell in MISSING else str(int(cell)) for cell in cells.tolist()])
     if is_missing.all():
         raise InputError(f"The column {columns[0]} is empty. Fill it in.")
     given, places = cells[~is_missing], np.full(len(cells), -1, np.min_scalar_type(-len(cells) - 1))
@@ -56,6 +60,13 @@ def names_in(log: Columns, *columns: str, may_be_missing: bool = False) -> Label
         )
     parts = np.split(places, np.cumsum([len(log.columns[name].cells) for name in columns[:-1]], dtype=int))
     return Labels(names, [part[log.columns[name].codes] for part, name in zip(parts, columns, strict=True)])
+
+
+def arms_in(log: Columns) -> Labels:
+    """Every row must have one."""
+    is_missing = np.isin(log.columns["arm"].cells, MISSING)
+    log.reject_cells("arm", is_missing, "Fill it in, or delete the line. If that is the arm's name, give it another.")
+    return names_in(log, "arm")
 
 
 def _are_plain_numbers(cells: np.ndarray) -> bool:
@@ -85,8 +96,9 @@ def actions_in(log: Columns, given: Mapping[str, Any]) -> Labels:
     found = _as_listed(names_in(log, "action", may_be_missing=True), given.get("action_names"), "action_names")
     if len(found.names) == 1:
         raise InputError(
-            f"The log has only the action {found.names[0]}, so it cannot show what acting does. To make a model even "
-            "so, list all the actions, as in --set action_names=wait,call."
+            f"The log has only the action {found.names[0]}, so it cannot show what acting does. An empty cell "
+            "counts as missing, so fill in any that mean the passive action. To make a model even so, "
+            "list all the actions, as in --set action_names=wait,call."
         )
     if len(found.names) > 2 and "costs" not in given:
         raise InputError(
@@ -102,8 +114,13 @@ def _as_listed(found: Labels, listed: Any, what: str) -> Labels:
     """Numbers that are not among the names `listed` are their positions."""
     if listed is None:
         return found
+    if not np.iterable(listed):
+        raise InputError(f"{what} is {listed!r:.40}. Give a list of names.")
     names = list(map(str, np.ravel(list(listed))))
-    if found.are_numbers and not set(found.names) <= set(names) and all(0 <= int(n) < len(names) for n in found.names):
+    plain = [str(int(name)) if name.isdecimal() else name for name in names]
+    if found.are_numbers and set(found.names) <= set(plain):
+        places = np.array(list(map(plain.index, found.names)))
+    elif found.are_numbers and all(0 <= int(n) < len(names) for n in found.names):
         places = np.array(list(map(int, found.names)))
     else:
         [places] = Labels(found.names, [np.arange(len(found.names))]).ordered(names, what).codes
@@ -117,9 +134,13 @@ def groups_in(log: Columns, arms: Labels) -> Labels:
     if "group" not in log.columns:
         return Labels([], [np.zeros(len(arms.names), int)])
     column = log.columns["group"]
-    # NA may be a region, so only an empty cell is missing.
-    is_given = (column.cells != "")[column.codes]
-    own = Column(column.cells[column.cells != ""], (np.cumsum(column.cells != "") - 1)[column.codes[is_given]])
+    is_name = ~np.isin(column.cells, MISSING)
+    if (is_blank := ~is_name & (column.cells != "")).any():
+        # NA may be a region, unless every arm has another group.
+        has_group = np.bincount(arms.codes[0], is_name[column.codes]) > 0
+        is_name |= is_blank & ~has_group.all()
+    is_given = is_name[column.codes]
+    own = Column(column.cells[is_name], (np.cumsum(is_name) - 1)[column.codes[is_given]])
     if not len(own.cells):
         raise InputError("The column group is empty. Fill it in, or delete it.")
     found = names_in(log._replace(columns={"group": own}), "group")

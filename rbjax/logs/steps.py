@@ -15,6 +15,7 @@ _FORMS = (
     "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %m", "%m %Y", "%b %Y", "%B %Y", "%b %y", "%G W%V %u",
 )  # fmt: skip
 _TIME = r"(?i)[ T]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,]\d+)?)? ?([ap]m)? ?(?:Z|UTC|[+-]\d\d:?\d\d)?$"
+_NUMBERED = re.compile(r"([^\W\d]*) ?(-?\d{1,15})(?:[.,]0+)?")
 _DAY, _SHORTEST_MONTH, _FIRST_MONDAY = 86_400, 28, 4  # Seconds; days; days after 1970 began.
 _PERIODS = ("day", "week", "month")
 
@@ -36,6 +37,11 @@ def times_of(log: Columns, every: object) -> Times:
     log.reject_cells("step", cells == "", "Fill it in, or delete the line.")
     named = spelling(str(every)).removesuffix("s") if every is not None else None
     if (numbers := _numbers(cells)) is not None:
+        is_doubtful = (numbers < 0) & ~np.strings.startswith(cells, "-") & (np.strings.find(cells, " -") < 0)
+        log.reject_cells("step", is_doubtful, "Its hyphen may be a minus sign. Write it as week 3, or as week -3.")
+        if every is None and all(re.fullmatch(r"(19|20)\d\d(0[1-9]|1[0-2])", cell) for cell in cells[:2000].tolist()):
+            ends_a_year = np.isin(numbers + 89, numbers)
+            log.reject_cells("step", ends_a_year, "If it is a month, write 2023-12. If it is a number, give every=1.")
         if named in _PERIODS:
             raise InputError(f"every is {every}, but the steps are numbers. Give how far apart two steps in a row are.")
         return Times(numbers, "step", whole_number("every", 1 if every is None else every, 1, 10**9))
@@ -54,9 +60,9 @@ def times_of(log: Columns, every: object) -> Times:
 
 def _numbers(cells: np.ndarray) -> np.ndarray | None:
     """From 3, 3.0 or `week 3`. None if they are not all so, or are dates such as 20240105."""
-    found = [re.fullmatch(r"([^\W\d]*) ?(-?\d{1,15})(?:[.,]0+)?", cell) for cell in cells[:100].tolist()]
-    if all(found):
-        found += [re.fullmatch(r"([^\W\d]*) ?(-?\d{1,15})(?:[.,]0+)?", cell) for cell in cells[100:].tolist()]
+    if not all(map(_NUMBERED.fullmatch, cells[:100].tolist())):
+        return None
+    found = map(_NUMBERED.fullmatch, cells.tolist())
     matches = [each for each in found if each]
     if len(matches) < len(cells) or len({each[1].casefold() for each in matches}) > 1:
         return None

@@ -38,7 +38,7 @@ class Planned(Policy):
         object.__setattr__(self, "policy", resolve(self.policy))
 
     def ages_needed(self, problem: Problem) -> int:
-        return modelling.ages_needed(self.model, problem)
+        return modelling.ages_believed(self.model, problem)
 
     def build(self, problem: Problem) -> Policy:
         policy, believed = cast(Policy, self.policy), modelling.as_believed(problem, self.model)

@@ -93,7 +93,7 @@ class Hidden(NamedTuple):
         oldest = ages if ages >= self.ages_to_forget(np.zeros(1)).max() else math.inf
 
         def named(item: Any) -> Any:
-            found = self.sighting(item) if isinstance(item, str) and not item.strip().isdecimal() else None
+            found = self.sighting(item) if isinstance(item, str) else None
             return item if found is None else f"{found[0]} {min(found[1], oldest)}"
 
         return list(map(named, states)) if np.ndim(states) == 1 else named(states)
@@ -102,7 +102,7 @@ class Hidden(NamedTuple):
         """The greatest age at which an arm can begin. It is infinite unless the start lists states."""
         ages: list[float] = [0]
         for item in set(np.ravel(np.array(start, object)).tolist()) - {None}:
-            if isinstance(item, int) or str(item).strip().isdecimal():
+            if isinstance(item, int) or (str(item).strip().isdecimal() and not self.sighting(str(item))):
                 ages.append(int(item) // 2 + 1)
             elif str(item).strip().casefold() != UNSEEN:
                 ages.append((self.sighting(str(item)) or ("", math.inf))[1])

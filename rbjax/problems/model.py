@@ -351,6 +351,8 @@ def _span(values: np.ndarray, form: str) -> str:
 def require_problem(problem: object) -> Problem:
     """`problem`, if it is one."""
     if not isinstance(problem, Problem):
+        if isinstance(getattr(problem, "problem", None), Problem):
+            raise InputError(f"Expected a problem, but got a {type(problem).__name__}. Give its attribute problem.")
         raise InputError(
             f"Expected a problem, but got {problem!r:.60}. Use rbjax.load(name or path), "
             "rbjax.RestlessBandit(...) or rbjax.WeaklyCoupledMDP(...)."

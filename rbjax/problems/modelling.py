@@ -5,7 +5,7 @@ import numpy as np
 from rbjax.errors import InputError
 from rbjax.problems import beliefs, observed
 from rbjax.problems.model import Problem
-from rbjax.problems.names import Names
+from rbjax.problems.names import BAD_THEN_GOOD, Names
 from rbjax.problems.timetable import Timetable
 
 
@@ -17,7 +17,7 @@ def as_believed(problem: Problem, model: Problem) -> Problem:
     return believed._with(start=problem.start, start_distribution=problem.start_distribution)
 
 
-def ages_needed(model: Problem, problem: Problem) -> int:
+def ages_believed(model: Problem, problem: Problem) -> int:
     """For the model's beliefs about the problem's arms, which may last longer than the true ones."""
     if problem.hidden is None:
         return 0
@@ -69,6 +69,10 @@ def _kinds(model: Problem, problem: Problem) -> np.ndarray:
         return _places(
             "group" if by_group else "kind of arm", model.type_names, problem.groups if by_group else problem.type_names
         )
+    if model.type_names is None and _are_numbered(problem.type_names, model.types):
+        return _places("kind of arm", np.arange(model.types).astype(str), problem.type_names)
+    if problem.type_names is None and _are_numbered(model.type_names, problem.individuals_listed or problem.types):
+        return _places("kind of arm", model.type_names, np.arange(problem.types).astype(str))
     if model.types != (listed := problem.individuals_listed or problem.types):
         raise InputError(
             f"it has {model.types:,} kinds of arm, not {listed:,}. Use a model of identical arms, or one with the same "
@@ -77,19 +81,36 @@ def _kinds(model: Problem, problem: Problem) -> np.ndarray:
     return np.arange(problem.types)
 
 
+def _are_numbered(names: Names, count: int) -> bool:
+    """Whether they are among 0, 1, 2, …, which are also the names of so many things that have none."""
+    return names is not None and bool(np.isin(names, np.arange(count).astype(str)).all())
+
+
 def _states(model: Problem, problem: Problem) -> np.ndarray:
     if model.states != problem.states:
         raise InputError(f"it has {model.states:,} states, not {problem.states:,}. Give both the same states.")
-    if model.state_names is None or problem.state_names is None:
+    if model.state_names is None and _are_numbered(problem.state_names, model.states):
+        return _places("state", np.arange(model.states).astype(str), problem.state_names)
+    if problem.state_names is None and _are_numbered(model.state_names, problem.states):
+        return _places("state", model.state_names, np.arange(problem.states).astype(str))
+    if model.state_names is None or problem.state_names is None or _are_bad_and_good(model, problem):
         return np.arange(problem.states)
     return _places("state", model.state_names, problem.state_names)
 
 
+def _are_bad_and_good(*problems: Problem) -> bool:
+    """Whether each has two states, in that order, under one of the usual pairs of names."""
+    listed = (map(str, np.ravel(np.array(each.state_names))) for each in problems)
+    return all([name.casefold() for name in names] in BAD_THEN_GOOD for names in listed)
+
+
 def _actions(model: Problem, problem: Problem) -> np.ndarray:
-    """Of two, the passive one is first whatever it is called."""
+    """Two that have other names are passive and active, whatever they are called."""
     if model.actions != problem.actions:
         raise InputError(f"it has {model.actions:,} actions, not {problem.actions:,}. Give both the same actions.")
-    if model.actions == 2 or model.action_names is None or problem.action_names is None:
+    if model.action_names is None or problem.action_names is None:
+        return np.arange(problem.actions)
+    if model.actions == 2 and model.action_names[0].casefold() != problem.action_names[1].casefold():
         return np.arange(problem.actions)
     if (places := _places("action", model.action_names, problem.action_names))[0]:
         raise InputError(
@@ -98,9 +119,9 @@ def _actions(model: Problem, problem: Problem) -> np.ndarray:
     return places
 
 
-def _places(what: str, known: np.ndarray, wanted: Names) -> np.ndarray:
+def _places(what: str, known: Names, wanted: Names) -> np.ndarray:
     """Where each of the names that are `wanted` stands among those that are `known`, in any letter case."""
-    assert wanted is not None
+    assert known is not None and wanted is not None
     if np.array_equal(known, wanted):
         return np.arange(len(known))
     numbered = list(enumerate(known.tolist()))

@@ -13,6 +13,7 @@ from rbjax.errors import InputError
 from rbjax.problems import validation
 
 Names = np.ndarray | None
+BAD_THEN_GOOD = (["0", "1"], ["bad", "good"], ["false", "true"], ["no", "yes"], ["n", "y"])
 
 
 def listed(names: Any, tables: Any = None) -> Any:

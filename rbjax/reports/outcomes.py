@@ -90,10 +90,12 @@ def _labels(labels: Any, names: ArmNames, ids: np.ndarray) -> np.ndarray:
     """One for each arm, from any form that `Result.by_group` takes."""
     import pandas
 
+    if isinstance(labels, str) and labels == "group" and names.groups is not None:
+        return names.groups
     labels = (_ALL if names.groups is None else names.groups) if labels is None else labels
     if isinstance(labels, str):
         return np.full(len(ids), labels)
-    is_by_position = is_labelled(labels) and labels.index.equals(pandas.RangeIndex(len(labels)))
+    is_by_position = is_labelled(labels) and not labels.index.name and labels.index.equals(pandas.RangeIndex(len(ids)))
     if isinstance(labels, Mapping) or (is_labelled(labels) and labels.ndim == 1 and not is_by_position):
         by_id = {str(key): label for key, label in labels.items()}
         if unknown := [each for each in map(str, ids.tolist()) if each not in by_id]:
@@ -101,6 +103,6 @@ def _labels(labels: Any, names: ArmNames, ids: np.ndarray) -> np.ndarray:
         labels = [by_id[each] for each in map(str, ids.tolist())]
     if (found := np.asarray(labels)).shape != ids.shape:
         raise InputError(f"labels has shape {list(found.shape)}. Give one for each of the {len(ids):,} arms.")
-    if (is_missing := pandas.isna(found)).any():
+    if (is_missing := pandas.isna(np.asarray(labels, object))).any():
         raise InputError(f"labels has none for the arm {str(ids[is_missing.argmax()])!r}. Give it one.")
     return found

@@ -167,3 +167,58 @@ def test_a_problems_table_opens_from_a_workbook(tmp_path):
     (tmp_path / "broken.xlsx").write_text("id,start")
     with pytest.raises(rbjax.InputError, match="as an Excel workbook"):
         rbjax.load(tmp_path / "broken.xlsx")
+
+
+ONE_ARM = pandas.DataFrame({"arm": "a", "step": range(6), "state": [0, 0, 0, 1, 1, 1], "action": [0, 1, 1, 0, 1, 0]})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"step": [f"week-{week}" for week in range(1, 7)]}, "Line 2 has step 'week-1'. Its hyphen may be a minus"),
+        ({"step": [202310, 202311, 202312, 202401, 202402, 202403]}, "Line 4 has step '202312'. If it is a month"),
+        ({"arm": ["a"] * 5 + ["NA"]}, "Line 7 has arm 'NA'"),
+        ({"id": "Ann"}, "both the columns id and arm"),
+    ],
+)
+def test_cells_with_two_meanings_are_refused(change, message, tmp_path):
+    with pytest.raises(rbjax.InputError, match=message):
+        loaded(csv(ONE_ARM.assign(**change)), tmp_path, horizon=3)
+
+
+@pytest.mark.filterwarnings("ignore:The log shows no move")
+@pytest.mark.parametrize("last", ["02", "2", ""])
+def test_states_with_leading_zeros_find_their_names(last, tmp_path):
+    log = ONE_ARM.assign(state=["01", "1", "01", "02", "02", last])
+    counts = loaded(csv(log), tmp_path, state_names=["01", "02", "03"], rewards=[0, 1, 2], population=None).counts
+    assert counts.sum(axis=1).tolist() == [[2, 1, 0], [0, 1 + bool(last), 0], [0, 0, 0]]
+
+
+def test_a_group_that_is_given_once_and_then_missing_as_r_writes_it():
+    assert rbjax.from_log(ONE_ARM.assign(group=["north"] + ["NA"] * 5), budget=1).problem.groups.tolist() == ["north"]
+
+
+def test_an_ordered_category_orders_the_states():
+    states = pandas.Categorical.from_codes(ONE_ARM.state, ["low", "high"], ordered=True)
+    problem = rbjax.from_log(ONE_ARM.assign(state=states), budget=1, rewards=[0, 1]).problem
+    assert problem.state_names.tolist() == ["low", "high"]
+
+
+def test_no_sheet_of_a_workbook_is_lost(tmp_path):
+    with pandas.ExcelWriter(tmp_path / "log.xlsx") as book:
+        ONE_ARM.to_excel(book, sheet_name="early", index=False)
+        ONE_ARM.assign(reward=1).to_excel(book, sheet_name="late", index=False)
+    with pytest.raises(rbjax.InputError, match="The sheets early and late"):
+        rbjax.from_log(tmp_path / "log.xlsx", budget=1)
+
+
+@pytest.mark.parametrize(("cell", "message"), [("=1+0", "the formula in C7 has no value"), ("#REF!", "state '#REF!'")])
+def test_a_formula_that_failed_is_not_taken_for_an_empty_cell(cell, message, tmp_path):
+    ONE_ARM.assign(state=[0, 0, 0, 1, 1, cell]).to_excel(tmp_path / "log.xlsx", index=False)
+    with pytest.raises(rbjax.InputError, match=message):
+        rbjax.from_log(tmp_path / "log.xlsx", budget=1)
+
+
+def test_default_rewards_go_by_name():
+    log = ONE_ARM.assign(state=np.take(["bad", "good"], ONE_ARM.state), action=np.take(["N", "Y"], ONE_ARM.action))
+    assert rbjax.from_log(log, budget=1, state_names=["good", "bad"]).problem.rewards.tolist() == [[[1, 1], [0, 0]]]
