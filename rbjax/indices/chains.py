@@ -44,7 +44,7 @@ class Indices:
 
 def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *, axes: str | None = None) -> Indices:
     """Whittle indices. Where the average reward leaves one undetermined, as for a multichain arm, it is the limit as
-    the discount tends to 1, which may be infinite.
+    the discount tends to 1, which may be infinite. With a discount below 1, it works under `jit`, `vmap` and `grad`.
 
     Args:
         transitions: [..., S, 2, S]. Leading axes are a batch of arms.
@@ -61,6 +61,10 @@ def whittle(transitions: ArrayLike, rewards: ArrayLike, discount: float = 1.0, *
         >>> rbjax.indices.whittle(problem.transitions, problem.rewards).values.round(3).tolist()
         [0.374, 0.182, -0.021]
     """
+    if validation.is_traced((transitions, rewards, discount)):
+        from rbjax.indices import traced
+
+        return traced.whittle(transitions, rewards, discount, axes)
     return whittle_indices(transitions, rewards, discount, axes, precise.MAX_STATES)
 
 
@@ -240,7 +244,9 @@ def explanation(values: np.ndarray, breaking: np.ndarray, batch: tuple[int, ...]
             f"{name(broken[0])} is not indexable: state {breaking[broken[0]]} turns from passive back to active "
             f"as the price of acting rises.{more}{advice}"
         )
-    if len(unbounded := np.argwhere(np.isinf(values))):
+    if len(unbounded := np.argwhere(np.isinf(values))) and discount < 1:
+        notes.append(f"{name(unbounded[0, 0])} rests in state {unbounded[0, 1]} at every price, so its index is −∞.")
+    elif len(unbounded):
         notes.append(
             f"{name(unbounded[0, 0])} is multichain, and the index of state {unbounded[0, 1]} grows without bound as "
             "the discount tends to 1. A discount below 1 gives finite values."

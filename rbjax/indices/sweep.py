@@ -7,6 +7,7 @@ The formulas are those of Gast, Gaujal and Khun, "Testing indexability and compu
 index in subcubic time" (2023). The same code runs on floats and on Decimals.
 """
 
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +55,25 @@ class _Turn(NamedTuple):
     pivot: np.ndarray
 
 
+def first_advantages(xp: ModuleType, X: Any, rewards: Any, can_act: Any, one: Any) -> Any:
+    """[..., 2, S]: a and b of the policy that acts wherever it can. `xp` is NumPy or JAX's."""
+    # A state that cannot act has a row of zeros in X, so with a slope of 0 it stays passive at every price.
+    slopes = (one - (X @ (~can_act).astype(int)[..., None])[..., 0]) * can_act.astype(int)
+    return xp.stack([levels(X, rewards, xp.where(can_act, rewards[..., 1], rewards[..., 0])), slopes], axis=-2)
+
+
+def levels(X: Any, rewards: Any, earned: Any) -> Any:
+    """a, for the policy that has this X and these rewards."""
+    return rewards[..., 1] - rewards[..., 0] + (X @ earned[..., None])[..., 0]
+
+
+def crossings(xp: ModuleType, signs: Any, advantages: Any, noise: Any) -> tuple[Any, Any]:
+    """Which states will switch as the price rises, and at what price. For the others that is infinite."""
+    slopes = advantages[..., 1, :]
+    turning = signs * slopes > noise
+    return turning, xp.where(turning, advantages[..., 0, :] / xp.where(turning, slopes, 1), np.inf)
+
+
 class _Policies:
     """Each arm's current policy, as `signs` (1 if active, −1 if passive), with its X and its `advantages` [M, 2, S].
 
@@ -71,32 +91,42 @@ class _Policies:
         self.waiting = 0
         earned = np.where(can_act, rewards[..., 1], rewards[..., 0])
         self.largest_reward, self.has_penalties = np.abs(earned).max(axis=1), np.abs(rewards).max() > 1
-        slopes = np.full(can_act.shape, 0 * noise + 1)
+        self.advantages = first_advantages(np, X, rewards, can_act, 0 * noise + 1)
         if not can_act.all():
-            # A state that cannot act has a row of zeros in X, so with a slope of 0 it stays passive at every price.
-            slopes = (slopes - (X @ (~can_act).astype(int)[..., None])[..., 0]) * can_act.astype(int)
-        self.advantages = np.stack([self._levels(earned), slopes], axis=1)
+            self._act_most()
+
+    def _act_most(self) -> None:
+        """Finds the best policy at a price of −∞. It may rest, so as to keep out of states in which it cannot act."""
+        for _ in range(_most_turns(self.X)):
+            losses = self.signs * self.advantages[:, 1]
+            states = losses.argmin(axis=1)
+            state = states if len(states) > 1 else states.item()
+            if not (moving := losses[self.arms, state] < -self.noise).any():
+                return
+            self.alive = np.ones_like(self._switched(state, moving)[1], bool)
 
     def turn(self) -> _Turn:
         """Switches, in each arm, the state whose advantage changes sign first."""
         arms, signs, advantages = self.arms, self.signs, self.advantages
-        turning = signs * advantages[:, 1] > self.noise
-        crossings = np.full(signs.shape, np.inf, self.X.dtype)
-        np.divide(advantages[:, 0], advantages[:, 1], out=crossings, where=turning)
-        states = crossings.argmin(axis=1)
+        turning, prices = crossings(np, signs, advantages, self.noise)
+        states = prices.argmin(axis=1)
         state = states if len(states) > 1 else states.item()
-        moving, sign, column = self.alive & turning[arms, state], signs[arms, state], self._column(state)
-        pivot = sign + column[arms, state]
-        turn = _Turn(
-            signs, advantages, self.largest_reward, self.alive, moving, states, crossings[arms, state], column, pivot
-        )
-        self.signs, self.alive = signs.copy(), moving & (np.abs(pivot) > self.noise)
-        self.signs[arms, state] = np.where(moving, -sign, sign)
-        scaled = np.divide(column, pivot[:, None], np.zeros(column.shape, column.dtype), where=self.alive[:, None])
-        self._switch(state, scaled)
+        alive, moving = self.alive, self.alive & turning[arms, state]
+        column, pivot = self._switched(state, moving)
+        turn = _Turn(signs, advantages, self.largest_reward, alive, moving, states, prices[arms, state], column, pivot)
         if self.has_penalties:
             self._forget_dropped_penalties()
         return turn
+
+    def _switched(self, state: np.ndarray | int, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Switches that state in the arms that are `moving`, and returns its column of X and its pivot."""
+        sign, column = self.signs[self.arms, state], self._column(state)
+        pivot = sign + column[self.arms, state]
+        self.signs, self.alive = self.signs.copy(), moving & (np.abs(pivot) > self.noise)
+        self.signs[self.arms, state] = np.where(moving, -sign, sign)
+        scaled = np.divide(column, pivot[:, None], np.zeros(column.shape, column.dtype), where=self.alive[:, None])
+        self._switch(state, scaled)
+        return column, pivot
 
     def _column(self, state: np.ndarray | int) -> np.ndarray:
         """[M, S]: one column of each arm's X."""
@@ -119,11 +149,8 @@ class _Policies:
         largest = np.abs(earned).max(axis=1)
         if (self.largest_reward > _WORTH_REDOING * np.maximum(largest, 1)).any():
             self._apply_changes()
-            self.advantages[:, 0], self.largest_reward = self._levels(earned), largest
+            self.advantages[:, 0], self.largest_reward = levels(self.X, self.rewards, earned), largest
         self.largest_reward = np.maximum(self.largest_reward, largest)
-
-    def _levels(self, earned: np.ndarray) -> np.ndarray:
-        return self.rewards[..., 1] - self.rewards[..., 0] + (self.X @ earned[..., None])[..., 0]
 
     def _apply_changes(self) -> None:
         self.X -= self.columns[:, : self.waiting].swapaxes(1, 2) @ self.rows[:, : self.waiting]
@@ -133,12 +160,14 @@ class _Policies:
 class _Findings:
     """What the turns so far show. It takes many turns at once, as a `_Turn` with a first axis of turns.
 
-    `price` is the highest so far. A state is `settled` once it has been passive over a whole interval of prices.
+    `price` is the highest so far. A state is `settled` once it has been passive over a whole interval of prices,
+    after it `has_acted`. One that never acts has an index of −∞.
     """
 
     def __init__(self, first: _Turn, tolerances: Tolerances) -> None:
         self.tolerances, zero, count = tolerances, 0 * tolerances.tiny, len(first.state)
         self.price, self.values = np.where(first.moving, first.crossing, zero), np.full(first.signs.shape, zero)
+        self.has_acted = first.signs > 0
         self.settled, self.breaking = np.zeros(first.signs.shape, bool), np.full(count, -1)
         self.doubtful, self.swamped = np.zeros((2, count), bool)
 
@@ -147,7 +176,8 @@ class _Findings:
         prices = np.maximum.accumulate([self.price, *np.where(turns.moving, turns.crossing, self.price)])
         before, after = prices[:-1], prices[1:]
         lasted = turns.alive & (~turns.moving | (after - before > self.tolerances.tie * (1 + np.abs(before))))
-        settled = self.settled | np.logical_or.accumulate((turns.signs < 0) & lasted[..., None])
+        has_acted = self.has_acted | np.logical_or.accumulate(turns.signs > 0)
+        settled = self.settled | np.logical_or.accumulate((turns.signs < 0) & has_acted & lasted[..., None])
         # A policy that is optimal on a whole interval of prices must keep the earlier passive states.
         back = settled & (turns.signs > 0)
         broken = np.logical_or.accumulate([self.breaking >= 0, *(lasted & back.any(axis=-1))])
@@ -158,7 +188,7 @@ class _Findings:
         is_open = ~settled[when, arm, turns.state[when, arm]]
         when, arm = when[is_open], arm[is_open]
         self.values[arm, turns.state[when, arm]] = after[when, arm]
-        self.price, self.settled = after[-1], settled[-1]
+        self.price, self.settled, self.has_acted = after[-1], settled[-1], has_acted[-1]
 
     def _doubt(self, turns: _Turn, prices: np.ndarray, counted: np.ndarray, broken: np.ndarray) -> None:
         """Notes where precision may have run out, in the turns that are `counted`."""
@@ -172,6 +202,10 @@ class _Findings:
         self.swamped |= (counted & turns.moving & (turns.largest_reward * tiny > scale)).any(axis=0)
 
 
+def _most_turns(X: np.ndarray) -> int:
+    return 4 * X.shape[1] + 50
+
+
 def sweep(X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, tolerances: Tolerances) -> Sweep:
     """`X` [M, S, S] belongs to the policy that acts wherever it `can_act`, and is overwritten.
 
@@ -179,7 +213,7 @@ def sweep(X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, tolerances: T
     """
     is_large = np.abs(X).max(axis=(1, 2)) * tolerances.tiny > 1
     policies = _Policies(X, rewards, can_act, tolerances.noise)
-    turns, most = [policies.turn()], 4 * X.shape[1] + 50
+    turns, most = [policies.turn()], _most_turns(X)
     found = _Findings(turns[0], tolerances)
     for done in range(1, most + 1):
         is_over = done == most or not policies.alive.any()
@@ -191,4 +225,5 @@ def sweep(X: np.ndarray, rewards: np.ndarray, can_act: np.ndarray, tolerances: T
         turns.append(policies.turn())
     unfinished = (policies.alive | (policies.signs > 0).any(axis=1)) & (found.breaking < 0)
     doubtful = is_large | found.doubtful | unfinished | found.swamped
-    return Sweep(np.where(unfinished[:, None], np.nan, found.values), found.breaking, doubtful, found.swamped)
+    values = np.where(can_act & ~found.has_acted, -np.inf, found.values)
+    return Sweep(np.where(unfinished[:, None], np.nan, values), found.breaking, doubtful, found.swamped)

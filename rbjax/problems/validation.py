@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
@@ -70,10 +71,23 @@ def unconverted(name: str, values: object) -> np.ndarray:
     values = dense(name, values)
     try:
         array = np.asarray(values)
+    except TypeError:
+        if not is_traced(values):
+            raise
+        raise InputError(
+            f"{name} is being traced by jit, vmap or grad, but this needs its numbers. Call it outside the traced "
+            "function. What can be traced is indices.whittle with a discount, and the methods of Environment and Actor."
+        ) from None
     except ValueError:
         raise InputError(f"{_ragged(name, values)}. Give every row the same length.") from None
     require_size(name, array.size)
     return array
+
+
+def is_traced(values: object) -> bool:
+    """Whether JAX is tracing any part of `values`. It never is unless someone has imported it."""
+    jax: Any = sys.modules.get("jax")
+    return hasattr(jax, "tree") and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def require_size(name: str, entries: int) -> None:
